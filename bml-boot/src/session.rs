@@ -71,7 +71,10 @@ impl Session {
             local,
             exchange,
         } = joined;
-        tracing::debug!(launcher = name, rank, size, local, "joined the job");
+        bml_host::log!(
+            DEBUG,
+            "joined the job as rank {rank} of {size}, through {name} (local: {local})"
+        );
         Self {
             name,
             rank,
@@ -152,7 +155,7 @@ impl Drop for Session {
         if thread::panicking() {
             self.abort("it panicked");
         } else if let Err(error) = self.finalize() {
-            tracing::warn!("{error}");
+            bml_host::log!(WARN, "{error}");
         }
     }
 }

@@ -22,7 +22,7 @@ impl From<bml::Error> for Errno {
     #[cold]
     fn from(error: bml::Error) -> Self {
         // The engine has already warned of whatever ended a peer.
-        tracing::debug!("{error}");
+        bml_host::log!(DEBUG, "{error}");
         Self(match error.kind() {
             ErrorKind::Parameter | ErrorKind::InvalidArgument => FI_EINVAL,
             ErrorKind::Unreachable | ErrorKind::PeerFailed => FI_EHOSTUNREACH,

@@ -43,6 +43,7 @@ mod settings;
 #[cfg(test)]
 mod simulator;
 mod status;
+mod verbosity;
 
 pub use bml_boot as boot;
 pub use card::{Card, CardError};

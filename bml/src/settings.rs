@@ -18,7 +18,8 @@ mca_params::declare! {
     /// How long a connect or a step of a handshake may take, and how long the first message waits
     /// for a better transport once a worse one is connected.
     static CONNECT_TIMEOUT: Duration = "bml_connect_timeout", default "3s", range MILLISECOND..=YEAR;
-    /// How long closing, removing a peer or suspending a transport waits for peers to confirm.
+    /// How long closing, removing a peer or suspending a transport waits for peers to confirm. Unless
+    /// this is set, a live peer that is still owed messages is waited for up to bml_peer_timeout.
     static CLOSE_TIMEOUT: Duration = "bml_close_timeout", default "10s", range Duration::ZERO..=YEAR;
     /// The least time that a failed rail is held out while another works. It doubles, up to 256
     /// times, whenever the rail fails again within 5 seconds of its return.
@@ -40,6 +41,8 @@ pub(crate) struct Settings {
     pub peer_timeout: Duration,
     pub connect_timeout: Duration,
     pub close_timeout: Duration,
+    /// The user chose `close_timeout`, so it also binds while a live peer is owed messages.
+    pub close_timeout_binds: bool,
     pub failback_delay: Duration,
     pub replay_limit: u32,
     pub unexpected: Credit,
@@ -53,6 +56,7 @@ impl Settings {
             peer_timeout: params.get(&PEER_TIMEOUT),
             connect_timeout: params.get(&CONNECT_TIMEOUT),
             close_timeout: params.get(&CLOSE_TIMEOUT),
+            close_timeout_binds: !params.is_default(&CLOSE_TIMEOUT),
             failback_delay: params.get(&FAILBACK_DELAY),
             replay_limit: params.get(&REPLAY_LIMIT).bytes() as u32,
             unexpected: Credit {

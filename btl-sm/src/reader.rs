@@ -80,7 +80,7 @@ impl Reader {
             Ok(word) => word == key.digest(),
             Err(Errno::FAULT | Errno::NOMEM | Errno::INTR) => false,
             Err(error) => {
-                tracing::debug!("no cross-memory attach to this peer: {error}");
+                bml_host::log_later!(DEBUG, "no cross-memory attach to this peer: {error}");
                 self.denied = true;
                 false
             }

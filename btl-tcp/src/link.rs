@@ -99,7 +99,11 @@ impl Link {
             }
             Err(error @ (Errno::MFILE | Errno::NFILE)) => return Err(Fault::call("socket", error)),
             Err(error) => {
-                tracing::debug!("tcp: no link notices for {}: {error}", interface.name);
+                bml_host::log_later!(
+                    DEBUG,
+                    "tcp: no link notices for {}: {error}",
+                    interface.name
+                );
                 None
             }
         };

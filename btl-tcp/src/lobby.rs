@@ -111,7 +111,7 @@ impl Lobby {
     fn pause(&mut self, epoll: &OwnedFd, address: SocketAddr, error: Errno) {
         if !std::mem::replace(&mut self.warned, true) {
             let fault = Fault::call(&format!("accept on {address}"), error);
-            tracing::warn!("tcp: {fault}; new connections wait until it succeeds");
+            bml_host::log_later!(WARN, "tcp: {fault}; new connections wait until it succeeds");
         }
         for (listener, _) in &mut self.listeners {
             listener.unwatch(epoll);
@@ -176,7 +176,10 @@ impl Lobby {
                 self.dismiss(epoll, index);
             }
             Opening::Foreign => {
-                tracing::debug!("tcp: closed a connection to {local} that is not from bml");
+                bml_host::log_later!(
+                    DEBUG,
+                    "tcp: closed a connection to {local} that is not from bml"
+                );
                 self.dismiss(epoll, index);
             }
         }

@@ -60,7 +60,7 @@ impl From<io::Error> for Close {
 
 impl From<Malformed> for Close {
     fn from(problem: Malformed) -> Self {
-        tracing::debug!(?problem, "the rendezvous closed a connection");
+        bml_host::log!(DEBUG, "the rendezvous closed a connection: {problem:?}");
         Self
     }
 }

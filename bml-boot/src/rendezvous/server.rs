@@ -123,7 +123,7 @@ impl Service {
             .name("bml-rendezvous".into())
             .spawn(move || {
                 if let Err(error) = hub.run(&receiver) {
-                    tracing::error!("the rendezvous stopped: {error}");
+                    bml_host::log!(ERROR, "the rendezvous stopped: {error}");
                 }
             })?;
         Ok(Self {

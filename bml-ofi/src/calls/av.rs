@@ -71,7 +71,7 @@ unsafe extern "C" fn insert(
     let (av, cards) = unsafe { (private(av), slice(cards.cast::<[u8; Card::LEN]>(), len)) };
     let insert = |card: &[u8]| {
         let card = Card::from_bytes(card).map_err(|error| {
-            tracing::warn!("fi_av_insert: {error}");
+            bml_host::log!(WARN, "fi_av_insert: {error}");
             Errno(FI_EINVAL)
         })?;
         av.domain.change(|state| state.insert_address(av.key, card))

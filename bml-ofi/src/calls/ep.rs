@@ -70,7 +70,7 @@ pub(super) unsafe extern "C" fn open(
             (private(domain), hints.ok_or(Errno(FI_EINVAL))?)
         };
         let endpoint = Endpoint::with_params(&domain.params).map_err(|error| {
-            tracing::error!("{error}");
+            bml_host::log!(ERROR, "{error}");
             match error.kind() {
                 ErrorKind::Exhausted => Errno(FI_ENOMEM),
                 _ => error.into(),
@@ -102,7 +102,7 @@ unsafe extern "C" fn close(ep: *mut fid) -> c_int {
         let port = ep.domain.change(|state| Ok(state.ports.remove(ep.key)))?;
         // The endpoint is gone either way, which an error from `fi_close` would deny.
         if let Err(error) = port.endpoint.close() {
-            tracing::warn!("{error}");
+            bml_host::log!(WARN, "{error}");
         }
         Ok(())
     };

@@ -63,7 +63,7 @@ unsafe extern "C" fn open_domain(
         let params = Params::builder().ignore_ompi_env().load();
         bml::logging::init(params.as_ref().unwrap_or(&Params::default()));
         let params = params.map_err(|error| {
-            tracing::error!("{error}");
+            bml_host::log!(ERROR, "{error}");
             Errno(FI_EINVAL)
         })?;
         let domain = fid_domain {

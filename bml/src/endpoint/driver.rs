@@ -4,13 +4,18 @@
 //! thread at a time sleeps there. Others wait on a condition variable until it wakes, and any
 //! call that enters meanwhile wakes it, since the call may change what it is waiting for.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, TryLockError};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use super::poller::Poller;
+use bml_host::Process;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::lock::{self, Poison};
+use super::poller::{Poller, Pollers};
 use crate::engine::{Engine, Rest};
+use crate::{Error, ErrorKind, Result};
 
 /// Turns between readings of the clock.
 const TURNS: u32 = 64;
@@ -30,12 +35,18 @@ const LOST_SLICE: Duration = Duration::from_micros(500);
 /// How many waits sleep for that reason before yielding is tried again.
 const HOG_MEMORY: u32 = 64;
 
-pub(super) type Guard<'a> = MutexGuard<'a, State>;
+pub(super) type Guard<'a> = lock::Guard<'a, State>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sleeper {
     Caller,
     Keeper,
+}
+
+pub(super) enum Attempt<'a> {
+    Locked(Guard<'a>),
+    Busy,
+    Poisoned,
 }
 
 pub(super) struct State {
@@ -56,30 +67,54 @@ pub(super) struct State {
     /// Not 0 while other threads want the caller's core.
     pub crowded: u32,
     hogged: u32,
+    poisoned: bool,
+    pollers: Arc<Pollers>,
+    sleeper_woke: Arc<Condvar>,
+}
+
+impl Poison for State {
+    /// Unwinding hands the callers' buffers back, so the transports must let go of them first.
+    #[cold]
+    fn poison(&mut self) {
+        self.poisoned = true;
+        self.engine.drop_modules();
+        self.pollers.inner.ring();
+        self.pollers.outer.get().into_iter().for_each(Poller::ring);
+        self.sleeper_woke.notify_all();
+    }
 }
 
 pub(super) struct Driver {
-    pub state: Mutex<State>,
-    pub poller: Arc<Poller>,
-    /// The descriptor for a caller's own event loop. Made on demand, as it slows every wake-up.
-    pub outer: OnceLock<Poller>,
+    state: Mutex<State>,
+    process: Process,
+    pub pollers: Arc<Pollers>,
     pub keeper: OnceLock<Thread>,
-    sleeper_woke: Condvar,
+    sleeper_woke: Arc<Condvar>,
     /// The keeper found the lock taken, and asks its holder to sweep.
     pub nudge: AtomicBool,
-    /// A thread is waiting for the lock.
-    pub wanted: AtomicBool,
+    /// How many threads are waiting for the lock.
+    contenders: AtomicU32,
     spin_time: Duration,
 }
 
-/// The engine's invariants may be broken, and it holds pointers into the callers' buffers.
+/// The engine's invariants may be broken.
 #[cold]
 fn poisoned() -> ! {
-    panic!("bml panicked on another thread, and this endpoint cannot be used any more")
+    panic!("bml panicked earlier, and this endpoint cannot be used any more")
+}
+
+#[cold]
+fn forked() -> Error {
+    Error::new(
+        ErrorKind::Closed,
+        "the endpoint belongs to the process that opened it, and is closed in a forked child; \
+         open another there",
+    )
 }
 
 impl Driver {
-    pub fn new(engine: Engine, poller: Arc<Poller>, spin_time: Duration) -> Self {
+    pub fn new(engine: Engine, pollers: Arc<Pollers>, spin_time: Duration) -> Self {
+        let sleeper_woke = Arc::new(Condvar::new());
         let state = State {
             engine,
             calls: 0,
@@ -94,43 +129,99 @@ impl Driver {
             turns: 0,
             crowded: 0,
             hogged: 0,
+            poisoned: false,
+            pollers: Arc::clone(&pollers),
+            sleeper_woke: Arc::clone(&sleeper_woke),
         };
         Self {
             state: Mutex::new(state),
-            poller,
-            outer: OnceLock::new(),
+            process: Process::current(),
+            pollers,
             keeper: OnceLock::new(),
-            sleeper_woke: Condvar::new(),
+            sleeper_woke,
             nudge: AtomicBool::new(false),
-            wanted: AtomicBool::new(false),
+            contenders: AtomicU32::new(0),
             spin_time,
         }
     }
 
-    /// The lock, for a call that only reads or takes what is there.
+    /// A child has a copy of the engine, of which nothing is its own: not even the lock.
     #[inline(always)]
-    pub fn lock(&self) -> Guard<'_> {
-        match self.state.try_lock() {
-            Ok(state) => state,
-            Err(TryLockError::Poisoned(_)) => poisoned(),
-            Err(TryLockError::WouldBlock) => self.contend(),
-        }
+    pub fn is_forked(&self) -> bool {
+        !self.process.is_current()
     }
 
-    #[cold]
-    fn contend(&self) -> Guard<'_> {
-        self.wanted.store(true, Ordering::Relaxed);
-        let state = self.state.lock().unwrap_or_else(|_| poisoned());
-        self.wanted.store(false, Ordering::Relaxed);
-        state
+    /// The lock, for a call that only reads or takes what is there.
+    #[inline(always)]
+    pub fn lock(&self) -> Result<Guard<'_>> {
+        if self.is_forked() {
+            return Err(forked());
+        }
+        let state = self.acquire();
+        if state.poisoned {
+            poisoned();
+        }
+        Ok(Guard::new(state))
     }
 
     /// The lock, for a call that uses the engine.
     #[inline(always)]
-    pub fn enter(&self) -> Guard<'_> {
-        let mut state = self.lock();
+    pub fn enter(&self) -> Result<Guard<'_>> {
+        let mut state = self.lock()?;
         self.announce(&mut state);
-        state
+        Ok(state)
+    }
+
+    /// As [`enter`](Self::enter), for a destructor, which has nothing to do if that would fail.
+    pub fn enter_if_usable(&self) -> Option<Guard<'_>> {
+        let state = (!self.is_forked()).then(|| self.acquire());
+        let mut state = Guard::new(state.filter(|state| !state.poisoned)?);
+        self.announce(&mut state);
+        Some(state)
+    }
+
+    /// The lock, if it comes free in that time.
+    pub fn try_lock(&self, patience: Duration) -> Attempt<'_> {
+        let state = match patience.is_zero() {
+            true => self.state.try_lock(),
+            false => self.contending(|| self.state.try_lock_for(patience)),
+        };
+        match state {
+            None => Attempt::Busy,
+            Some(state) if state.poisoned => Attempt::Poisoned,
+            Some(state) => Attempt::Locked(Guard::new(state)),
+        }
+    }
+
+    #[inline(always)]
+    fn acquire(&self) -> MutexGuard<'_, State> {
+        (self.state.try_lock()).unwrap_or_else(|| self.contending(|| self.state.lock()))
+    }
+
+    #[cold]
+    fn contending<T>(&self, lock: impl FnOnce() -> T) -> T {
+        self.contenders.fetch_add(1, Ordering::Relaxed);
+        let locked = lock();
+        self.contenders.fetch_sub(1, Ordering::Relaxed);
+        locked
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.contenders.load(Ordering::Relaxed) != 0
+    }
+
+    /// Runs `run` without the lock, and then asks for it back as any other thread would.
+    fn unlocked<T>(&self, state: &mut Guard<'_>, run: impl FnOnce() -> T) -> T {
+        let result = state.unlocked(|| {
+            let result = run();
+            self.contenders.fetch_add(1, Ordering::Relaxed);
+            result
+        });
+        self.contenders.fetch_sub(1, Ordering::Relaxed);
+        if state.poisoned {
+            poisoned();
+        }
+        result
     }
 
     #[inline(always)]
@@ -146,25 +237,40 @@ impl Driver {
 
     #[cold]
     fn rouse(&self, state: &mut State) {
-        if state.sleeper.is_some() && !std::mem::replace(&mut state.roused, true) {
-            self.poller.ring();
-        }
+        self.ring_sleeper(state);
         if self.nudge.swap(false, Ordering::Relaxed) || state.loop_asleep.is_some() {
             self.ring_loop(state);
             self.sweep(state, Instant::now());
         }
     }
 
-    pub fn ring_loop(&self, state: &mut State) {
-        if let (Some(_), Some(outer)) = (state.loop_asleep.take(), self.outer.get()) {
+    fn ring_sleeper(&self, state: &mut State) {
+        if state.sleeper.is_some() && !std::mem::replace(&mut state.roused, true) {
+            self.pollers.inner.ring();
+        }
+    }
+
+    #[cold]
+    fn ring_loop(&self, state: &mut State) {
+        if let (Some(_), Some(outer)) = (state.loop_asleep.take(), self.pollers.outer.get()) {
             outer.ring();
             state.loop_rung = true;
         }
     }
 
+    /// For a thread that goes on driving the engine. The event loop can sleep on until there is
+    /// something for it to see.
+    pub fn ring_loop_on_news(&self, state: &mut State) {
+        if (state.loop_asleep).is_some_and(|news| news != state.engine.news()) {
+            self.ring_loop(state);
+        }
+    }
+
     pub fn sweep(&self, state: &mut State, now: Instant) -> bool {
         state.last_sweep = now;
-        state.engine.sweep(self.poller.wait(Some(Duration::ZERO)))
+        state
+            .engine
+            .sweep(self.pollers.inner.wait(Some(Duration::ZERO)))
     }
 
     fn sweep_if_due(&self, state: &mut State, now: Instant) -> bool {
@@ -196,15 +302,15 @@ impl Driver {
 
     /// Drives the engine until `ready` gives something, or the deadline passes.
     #[inline(always)]
-    pub fn wait<'a, T>(
-        &'a self,
-        mut state: Guard<'a>,
+    pub fn wait<T>(
+        &self,
+        state: &mut Guard<'_>,
         deadline: Option<Instant>,
         mut ready: impl FnMut(&mut Engine) -> Option<T>,
-    ) -> (Guard<'a>, Option<T>) {
+    ) -> Option<T> {
         state.engine.flush_gathered();
         let mut idle_since = None;
-        loop {
+        let value = 'waiting: loop {
             let turns = if state.crowded > 0 {
                 CROWDED_TURNS
             } else {
@@ -215,124 +321,128 @@ impl Driver {
             while state.turns < turns && !state.engine.is_urgent() {
                 state.turns += 1;
                 if let Some(value) = ready(&mut state.engine) {
-                    return (state, Some(value));
+                    break 'waiting Some(value);
                 }
                 active |= state.engine.turn();
             }
             let now = Instant::now();
             let late = deadline.is_some_and(|deadline| deadline <= now);
             active |= if late {
-                self.sweep(&mut state, now)
+                self.sweep(state, now)
             } else {
-                self.sweep_if_due(&mut state, now)
+                self.sweep_if_due(state, now)
             };
             let value = ready(&mut state.engine);
             if value.is_some() || late {
-                return (state, value);
+                break value;
             }
             if active {
                 idle_since = None;
             }
             let idle = now - *idle_since.get_or_insert(now);
             let changes = state.engine.changes();
-            state = self.pause(state, idle, deadline.map(|deadline| deadline - now));
+            self.pause(state, idle, deadline.map(|deadline| deadline - now));
             if state.engine.changes() != changes {
                 idle_since = None;
             }
+        };
+        // Polling may have disarmed the descriptors under an event loop that fell asleep meanwhile.
+        if state.loop_asleep.is_some() {
+            self.ring_loop(state);
         }
+        value
     }
 
     #[inline(never)]
-    fn pause<'a>(
-        &'a self,
-        mut state: Guard<'a>,
-        idle: Duration,
-        limit: Option<Duration>,
-    ) -> Guard<'a> {
-        if idle >= self.spin_time || (state.hogged > 0 && idle >= PURE_SPIN) {
+    fn pause(&self, state: &mut Guard<'_>, idle: Duration, limit: Option<Duration>) {
+        self.ring_loop_on_news(state);
+        if bml_host::log::is_waiting() {
+            self.log(state);
+        } else if idle >= self.spin_time || (state.hogged > 0 && idle >= PURE_SPIN) {
             state.hogged = state.hogged.saturating_sub(1);
-            state = self.sleep(state, limit);
-        } else if state.crowded > 0 || idle >= PURE_SPIN || self.wanted.load(Ordering::Relaxed) {
-            let changes = state.engine.changes();
-            drop(state);
-            let before = Instant::now();
-            std::thread::yield_now();
-            let took = before.elapsed();
-            state = self.lock();
-            (state.crowded, state.hogged) = if took >= LOST_SLICE {
-                (0, HOG_MEMORY)
-            } else if took >= SLOW_YIELD {
-                (CROWD_MEMORY, 0)
-            } else {
-                (state.crowded.saturating_sub(1), 0)
-            };
-            if state.sleeper == Some(Sleeper::Caller)
-                && !state.roused
-                && state.engine.changes() == changes
-            {
-                // It has taken over the polling, and wakes us when it wakes.
-                state = self.follow(state, limit);
-            }
+            self.sleep(state, limit);
+        } else if state.crowded > 0 || idle >= PURE_SPIN || self.is_wanted() {
+            self.give_way(state, limit);
         } else {
-            return state;
+            return;
         }
-        self.announce(&mut state);
-        state
+        state.calls += 1;
+        self.ring_sleeper(state);
+        if self.nudge.load(Ordering::Relaxed) && self.nudge.swap(false, Ordering::Relaxed) {
+            self.sweep(state, Instant::now());
+        }
     }
 
-    fn sleep<'a>(&'a self, mut state: Guard<'a>, limit: Option<Duration>) -> Guard<'a> {
+    /// Never while this thread is the sleeper: others rely on that one, and a subscriber may block.
+    pub fn log(&self, state: &mut Guard<'_>) {
+        self.unlocked(state, bml_host::log::flush);
+    }
+
+    fn give_way(&self, state: &mut Guard<'_>, limit: Option<Duration>) {
+        let changes = state.engine.changes();
+        let took = self.unlocked(state, || {
+            let before = Instant::now();
+            std::thread::yield_now();
+            before.elapsed()
+        });
+        (state.crowded, state.hogged) = if took >= LOST_SLICE {
+            (0, HOG_MEMORY)
+        } else if took >= SLOW_YIELD {
+            (CROWD_MEMORY, 0)
+        } else {
+            (state.crowded.saturating_sub(1), 0)
+        };
+        if state.sleeper == Some(Sleeper::Caller)
+            && !state.roused
+            && state.engine.changes() == changes
+        {
+            // It has taken over the polling, and wakes us when it wakes.
+            self.follow(state, limit);
+        }
+    }
+
+    fn sleep(&self, state: &mut Guard<'_>, limit: Option<Duration>) {
         if state.sleeper.is_some() {
             return self.follow(state, limit);
         }
         match state.engine.prepare_wait() {
-            Rest::Ready => {
-                self.sweep(&mut state, Instant::now());
-                state
-            }
-            Rest::Sleep(timeout) => self.sleep_as(
+            Rest::Sleep(timeout) if !bml_host::log::is_waiting() => self.sleep_as(
                 Sleeper::Caller,
                 state,
                 [timeout, limit].into_iter().flatten().min(),
             ),
+            _ => drop(self.sweep(state, Instant::now())),
         }
     }
 
     /// Waits while another caller sleeps on the descriptors, until something changes.
-    fn follow<'a>(&'a self, mut state: Guard<'a>, limit: Option<Duration>) -> Guard<'a> {
+    fn follow(&self, state: &mut Guard<'_>, limit: Option<Duration>) {
         let (changes, start) = (state.engine.changes(), Instant::now());
         state.followers += 1;
         loop {
             let left = limit.map_or(Duration::from_secs(3600), |limit| {
                 limit.saturating_sub(start.elapsed())
             });
-            state = self
-                .sleeper_woke
-                .wait_timeout(state, left)
-                .unwrap_or_else(|_| poisoned())
-                .0;
+            state.wait(&self.sleeper_woke, left);
+            if state.poisoned {
+                poisoned();
+            }
             let covered =
                 state.sleeper == Some(Sleeper::Caller) && state.engine.changes() == changes;
             if !covered || left.is_zero() {
                 state.followers -= 1;
-                return state;
+                return;
             }
         }
     }
 
     /// Sleeps on the descriptors, which must be armed, and then sweeps.
-    pub fn sleep_as<'a>(
-        &'a self,
-        who: Sleeper,
-        mut state: Guard<'a>,
-        timeout: Option<Duration>,
-    ) -> Guard<'a> {
+    pub fn sleep_as(&self, who: Sleeper, state: &mut Guard<'_>, timeout: Option<Duration>) {
         state.sleeper = Some(who);
-        drop(state);
-        let readable = self.poller.wait(timeout);
-        let mut state = self.lock();
+        let readable = self.unlocked(state, || self.pollers.inner.wait(timeout));
         state.sleeper = None;
         if std::mem::take(&mut state.roused) {
-            self.poller.silence();
+            self.pollers.inner.silence();
         }
         if std::mem::take(&mut state.keeper_parked) {
             self.keeper.get().into_iter().for_each(Thread::unpark);
@@ -342,6 +452,5 @@ impl Driver {
         if state.followers > 0 {
             self.sleeper_woke.notify_all();
         }
-        state
     }
 }

@@ -1,12 +1,14 @@
 //! Lets one process speak for its host, by being the first to bind a name.
 //!
 //! The names are abstract sockets, which leave nothing behind. Each holds for one period of the
-//! host's clock, so a process that keeps one, such as a forked child, silences nobody for long.
+//! host's clock, so a process that keeps one silences nobody for long.
 
 use std::io::ErrorKind::AddrInUse;
+use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
+use bml_host::Descriptor;
 use rustix::time::{ClockId, clock_gettime};
 use sha2::{Digest, Sha256};
 
@@ -22,17 +24,13 @@ fn take_in(period: u64, subject: &str) -> Option<Floor> {
     let hash = Sha256::digest(subject);
     let bind = |period: u64| {
         let name = format!("bml-warning-{hash:.32x}-{period}");
-        UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)
+        let address = SocketAddr::from_abstract_name(name)?;
+        Descriptor::open(|| UnixDatagram::bind_addr(&address).map(OwnedFd::from))
     };
     match bind(period) {
         Err(error) if error.kind() == AddrInUse => None,
         // With no descriptor to spare, a warning too many is better than none.
-        first => Some(Vec::from_iter(
-            [first, bind(period + 1)]
-                .into_iter()
-                .flatten()
-                .map(Into::into),
-        )),
+        first => Some([first, bind(period + 1)].into_iter().flatten().collect()),
     }
 }
 

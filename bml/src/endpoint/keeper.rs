@@ -3,14 +3,13 @@
 //! While calls keep coming it only naps, and sends what they left gathered. After a nap with no
 //! call it takes over, sleeping on the descriptors until a call wakes it. While a caller sleeps
 //! there instead, it is parked, so an idle process has no timer of ours running.
-#![allow(unsafe_code)]
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::driver::{Driver, Guard, Sleeper};
+use super::driver::{Attempt, Driver, Guard, Sleeper};
 use crate::engine::Rest;
 
 const NAP: Duration = Duration::from_millis(1);
@@ -26,50 +25,31 @@ impl Keeper {
     pub fn start(driver: &Arc<Driver>) -> std::io::Result<Self> {
         let stop = Arc::new(AtomicBool::new(false));
         let (shared, stopped) = (Arc::clone(driver), Arc::clone(&stop));
-        let spawn = || {
-            thread::Builder::new()
-                .name("bml-keeper".to_owned())
-                .spawn(move || keep(&shared, &stopped))
-        };
-        let thread = with_signals_blocked(spawn)?;
+        let thread = bml_host::spawn("bml-keeper", move || keep(&shared, &stopped))?;
         driver.keeper.get_or_init(|| thread.thread().clone());
         Ok(Self { stop, thread })
     }
 
     pub fn stop(self, driver: &Driver) {
         self.stop.store(true, Ordering::SeqCst);
-        if !driver.state.is_poisoned() {
-            drop(driver.enter());
-        }
+        drop(driver.enter_if_usable());
         self.thread.thread().unpark();
-        // If it panicked, it has said so, and has poisoned the lock.
-        self.thread.join().ok();
+        // A subscriber may be closing the endpoint from the keeper itself.
+        if self.thread.thread().id() != thread::current().id() {
+            // If it panicked, it has said so, and has poisoned the lock.
+            self.thread.join().ok();
+        }
     }
-}
-
-/// A thread inherits the mask, so the application's handlers never run on ours.
-fn with_signals_blocked<T>(run: impl FnOnce() -> T) -> T {
-    // SAFETY: a zeroed `sigset_t` is valid, and these calls only read and write the two sets.
-    let usual = unsafe {
-        let (mut all, mut usual) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut usual);
-        usual
-    };
-    let result = run();
-    // SAFETY: `usual` was filled in above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &usual, std::ptr::null_mut()) };
-    result
 }
 
 fn keep(driver: &Driver, stop: &AtomicBool) {
     let (mut calls, mut nap) = (0, NAP);
     while !stop.load(Ordering::SeqCst) {
         thread::park_timeout(nap);
-        let mut state = match driver.state.try_lock() {
-            Ok(state) => state,
-            Err(TryLockError::Poisoned(_)) => return,
-            Err(TryLockError::WouldBlock) => {
+        let mut state = match driver.try_lock(Duration::ZERO) {
+            Attempt::Locked(state) => state,
+            Attempt::Poisoned => return,
+            Attempt::Busy => {
                 driver.nudge.store(true, Ordering::Relaxed);
                 continue;
             }
@@ -93,16 +73,11 @@ fn keep(driver: &Driver, stop: &AtomicBool) {
     }
 }
 
-fn take_over<'a>(driver: &'a Driver, mut state: Guard<'a>, stop: &AtomicBool) {
+fn take_over(driver: &Driver, mut state: Guard<'_>, stop: &AtomicBool) {
     let calls = state.calls;
     driver.sweep(&mut state, Instant::now());
     loop {
-        if state
-            .loop_asleep
-            .is_some_and(|news| news != state.engine.news())
-        {
-            driver.ring_loop(&mut state);
-        }
+        driver.ring_loop_on_news(&mut state);
         if state.calls != calls || stop.load(Ordering::SeqCst) {
             return;
         }
@@ -110,9 +85,12 @@ fn take_over<'a>(driver: &'a Driver, mut state: Guard<'a>, stop: &AtomicBool) {
             Rest::Ready => Some(Duration::ZERO),
             Rest::Sleep(timeout) => timeout,
         };
-        if driver.wanted.load(Ordering::Relaxed) {
+        if driver.is_wanted() {
             return;
         }
-        state = driver.sleep_as(Sleeper::Keeper, state, timeout);
+        match bml_host::log::is_waiting() {
+            true => driver.log(&mut state),
+            false => driver.sleep_as(Sleeper::Keeper, &mut state, timeout),
+        }
     }
 }

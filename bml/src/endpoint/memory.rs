@@ -23,23 +23,14 @@ const LEAST_SHARED: usize = 256 << 10;
 pub struct Registration {
     driver: Weak<Driver>,
     start: usize,
-    process: u32,
-}
-
-impl Registration {
-    fn is_forked(&self) -> bool {
-        std::process::id() != self.process
-    }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if let Some(driver) = self
-            .driver
-            .upgrade()
-            .filter(|driver| !self.is_forked() && !driver.state.is_poisoned())
+        if let Some(driver) = self.driver.upgrade()
+            && let Some(mut state) = driver.enter_if_usable()
         {
-            driver.enter().engine.remove_memory(self.start);
+            state.engine.remove_memory(self.start);
         }
     }
 }
@@ -205,8 +196,15 @@ impl Endpoint {
         let maps = |listed: &crate::route::listing::Listed| {
             listed.info.host_only && listed.info.limits.read_lasting_from.is_some()
         };
-        let share =
-            len >= LEAST_SHARED && self.driver.lock().engine.listing().modules.iter().any(maps);
+        let share = len >= LEAST_SHARED
+            && self
+                .driver
+                .lock()?
+                .engine
+                .listing()
+                .modules
+                .iter()
+                .any(maps);
         let (pages, file) = match share.then(|| Pages::map_shareable(len)) {
             Some(Ok((pages, file))) => (pages, Some(file)),
             _ => (
@@ -272,13 +270,12 @@ impl Endpoint {
     fn add_memory(&self, span: Span, file: Option<OwnedFd>, origin: &str) -> Result<Registration> {
         let origin = mca_params::escape(origin);
         self.driver
-            .enter()
+            .enter()?
             .engine
             .add_memory(Lasting { span, file, origin })?;
         Ok(Registration {
             driver: Arc::downgrade(&self.driver),
             start: span.start().addr(),
-            process: self.process,
         })
     }
 }

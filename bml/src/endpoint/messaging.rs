@@ -26,11 +26,11 @@ impl Endpoint {
     #[must_use]
     pub fn try_send(&self, peer: Peer, envelope: impl Into<Envelope>, bytes: &[u8]) -> bool {
         let envelope = envelope.into();
-        (self.driver.enter().engine).try_send(peer.0, &envelope, bytes)
+        (self.driver.enter()).is_ok_and(|mut state| state.engine.try_send(peer.0, &envelope, bytes))
     }
 
     fn send_envelope(&self, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> Result<()> {
-        let mut state = self.driver.enter();
+        let mut state = self.driver.enter()?;
         if state.engine.try_send(peer.0, envelope, bytes) {
             return Ok(());
         }
@@ -85,12 +85,12 @@ impl Endpoint {
         buffer: &mut [u8],
         deadline: Option<Instant>,
     ) -> Result<Received> {
-        let mut state = self.driver.enter();
+        let mut state = self.driver.enter()?;
         // SAFETY: `buffer` is borrowed until the operation has been seen to end, below.
         let buffer = unsafe { Incoming::new(buffer.as_mut_ptr(), buffer.len()) };
         let operation = state.engine.receive(filter, buffer, Notify::Hold)?;
         let over = |engine: &mut Engine| engine.is_over(operation).then_some(());
-        let (mut state, _) = self.driver.wait(state, deadline, over);
+        self.driver.wait(&mut state, deadline, over);
         if let Some(outcome) = state.engine.take_outcome(operation) {
             return message_of(outcome);
         }
@@ -114,7 +114,7 @@ impl Endpoint {
         source: impl Into<Source>,
         wanted: impl Into<Match>,
     ) -> Result<Option<Received>> {
-        let mut state = self.driver.enter();
+        let mut state = self.driver.enter()?;
         self.driver.step(&mut state);
         state
             .engine
@@ -130,7 +130,7 @@ impl Endpoint {
         source: impl Into<Source>,
         wanted: impl Into<Match>,
     ) -> Result<Option<Claim>> {
-        let mut state = self.driver.enter();
+        let mut state = self.driver.enter()?;
         self.driver.step(&mut state);
         state
             .engine
@@ -142,7 +142,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`recv`](Self::recv).
     pub fn recv_claimed(&self, claim: Claim, buffer: &mut [u8]) -> Result<Received> {
-        let mut state = self.driver.enter();
+        let mut state = self.driver.enter()?;
         // SAFETY: `buffer` is borrowed until `finish` has seen the operation end.
         let buffer = unsafe { Incoming::new(buffer.as_mut_ptr(), buffer.len()) };
         let operation = state.engine.receive_claimed(&claim, buffer, Notify::Hold)?;
@@ -153,11 +153,12 @@ impl Endpoint {
     pub fn discard(&self, claim: Claim) {
         let notify = Notify::Nobody;
         // It fails only if the endpoint is closed or full, and the message then goes with it.
-        self.driver
-            .enter()
-            .engine
-            .receive_claimed(&claim, Incoming::empty(), notify)
-            .ok();
+        if let Ok(mut state) = self.driver.enter() {
+            state
+                .engine
+                .receive_claimed(&claim, Incoming::empty(), notify)
+                .ok();
+        }
     }
 
     /// Starts a send from memory that Rust does not track. With `None` it is complete already.
@@ -181,7 +182,7 @@ impl Endpoint {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Outgoing::new(bytes, len) };
         self.start_send(
-            &mut self.driver.enter(),
+            &mut self.driver.enter()?,
             peer,
             envelope,
             buffer,
@@ -227,7 +228,7 @@ impl Endpoint {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Incoming::new(buffer, len) };
-        self.driver.enter().engine.receive(
+        self.driver.enter()?.engine.receive(
             Filter::new(source, wanted),
             buffer,
             Notify::Queue(token),
@@ -251,7 +252,7 @@ impl Endpoint {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Incoming::new(buffer, len) };
         self.driver
-            .enter()
+            .enter()?
             .engine
             .receive_claimed(&claim, buffer, Notify::Queue(token))
     }
@@ -259,18 +260,15 @@ impl Endpoint {
     /// Cancels a raw receive that has not matched, or a raw send of which nothing has left. If
     /// true, its completion says [`ErrorKind::Cancelled`]. If false, it ends as it would have.
     pub fn cancel(&self, operation: Operation) -> bool {
-        self.driver.enter().engine.cancel(operation)
+        (self.driver.enter()).is_ok_and(|mut state| state.engine.cancel(operation))
     }
 
     /// Waits for a held operation to end. The engine's deadlines bound the wait.
     pub(super) fn finish<'a>(&'a self, mut state: Guard<'a>, operation: Operation) -> Outcome {
         loop {
-            match self
-                .driver
-                .wait(state, None, |engine| engine.take_outcome(operation))
-            {
-                (_, Some(outcome)) => return outcome,
-                (again, None) => state = again,
+            let over = |engine: &mut Engine| engine.take_outcome(operation);
+            if let Some(outcome) = self.driver.wait(&mut state, None, over) {
+                return outcome;
             }
         }
     }

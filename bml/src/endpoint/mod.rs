@@ -3,6 +3,7 @@
 mod driver;
 mod floor;
 mod keeper;
+mod lock;
 mod memory;
 mod messaging;
 mod open;
@@ -24,7 +25,7 @@ pub use memory::{Memory, Registered, Registration};
 use open::Opener;
 pub(crate) use open::Opening;
 pub use open::{Transport, transports};
-use poller::{Poller, System};
+use poller::{Pollers, System};
 pub use request::{Buffer, BufferMut, Part, Request};
 pub use waiting::{Activity, Confirmation, Wait};
 
@@ -68,7 +69,6 @@ pub struct Endpoint {
     opener: Opener,
     card: Card,
     opened: Instant,
-    process: u32,
 }
 
 impl Endpoint {
@@ -88,16 +88,16 @@ impl Endpoint {
         let (endpoint, opening) = Self::prepare(params, open::rank_hint(), false)?;
         if open::rank_hint().is_some() {
             // The lines of all ranks reach one terminal.
-            (endpoint.driver.lock().engine).share_log(endpoint.own_name(), open::job_hint());
+            (endpoint.driver.lock()?.engine).share_log(endpoint.own_name(), open::job_hint());
         }
         opening
             .warnings
             .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
+            .for_each(|warning| bml_host::log!(WARN, "{warning}"));
         for (name, fault) in &opening.declined {
             match fault.kind() {
-                FaultKind::Absent => tracing::debug!("{name} is not used: {fault}"),
-                _ => tracing::warn!("{name} is not used: {fault}"),
+                FaultKind::Absent => bml_host::log!(DEBUG, "{name} is not used: {fault}"),
+                _ => bml_host::log!(WARN, "{name} is not used: {fault}"),
             }
         }
         endpoint.start()?;
@@ -110,6 +110,7 @@ impl Endpoint {
         rank: Option<u32>,
         local_job: bool,
     ) -> Result<(Self, Opening)> {
+        bml_host::log::set_level(crate::verbosity::level(params));
         let (secret, seed) = (open::random()?, open::random()?);
         let faults = Injections::new(params, rank);
         faults.hold_clock();
@@ -120,7 +121,8 @@ impl Endpoint {
             faults,
         };
         let (modules, opening) = opener.open_selected()?;
-        let poller = Arc::new(Poller::new().map_err(|error| system_error("epoll_create", error))?);
+        let pollers =
+            Arc::new(Pollers::new().map_err(|error| system_error("epoll_create", error))?);
         let opened = Instant::now();
         let engine = Engine::new(Parts {
             settings: Settings::new(params),
@@ -130,14 +132,13 @@ impl Endpoint {
             modules,
             environment: Box::new(System {
                 opened,
-                poller: Arc::clone(&poller),
+                pollers: Arc::clone(&pollers),
             }),
             gathers: params.get(&PROGRESS_THREAD),
         });
         let engine = engine.map_err(|error| system_error("epoll_ctl", error))?;
         let card = engine.card();
-        let driver = Arc::new(Driver::new(engine, poller, params.get(&SPIN_TIME)));
-        let process = std::process::id();
+        let driver = Arc::new(Driver::new(engine, pollers, params.get(&SPIN_TIME)));
         Ok((
             Self {
                 driver,
@@ -145,7 +146,6 @@ impl Endpoint {
                 opener,
                 card,
                 opened,
-                process,
             },
             opening,
         ))
@@ -162,21 +162,28 @@ impl Endpoint {
         Ok(())
     }
 
-    pub(crate) fn listing(&self) -> Listing {
-        self.driver.lock().engine.listing().clone()
+    pub(crate) fn listing(&self) -> Result<Listing> {
+        Ok(self.driver.lock()?.engine.listing().clone())
     }
 
     /// Runs `add_procs` on every module. The listing then shows those that failed.
-    pub(crate) fn activate(&self) {
-        self.driver.enter().engine.activate();
+    pub(crate) fn activate(&self) -> Result<Listing> {
+        self.driver.enter()?.engine.activate();
+        self.listing()
     }
 
     pub(crate) fn reaches(&self, module: u8, remote: &ModuleInfo) -> bool {
-        self.driver.enter().engine.reaches(module, remote)
+        (self.driver.enter()).is_ok_and(|mut state| state.engine.reaches(module, remote))
     }
 
-    pub(crate) fn adopt(&self, roster: Arc<Roster>) {
-        self.driver.enter().engine.adopt(roster);
+    pub(crate) fn adopt(&self, roster: Arc<Roster>) -> Result<()> {
+        self.driver.enter()?.engine.adopt(roster);
+        Ok(())
+    }
+
+    /// The secret of its card, which a job hands to its own ranks only.
+    pub(crate) fn secret(&self) -> btl_core::wireup::Secret {
+        *self.card.secret()
     }
 
     /// What another endpoint needs to reach this one. Whoever holds it can, so keep it to the job.
@@ -202,7 +209,7 @@ impl Endpoint {
     /// # Errors
     /// If the endpoint is closed.
     pub fn add_peer(&self, card: &Card) -> Result<Peer> {
-        self.driver.enter().engine.add_peer(card).map(Peer)
+        self.driver.enter()?.engine.add_peer(card).map(Peer)
     }
 
     /// Open MPI's `del_procs`: finishes what is under way, says goodbye and disconnects, within
@@ -211,9 +218,9 @@ impl Endpoint {
     /// # Errors
     /// [`ErrorKind::Unconfirmed`] if messages may not have arrived. The peer is removed anyway.
     pub fn remove_peer(&self, peer: Peer) -> Result<()> {
-        let mut state = self.driver.enter();
+        let mut state = self.driver.enter()?;
         let epoch = state.engine.begin_goodbye(peer.0)?;
-        let (mut state, _) = self.driver.wait(state, None, |engine| {
+        self.driver.wait(&mut state, None, |engine| {
             engine.has_left(peer.0, epoch).then_some(())
         });
         state.engine.take_loss(peer.0)
@@ -237,13 +244,13 @@ impl Endpoint {
     }
 
     fn flush_these(&self, peers: impl FnOnce(&Engine) -> Vec<u32>) -> Result<()> {
-        let mut state = self.driver.enter();
+        let mut state = self.driver.enter()?;
         let mut result = Ok(());
         let mut marks: Vec<FlushMark> = Vec::new();
         for peer in peers(&state.engine) {
             result = result.and(state.engine.begin_flush(peer).map(|mark| marks.push(mark)));
         }
-        let (_state, _) = self.driver.wait(state, None, |engine| {
+        self.driver.wait(&mut state, None, |engine| {
             while let Some(outcome) = marks.last_mut().and_then(|mark| engine.poll_flush(mark)) {
                 marks.pop();
                 result = result.clone().and(outcome);
@@ -255,18 +262,13 @@ impl Endpoint {
 
     /// The oldest event that has not been taken. The latest 4096 are kept.
     pub fn next_event(&self) -> Option<Event> {
-        self.driver.lock().engine.next_event()
+        self.driver.lock().ok()?.engine.next_event()
     }
 
     /// The peers that have been sent to, received from or asked about.
     pub fn peers_in_use(&self) -> Vec<Peer> {
-        self.driver
-            .lock()
-            .engine
-            .live_peers()
-            .into_iter()
-            .map(Peer)
-            .collect()
+        let peers = self.driver.lock().map(|state| state.engine.live_peers());
+        peers.into_iter().flatten().map(Peer).collect()
     }
 
     /// A peer's state, rails and counters. They can still be read after closing.
@@ -274,7 +276,7 @@ impl Endpoint {
     /// # Errors
     /// If this endpoint has no such peer.
     pub fn status(&self, peer: Peer) -> Result<PeerStatus> {
-        self.driver.lock().engine.status(peer.0)
+        self.driver.lock()?.engine.status(peer.0)
     }
 
     /// Finishes what is under way, says goodbye to every peer within `bml_close_timeout`, and
@@ -284,7 +286,7 @@ impl Endpoint {
     /// # Errors
     /// [`ErrorKind::Unconfirmed`] if messages may not have arrived.
     pub fn close(&self) -> Result<()> {
-        if self.is_forked() {
+        if self.driver.is_forked() {
             return Ok(());
         }
         // Held throughout, so that a second closer returns only once the first has finished.
@@ -292,13 +294,13 @@ impl Endpoint {
         if let Some(keeper) = keeper.take() {
             keeper.stop(&self.driver);
         }
-        let mut state = self.driver.enter();
+        let mut state = self.driver.enter()?;
         if state.engine.is_closed() {
             return Ok(());
         }
         let leaks = self.describe_leaks(&state.engine);
         let mut open = state.engine.begin_close();
-        let (mut state, _) = self.driver.wait(state, None, |engine| {
+        self.driver.wait(&mut state, None, |engine| {
             while open.pop_if(|peer| engine.has_ended(*peer)).is_some() {}
             if open.is_empty() {
                 open = engine.begin_close();
@@ -316,7 +318,7 @@ impl Endpoint {
         drop((state, keeper));
         drop(abandoned);
         self.show_traffic();
-        leaks.iter().for_each(|leak| tracing::warn!("{leak}"));
+        leaks.iter().for_each(|leak| bml_host::log!(WARN, "{leak}"));
         match &losses[..] {
             [] => Ok(()),
             [only] => Err(only.clone()),
@@ -352,23 +354,20 @@ impl Endpoint {
         }
         lines
     }
-
-    fn is_forked(&self) -> bool {
-        std::process::id() != self.process
-    }
 }
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.is_forked() || self.driver.state.is_poisoned() {
+        let Some(mut state) = self.driver.enter_if_usable() else {
             // The modules' connections are the parent's, or their state is in doubt.
             std::mem::forget(Arc::clone(&self.driver));
             std::mem::forget(self.keeper.get_mut().map(Option::take));
             return;
-        }
-        self.driver.lock().engine.forget_explained_losses();
+        };
+        state.engine.forget_explained_losses();
+        drop(state);
         if let Err(error) = self.close() {
-            tracing::warn!("{error}");
+            bml_host::log!(WARN, "{error}");
         }
     }
 }

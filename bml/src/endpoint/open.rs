@@ -38,7 +38,9 @@ impl Opener {
         let mut context = OpenContext::new(&self.params, self.id);
         (context.local_job, context.previous) = (self.local_job, previous);
         context.faults = self.faults.clone();
-        self.faults.open(component, &context)
+        let opened = bml_host::above_standard(|| self.faults.open(component, &context));
+        bml_host::log::flush();
+        opened
     }
 
     pub fn open_selected(&self) -> Result<(Opened, Opening)> {

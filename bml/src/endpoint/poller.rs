@@ -2,10 +2,11 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use bml_host::Descriptor;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
 use crate::engine::{Environment, Floor};
@@ -15,16 +16,16 @@ const BELL: u64 = 32;
 
 /// An epoll set with a bell that makes it readable.
 pub(super) struct Poller {
-    epoll: OwnedFd,
-    bell: OwnedFd,
+    epoll: Descriptor,
+    bell: Descriptor,
 }
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
         let poller = Self {
             epoll,
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            bell: Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?,
         };
         poller.add(BELL, poller.bell.as_fd())?;
         Ok(poller)
@@ -70,10 +71,31 @@ impl AsFd for Poller {
     }
 }
 
+/// Two sets of the modules' descriptors, so that ringing one sleeper does not wake the other.
+pub(super) struct Pollers {
+    /// For bml's own waits.
+    pub inner: Poller,
+    /// For a caller's event loop. Made on demand, as it slows every wake-up.
+    pub outer: OnceLock<Poller>,
+}
+
+impl Pollers {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            inner: Poller::new()?,
+            outer: OnceLock::new(),
+        })
+    }
+
+    fn each(&self) -> impl Iterator<Item = &Poller> {
+        std::iter::once(&self.inner).chain(self.outer.get())
+    }
+}
+
 /// The real clock and the real descriptors.
 pub(super) struct System {
     pub opened: Instant,
-    pub poller: Arc<Poller>,
+    pub pollers: Arc<Pollers>,
 }
 
 impl Environment for System {
@@ -82,12 +104,14 @@ impl Environment for System {
     }
 
     fn watch(&self, module: u8, descriptor: BorrowedFd<'_>) -> io::Result<()> {
-        self.poller.add(module.into(), descriptor)
+        (self.pollers.each()).try_for_each(|poller| poller.add(module.into(), descriptor))
     }
 
     /// Closing would not be enough, if a forked child still has the descriptor.
     fn unwatch(&self, descriptor: BorrowedFd<'_>) {
-        epoll::delete(&self.poller.epoll, descriptor).ok();
+        for poller in self.pollers.each() {
+            epoll::delete(&poller.epoll, descriptor).ok();
+        }
     }
 
     fn take_floor(&self, subject: &str) -> Option<Floor> {

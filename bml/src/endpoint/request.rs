@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
-use super::driver::Guard;
+use super::driver::{Driver, Guard};
 use super::messaging::message_of;
 use crate::engine::{Incoming, Notify, Outcome, Outgoing};
 use crate::matching::Filter;
@@ -192,9 +192,11 @@ impl Endpoint {
         &self,
         start: impl FnOnce(&mut Guard<'_>) -> Result<Option<Operation>>,
     ) -> Progress {
-        let mut state = self.driver.enter();
-        let started = start(&mut state);
-        release(state);
+        let started = self.driver.enter().and_then(|mut state| {
+            let started = start(&mut state);
+            release(state);
+            started
+        });
         match started {
             Ok(Some(operation)) => Progress::Pending(operation),
             Ok(None) => Progress::Ended(Ok(None)),
@@ -214,28 +216,29 @@ fn release(mut state: Guard<'_>) {
 impl<B: Buffer, T> Request<'_, B, T> {
     /// Makes some progress, and says whether the request has ended.
     pub fn test(&mut self) -> bool {
-        if let Progress::Pending(operation) = self.progress {
-            let mut state = self.endpoint.driver.enter();
-            self.endpoint.driver.step(&mut state);
-            state
-                .engine
-                .take_outcome(operation)
-                .into_iter()
-                .for_each(|outcome| self.progress = Progress::Ended(outcome));
-        }
-        matches!(self.progress, Progress::Ended(_))
+        self.drive(|driver, state, _| driver.step(state))
     }
 
     /// Waits no longer than `timeout`, and says whether the request has ended.
     pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
-        if let Progress::Pending(operation) = self.progress {
-            let (driver, deadline) = (&self.endpoint.driver, Instant::now().checked_add(timeout));
-            let (_state, outcome) = driver.wait(driver.enter(), deadline, |engine| {
-                engine.take_outcome(operation)
+        let deadline = Instant::now().checked_add(timeout);
+        self.drive(|driver, state, operation| {
+            driver.wait(state, deadline, |engine| {
+                engine.is_over(operation).then_some(())
             });
-            outcome
-                .into_iter()
-                .for_each(|outcome| self.progress = Progress::Ended(outcome));
+        })
+    }
+
+    fn drive(&mut self, drive: impl FnOnce(&Driver, &mut Guard<'_>, Operation)) -> bool {
+        if let Progress::Pending(operation) = self.progress {
+            let driver = &self.endpoint.driver;
+            let outcome = driver.enter().map(|mut state| {
+                drive(driver, &mut state, operation);
+                state.engine.take_outcome(operation)
+            });
+            if let Some(outcome) = outcome.unwrap_or_else(|error| Some(Err(error))) {
+                self.progress = Progress::Ended(outcome);
+            }
         }
         matches!(self.progress, Progress::Ended(_))
     }
@@ -249,9 +252,8 @@ impl<B: Buffer, T> Request<'_, B, T> {
     /// Waits for the request to end, and gives the buffer back.
     pub fn wait(mut self) -> (Result<T>, B) {
         let outcome = match &self.progress {
-            Progress::Pending(operation) => self
-                .endpoint
-                .finish(self.endpoint.driver.enter(), *operation),
+            Progress::Pending(operation) => (self.endpoint.driver.enter())
+                .and_then(|state| self.endpoint.finish(state, *operation)),
             Progress::Ended(outcome) => outcome.clone(),
         };
         let buffer = self
@@ -267,17 +269,20 @@ impl<B: Buffer, T> Drop for Request<'_, B, T> {
         let Some(buffer) = self.buffer.take() else {
             return;
         };
-        let usable = || !self.endpoint.is_forked() && !self.endpoint.driver.state.is_poisoned();
+        let driver = &self.endpoint.driver;
         match self.progress {
-            Progress::Ended(Err(ref refusal)) if !self.is_receive && usable() => {
-                let driver = &self.endpoint.driver;
-                driver.lock().engine.note_unseen_refusal(refusal);
+            Progress::Ended(ref outcome) => {
+                if let (Err(refusal), false) = (outcome, self.is_receive)
+                    && let Some(mut state) = driver.enter_if_usable()
+                {
+                    state.engine.note_unseen_refusal(refusal);
+                }
                 drop(ManuallyDrop::into_inner(buffer));
             }
-            Progress::Ended(_) => drop(ManuallyDrop::into_inner(buffer)),
-            Progress::Pending(_) if !usable() => {}
             Progress::Pending(operation) => {
-                let mut state = self.endpoint.driver.enter();
+                let Some(mut state) = driver.enter_if_usable() else {
+                    return;
+                };
                 if self.is_receive {
                     state.engine.cancel(operation);
                 }

@@ -17,7 +17,7 @@ impl Endpoint {
     /// and the endpoint works as before.
     pub fn suspend(&self, transport: &str) -> Result<()> {
         let name = component(transport)?.name();
-        let mut state = self.driver.enter();
+        let mut state = self.driver.enter()?;
         let deadline = Instant::now() + state.engine.settings().close_timeout;
         let mut untold: Vec<_> = state
             .engine
@@ -25,7 +25,7 @@ impl Endpoint {
             .into_iter()
             .map(|peer| (peer, None))
             .collect();
-        let (mut state, _) = self.driver.wait(state, Some(deadline), |engine| {
+        self.driver.wait(&mut state, Some(deadline), |engine| {
             untold.retain_mut(|(peer, mark)| !engine.is_up_to_date(*peer, mark));
             untold.is_empty().then_some(())
         });
@@ -53,16 +53,14 @@ impl Endpoint {
     pub fn resume(&self, transport: &str) -> Result<()> {
         let component = component(transport)?;
         let name = component.name();
-        let previous = self.driver.lock().engine.resumable(name);
+        let previous = self.driver.lock()?.engine.resumable(name);
         if previous.is_empty() {
             return Ok(());
         }
-        let resumed = self.opener.open(component, &previous).and_then(|modules| {
-            let mut state = self.driver.enter();
-            let resumed = state.engine.resume(name, modules);
-            self.driver.follow_up(&mut state);
-            resumed
-        });
+        let modules = self.opener.open(component, &previous);
+        let mut state = self.driver.enter()?;
+        let resumed = modules.and_then(|modules| state.engine.resume(name, modules));
+        self.driver.follow_up(&mut state);
         resumed.map_err(|fault| {
             Error::new(
                 ErrorKind::Transport,

@@ -1,7 +1,5 @@
 //! The report that `bml_show_traffic` prints at close.
 
-use std::io::Write;
-
 use mca_params::escape;
 
 use super::{Endpoint, open};
@@ -17,7 +15,7 @@ impl Endpoint {
     /// Outside a job, peers know this endpoint only by its id. This ties the id to a process.
     pub(super) fn own_name(&self) -> String {
         let own = open::rank_hint().map_or_else(
-            || format!("process {}", self.process),
+            || format!("process {}", std::process::id()),
             |rank| format!("rank {rank}"),
         );
         let host = escape(&rustix::system::uname().nodename().to_string_lossy());
@@ -32,12 +30,12 @@ impl Endpoint {
         let mut peers = self.peers_in_use();
         peers.sort();
         for peer in peers {
-            let name = self.driver.lock().engine.peer_name(peer.0);
+            let Ok(name) = (self.driver.lock()).map(|state| state.engine.peer_name(peer.0)) else {
+                return;
+            };
             let pair = format!("bml: traffic: {own} with {}", escape(&name));
             for line in self.status(peer).iter().flat_map(lines) {
-                // One write a line, so that those of several ranks do not mix.
-                let line = format!("{pair}: {line}\n");
-                std::io::stderr().write_all(line.as_bytes()).ok();
+                bml_host::log::print(&format!("{pair}: {line}\n"));
             }
         }
     }

@@ -38,12 +38,16 @@ fn deadline(timeout: Option<Duration>) -> Option<Instant> {
 impl Endpoint {
     /// Does what can be done now, without blocking.
     pub fn progress(&self) {
-        self.driver.step(&mut self.driver.enter());
+        if let Ok(mut state) = self.driver.enter() {
+            self.driver.step(&mut state);
+        }
     }
 
     /// Makes progress, appends the completions of raw operations, and says how many there were.
     pub fn poll(&self, completions: &mut Vec<Completion>) -> usize {
-        let mut state = self.driver.enter();
+        let Ok(mut state) = self.driver.enter() else {
+            return 0;
+        };
         self.driver.step(&mut state);
         state.engine.take_completions(completions)
     }
@@ -54,7 +58,10 @@ impl Endpoint {
         let deadline = deadline(timeout);
         let ready =
             |engine: &mut Engine| (engine.has_completions() || engine.is_shut()).then_some(());
-        let (mut state, _) = self.driver.wait(self.driver.enter(), deadline, ready);
+        let Ok(mut state) = self.driver.enter() else {
+            return 0;
+        };
+        self.driver.wait(&mut state, deadline, ready);
         state.engine.take_completions(completions)
     }
 
@@ -66,7 +73,7 @@ impl Endpoint {
     pub fn begin_confirm(&self, peer: Peer) -> Result<Confirmation> {
         Ok(Confirmation {
             endpoint: self.opener.id,
-            mark: self.driver.enter().engine.begin_confirm(peer.0)?,
+            mark: self.driver.enter()?.engine.begin_confirm(peer.0)?,
         })
     }
 
@@ -77,12 +84,15 @@ impl Endpoint {
             let text = "the confirmation is another endpoint's";
             return Some(Err(Error::new(ErrorKind::InvalidArgument, text)));
         }
-        self.driver.enter().engine.poll_flush(&mut asked.mark)
+        match self.driver.enter() {
+            Ok(mut state) => state.engine.poll_flush(&mut asked.mark),
+            Err(error) => Some(Err(error)),
+        }
     }
 
     /// Now, in the endpoint's history.
     pub fn activity(&self) -> Activity {
-        Activity(self.driver.lock().engine.news())
+        Activity(self.driver.lock().map_or(0, |state| state.engine.news()))
     }
 
     /// Waits until, since `seen`, an operation has ended, a message or an event has come, or
@@ -92,15 +102,18 @@ impl Endpoint {
     /// slip in between, whatever other threads do.
     pub fn wait_for_activity(&self, seen: Activity, timeout: Option<Duration>) -> bool {
         let ready = |engine: &mut Engine| (engine.news() != seen.0).then_some(());
-        self.driver
-            .wait(self.driver.enter(), deadline(timeout), ready)
-            .1
-            .is_some()
+        let deadline = deadline(timeout);
+        // In a forked child nothing will happen, and the caller's next look says so.
+        (self.driver.enter()).map_or(true, |mut state| {
+            self.driver.wait(&mut state, deadline, ready).is_some()
+        })
     }
 
     /// Ends every [`wait_for_activity`](Self::wait_for_activity), and any sleep on the descriptor.
     pub fn wake(&self) {
-        self.driver.enter().engine.make_news();
+        if let Ok(mut state) = self.driver.enter() {
+            state.engine.make_news();
+        }
     }
 
     /// A descriptor for the caller's own event loop, to watch for reading. It is always the same
@@ -109,22 +122,29 @@ impl Endpoint {
     /// # Errors
     /// If the system refuses to make it.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        if let Some(outer) = self.driver.outer.get() {
+        let (state, outer) = (self.driver.lock()?, &self.driver.pollers.outer);
+        if let Some(outer) = outer.get() {
             return Ok(outer.as_fd());
         }
-        let nest = |outer: Poller| outer.add(0, self.driver.poller.as_fd()).map(|()| outer);
-        let outer = Poller::new()
-            .and_then(nest)
-            .map_err(|error| system_error("epoll_create", error))?;
-        Ok(self.driver.outer.get_or_init(|| outer).as_fd())
+        let fill = |poller: Poller| {
+            let mut modules = state.engine.descriptors();
+            modules.try_for_each(|(index, descriptor)| poller.add(index.into(), descriptor))?;
+            Ok(poller)
+        };
+        let poller =
+            (Poller::new().and_then(fill)).map_err(|error| system_error("epoll_create", error))?;
+        Ok(outer.get_or_init(|| poller).as_fd())
     }
 
     /// Arms every transport and looks once more. Call it before each sleep on the
     /// [`descriptor`](Self::descriptor). It is `Ready` once after any activity.
     pub fn prepare_wait(&self) -> Wait {
-        let mut state = self.driver.enter();
+        let Ok(mut state) = self.driver.enter() else {
+            return Wait::Ready;
+        };
         if std::mem::take(&mut state.loop_rung) {
             self.driver
+                .pollers
                 .outer
                 .get()
                 .into_iter()

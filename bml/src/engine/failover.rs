@@ -59,7 +59,8 @@ impl Remote {
             acks: !channel.outbound.is_confirmed(),
             fetches: !channel.fetches.is_empty(),
             chunks: self.route.mask(|rail| !rail.chunks.is_empty()),
-            peer: self.receives > 0
+            monitored: self.monitored,
+            peer: self.is_awaited()
                 || !channel.offers.is_empty()
                 || !channel.queue.is_empty()
                 || !channel.notices.is_empty()

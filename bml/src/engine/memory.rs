@@ -146,7 +146,8 @@ impl Engine {
                     && !std::mem::replace(&mut self.memory.warned, true)
                 {
                     let label = self.listing.modules[usize::from(module)].label();
-                    tracing::warn!(
+                    bml_host::log_later!(
+                        WARN,
                         "{label} could not register memory ({fault}); copying such messages instead"
                     );
                 }

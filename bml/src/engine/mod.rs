@@ -198,6 +198,17 @@ impl Engine {
         &self.settings
     }
 
+    /// The descriptor of each open module, with its index.
+    pub fn descriptors(&self) -> impl Iterator<Item = (u8, BorrowedFd<'_>)> {
+        let slots = (0..).zip(&self.modules.slots);
+        slots.filter_map(|(index, slot)| Some((index, slot.module.as_ref()?.descriptor()?)))
+    }
+
+    /// Drops the modules without relying on any other state, so that none touches a buffer again.
+    pub fn drop_modules(&mut self) {
+        (self.modules.slots.iter_mut()).for_each(|slot| slot.module = None);
+    }
+
     /// Makes each rank a peer, with the rank as its index. No peer may have been added before.
     pub fn adopt(&mut self, roster: Arc<Roster>) {
         for (index, agreed) in (0..).zip(roster.listing(roster.rank()).modules) {

@@ -139,6 +139,8 @@ pub(super) struct Remote {
     pub eager_limit: usize,
     /// Receives that name this peer.
     pub receives: u32,
+    /// A receive from any source could be waiting for it.
+    pub monitored: bool,
     /// Sends that have been queued, in all.
     pub sends_queued: u64,
     /// The turn of the engine in which it was last sent to.
@@ -216,6 +218,11 @@ impl Remote {
             .get(rail)
             .map_or(0, |rail| rail.limits.eager_limit as usize)
             .saturating_sub(crate::channel::frame::EAGER_LEN);
+    }
+
+    /// Whether a receive cannot end until the peer sends, or is known to have gone.
+    pub fn is_awaited(&self) -> bool {
+        self.receives > 0
     }
 
     /// Whether a send to the peer, or a receive from it, is unfinished.
@@ -454,6 +461,7 @@ impl Engine {
             max_frame: Limits::MIN_FRAME as usize,
             eager_limit: 0,
             receives: 0,
+            monitored: false,
             sends_queued: 0,
             sent_in_turn: u64::MAX,
             counters: Counters::default(),

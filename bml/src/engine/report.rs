@@ -47,10 +47,12 @@ impl Engine {
         let failed = matches!(kind, EventKind::Failover | EventKind::RailDown) && !planned;
         match module.filter(|module| failed && self.warns_of_rail(*module, &event)) {
             Some(module) if self.listing.modules[usize::from(module)].info.host_only => {
-                tracing::warn!("{pair}: {event}")
+                bml_host::log_later!(WARN, "{pair}: {event}")
             }
-            Some(_) => tracing::warn!("{pair}: {event}; check that link and its firewall"),
-            None => tracing::info!("{pair}: {event}"),
+            Some(_) => {
+                bml_host::log_later!(WARN, "{pair}: {event}; check that link and its firewall")
+            }
+            None => bml_host::log_later!(INFO, "{pair}: {event}"),
         }
         self.push_event(event);
     }
@@ -60,7 +62,8 @@ impl Engine {
     pub(super) fn report_shortage(&mut self, peer: u32, rail: usize, fault: &Fault) {
         if !std::mem::replace(&mut self.warned.shortage, true) {
             let module = self.peers[peer].route.rails[rail].plan.local;
-            tracing::warn!(
+            bml_host::log_later!(
+                WARN,
                 "{}: {} cannot connect, and will keep trying: {fault}",
                 self.peers.pair_name(peer),
                 self.listing.modules[usize::from(module)].label()
@@ -74,9 +77,9 @@ impl Engine {
         let returned = (self.closed || self.peers.is_ranked(peer)) && remote.has_operations();
         let own = self.peers.own_prefix();
         match error.kind() {
-            ErrorKind::PeerClosed => tracing::debug!("{own}{error}"),
-            _ if returned || !self.warns_of_peer() => tracing::info!("{own}{error}"),
-            _ => tracing::warn!("{own}{error}"),
+            ErrorKind::PeerClosed => bml_host::log_later!(DEBUG, "{own}{error}"),
+            _ if returned || !self.warns_of_peer() => bml_host::log_later!(INFO, "{own}{error}"),
+            _ => bml_host::log_later!(WARN, "{own}{error}"),
         }
         let at = self.modules.environment.now();
         self.push_event(Event {

@@ -36,7 +36,8 @@ impl Engine {
         self.activate();
         for listed in &self.listing.modules {
             if let Some(cause) = listed.failure() {
-                tracing::warn!(
+                bml_host::log_later!(
+                    WARN,
                     "{} failed in add_procs: {cause}; peers will use the other transports",
                     listed.label()
                 );

@@ -404,7 +404,8 @@ impl Engine {
         if channel.outbound.is_confirmed()
             && !std::mem::replace(&mut channel.warned_of_backpressure, true)
         {
-            tracing::warn!(
+            bml_host::log_later!(
+                WARN,
                 "{}: too many messages wait there for a receive, so further sends wait here; \
                  have it receive them, or raise its bml_unexpected_messages",
                 self.peers.pair_name(peer)

@@ -2,7 +2,6 @@
 //!
 //! No message is sent for this, since a warning about the network must not depend on the network.
 
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -15,7 +14,7 @@ use crate::{Event, EventKind};
 pub(crate) const SAME_FAULT: Duration = Duration::from_secs(5);
 
 /// The right to speak of a fault for the whole host. Dropping it lets another process speak.
-pub(crate) type Floor = Vec<OwnedFd>;
+pub(crate) type Floor = Vec<bml_host::Descriptor>;
 
 struct Warning {
     peer: u32,

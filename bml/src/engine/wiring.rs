@@ -171,7 +171,8 @@ impl Engine {
                 self.redial_module(module);
             }
             Event::Failed(fault) => {
-                tracing::warn!(
+                bml_host::log_later!(
+                    WARN,
                     "{}{} failed ({fault}), and is shut down; its traffic moves to other rails",
                     self.peers.own_prefix(),
                     self.listing.modules[usize::from(module)].label()

@@ -33,6 +33,8 @@ pub(crate) struct Waiting {
     pub chunks: u16,
     /// The next move is the peer's: a receive from it, an offer to it, or a wait for its credit.
     pub peer: bool,
+    /// A receive from any source could be waiting for it. It is asked seldom whether it lives.
+    pub monitored: bool,
     /// How long the reads in flight, in either direction, could keep a probe waiting behind them.
     /// Unlike frames, they show no progress until they end.
     pub behind_reads: Duration,
@@ -91,6 +93,7 @@ pub(crate) struct Watchdog {
     fetches_since: Option<Time>,
     chunks_since: [Option<Time>; MAX_RAILS],
     peer_since: Option<Time>,
+    only_monitored: bool,
     behind_reads: Duration,
     /// Rounds in a row that found a healthy peer with nothing to say.
     idle_rounds: u32,
@@ -275,9 +278,10 @@ impl Watchdog {
         track(&mut self.fetches_since, waiting.fetches, chunks_moved != 0);
         track(
             &mut self.peer_since,
-            waiting.peer,
+            waiting.peer || waiting.monitored,
             std::mem::take(&mut self.heard),
         );
+        self.only_monitored = !waiting.peer;
         for rail in bits(u16::MAX) {
             let bit = 1 << rail;
             track(
@@ -294,7 +298,10 @@ impl Watchdog {
     fn overdue_at(&self, settings: &Settings) -> Option<Time> {
         let suspect = settings.suspect_timeout;
         let longest = longest_pause(settings).min(settings.peer_timeout / 4);
-        let idle = longest.min(suspect * (1 << self.idle_rounds.min(10)));
+        let idle = match self.only_monitored {
+            true => settings.peer_timeout / 8,
+            false => longest.min(suspect * (1 << self.idle_rounds.min(10))),
+        };
         let owed = earliest([
             self.acks_since,
             self.fetches_since,
@@ -362,6 +369,7 @@ mod tests {
         fetches: false,
         chunks: 0,
         peer: false,
+        monitored: false,
         behind_reads: Duration::ZERO,
     };
 

@@ -1,6 +1,5 @@
 //! Takes an endpoint through the agreement's three rounds.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use bml_boot::Launcher;
@@ -29,8 +28,7 @@ pub(super) fn start(
     };
     let (endpoint, _) = opened?;
 
-    endpoint.activate();
-    let claims = modex.claims(&endpoint.listing(), &mut |module, remote| {
+    let claims = modex.claims(&endpoint.activate()?, &mut |module, remote| {
         endpoint.reaches(module, remote)
     });
     let draft = modex.reduce(&all_gather(claims)?).map_err(disagreement)?;
@@ -39,32 +37,38 @@ pub(super) fn start(
         draft
             .warnings()
             .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
+            .for_each(|warning| bml_host::log!(WARN, "{warning}"));
         if let Some(listing) = endpoint.params().show_mca_params() {
-            let _ = writeln!(std::io::stderr(), "{}", listing.trim_end());
+            bml_host::log::print(&format!("{}\n", listing.trim_end()));
         }
     }
 
     // No rank leaves the last round before all have entered it, so none is dialled before this.
-    endpoint.adopt(Arc::clone(draft.roster()));
+    endpoint.adopt(Arc::clone(draft.roster()))?;
     let reports = all_gather(draft.report())?;
     let agreement = draft.confirm(&reports).map_err(disagreement)?;
     if rank == 0 {
         agreement
             .fallbacks()
             .iter()
-            .for_each(|fallback| tracing::warn!("{fallback}"));
+            .for_each(|fallback| bml_host::log!(WARN, "{fallback}"));
     }
-    tracing::debug!("rank {rank} of {size} agreed on {}", agreement.digest());
+    bml_host::log!(
+        DEBUG,
+        "rank {rank} of {size} agreed on {}",
+        agreement.digest()
+    );
     endpoint.start()?;
     Ok((endpoint, agreement))
 }
 
 fn advert(size: u32, opened: &Result<(Endpoint, Opening)>) -> Advert {
-    let offer = match opened {
-        Ok((endpoint, opening)) => Ok(Offer {
-            secret: *endpoint.card().secret(),
-            listing: endpoint.listing().encode(),
+    let listed = (opened.as_ref().map_err(Error::clone))
+        .and_then(|(endpoint, opening)| Ok((endpoint, opening, endpoint.listing()?)));
+    let offer = match listed {
+        Ok((endpoint, opening, listing)) => Ok(Offer {
+            secret: endpoint.secret(),
+            listing: listing.encode(),
             scope: endpoint.params().get(&FALLBACK_SCOPE),
             declines: (opening.declined.iter())
                 .map(|(component, fault)| Decline {

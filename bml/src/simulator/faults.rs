@@ -10,8 +10,6 @@ use super::traps::PHASES;
 use super::wire::{Blockage, Origin, Packet};
 use super::world::{Plan, World};
 use super::{MILLISECOND, Micros};
-use crate::channel::Credit;
-use crate::channel::frame::{self, Data, FIRST_SEQ, Signal, Status};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Mishap {
@@ -254,30 +252,7 @@ impl World {
 
     /// Has an end send a frame that no correct peer could.
     fn garble(&mut self, end: usize) {
-        let unsent = FIRST_SEQ.wrapping_add(1 << 30);
-        let bytes = match self.rng.u32(..5) {
-            0 => vec![0x77; 40],
-            1 => frame::more()[..7].to_vec(),
-            2 => Status {
-                ack: unsent,
-                grant: Credit::INITIAL,
-                signal: Signal::Plain,
-            }
-            .encode()
-            .to_vec(),
-            3 => Data {
-                ticket: 0,
-                offset: 0,
-                len: 9,
-            }
-            .encode()
-            .to_vec(),
-            _ => {
-                let mut beyond_the_window = frame::more();
-                frame::stamp(&mut beyond_the_window, unsent, FIRST_SEQ, false);
-                beyond_the_window.to_vec()
-            }
-        };
+        let bytes = super::malformed::frame(&mut self.rng);
         let net = &mut *self.network.lock();
         if net.ends[end].state == State::Connected {
             trace!(net, "FAULT: {} sends garbage", net.name(end));

@@ -32,6 +32,7 @@ mod crowding;
 mod faults;
 mod healing;
 mod ledger;
+mod malformed;
 mod memory;
 mod module;
 mod network;

@@ -153,6 +153,7 @@ impl Scenario {
         settings.suspect_timeout = self.suspect_timeout;
         settings.peer_timeout = Duration::from_secs(if self.impatient { 2 } else { 40 });
         settings.close_timeout = Duration::from_millis(pick(rng, &[500, 10_000]));
+        settings.close_timeout_binds = settings.close_timeout < Duration::from_secs(10);
         settings.failback_delay = Duration::from_millis(pick(rng, &[0, 100, 100]));
         settings.replay_limit = MIN_WINDOW + pick(rng, &[0, 0, 32 << 10]);
         settings.unexpected = Credit {

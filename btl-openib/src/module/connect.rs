@@ -199,7 +199,8 @@ impl PortModule {
             id.peer_address(),
             self.port.check_owns(&id),
         ) else {
-            tracing::debug!(
+            bml_host::log_later!(
+                DEBUG,
                 "openib: {} turned down a stranger's request",
                 self.port.info.name
             );

@@ -78,9 +78,9 @@ pub(crate) fn open_ports(
     for (name, fault, has_address) in declines {
         // Beside a working port, one without an address is simply not meant to be used.
         if has_address && fault.kind() != FaultKind::Absent {
-            tracing::warn!("openib: {name} is not used: {fault}");
+            bml_host::log_later!(WARN, "openib: {name} is not used: {fault}");
         } else {
-            tracing::debug!("openib: {name} is not used: {fault}");
+            bml_host::log_later!(DEBUG, "openib: {name} is not used: {fault}");
         }
     }
     modules.sort_by_key(|module| std::cmp::Reverse(module.info().ranking.bandwidth));

@@ -82,7 +82,11 @@ impl PortModule {
                 self.fail_module(Fault::failed(format_args!("the device reports: {what}")));
             }
             DeviceEvent::Other(code) => {
-                tracing::debug!("openib: {} had device event {code}", self.port.info.name);
+                bml_host::log_later!(
+                    DEBUG,
+                    "openib: {} had device event {code}",
+                    self.port.info.name
+                );
             }
         }
     }
@@ -125,7 +129,8 @@ impl PortModule {
                 self.fail_module(Fault::failed("the device was removed"));
             }
             (CmEventKind::Other(code), _) => {
-                tracing::debug!(
+                bml_host::log_later!(
+                    DEBUG,
                     "openib: {} had connection event {code}",
                     self.port.info.name
                 );

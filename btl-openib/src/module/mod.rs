@@ -266,7 +266,8 @@ impl Drop for PortModule {
         if let Err(fault) = self.shut_down()
             && self.port.settings.warn_if_finalize_fail
         {
-            tracing::warn!(
+            bml_host::log_later!(
+                WARN,
                 "openib: {} did not shut down cleanly: {fault}",
                 self.port.info.name
             );

@@ -89,7 +89,8 @@ impl SendPool {
             && !resting
             && let Err(fault) = self.grow(port, pd, size)
         {
-            tracing::debug!(
+            bml_host::log_later!(
+                DEBUG,
                 "openib: {} has no more send buffers: {fault}",
                 port.info.name
             );

@@ -41,7 +41,9 @@ impl Watch {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
             .map_err(|error| Fault::call("epoll_create", error))?;
         let interfaces = interface_changes()
-            .inspect_err(|error| tracing::debug!("openib: cannot watch addresses: {error}"))
+            .inspect_err(|error| {
+                bml_host::log_later!(DEBUG, "openib: cannot watch addresses: {error}")
+            })
             .ok();
         let watch = Self { epoll, interfaces };
         if let Some(interfaces) = &watch.interfaces {

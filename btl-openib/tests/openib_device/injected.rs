@@ -55,7 +55,10 @@ guest_tests! {
             let log = tempfile::NamedTempFile::new().unwrap();
             let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
             let settings = [("bml_inject", "openib:dealloc_pd"), ("warn_on_finalize_fail", warn)];
-            tracing::subscriber::with_default(subscriber, || drop(Node::new(&settings)));
+            tracing::subscriber::with_default(subscriber, || {
+                drop(Node::new(&settings));
+                bml_host::log::flush();
+            });
             let text = std::fs::read_to_string(log.path()).unwrap();
             assert_eq!(text.matches("ibv_dealloc_pd").count(), warnings, "{text}");
         }

@@ -92,7 +92,7 @@ impl Listener {
     /// There is no connection to report this on, so it is logged, once.
     fn warn(&mut self, fault: &Fault) {
         if !std::mem::replace(&mut self.warned, true) {
-            tracing::warn!("sm cannot take a connection: {fault}");
+            bml_host::log_later!(WARN, "sm cannot take a connection: {fault}");
         }
     }
 }
@@ -146,7 +146,7 @@ impl SmModule {
             Received::Message(Message::Hello(introduction, greeting), files) => {
                 self.poller.remove(&stranger.socket);
                 if let Err(fault) = self.offer(stranger, introduction, greeting, &files) {
-                    tracing::debug!("sm turned a caller away: {fault}");
+                    bml_host::log_later!(DEBUG, "sm turned a caller away: {fault}");
                 }
             }
             Received::Stripped(Message::Hello(..)) => {

@@ -37,6 +37,7 @@ fn running_out_of_descriptors_names_the_limit_and_does_not_spin() {
 
         drop(hoard);
         node.accept();
+        bml_host::log::flush();
         drop(logging);
         let mut text = String::new();
         log.read_to_string(&mut text).unwrap();

@@ -1,0 +1,28 @@
+//! What bml shares with the process that hosts it.
+//!
+//! bml runs inside other people's programs, whose signals, threads, descriptors, forks and exit
+//! must stay as they were. Every crate of bml, and any transport, reaches those through this one.
+//!
+//! | In place of | Use |
+//! |---|---|
+//! | An `OwnedFd` or a socket | [`Descriptor`] |
+//! | `std::thread::spawn` | [`spawn`] |
+//! | `std::process::id`, to notice a fork | [`Process`] |
+//! | `tracing::warn!` | [`log!`], or [`log_later!`] in code that may run under an endpoint's lock |
+
+mod descriptor;
+mod errno;
+mod exit;
+mod fork;
+pub mod log;
+mod signals;
+mod thread;
+
+pub use descriptor::{Descriptor, above_standard};
+pub use errno::SavedErrno;
+pub use exit::at_exit;
+pub use fork::Process;
+pub use thread::spawn;
+
+#[doc(hidden)]
+pub use tracing;
