@@ -58,6 +58,11 @@ pub fn timeout(milliseconds: c_int) -> Option<Duration> {
     u64::try_from(milliseconds).ok().map(Duration::from_millis)
 }
 
+/// The same, for the calls that take any length of time.
+pub(crate) fn limit(timeout_ms: c_int) -> Duration {
+    timeout(timeout_ms).unwrap_or(Duration::MAX)
+}
+
 /// Text for a field of a struct, cut between characters if need be.
 pub fn field<const N: usize>(text: impl Display) -> [c_char; N] {
     let text = text.to_string();

@@ -7,13 +7,14 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bml::{Card, Endpoint, Job, Peer};
+use bml_host::Process;
 
 use crate::argument::{bytes, handle_slot, required, text};
 use crate::memory::Held;
 use crate::message::Claims;
 use crate::nonblocking::Completions;
 use crate::params::{self, bml_params};
-use crate::result::{BML_OK, Failure, Result, bml_result, guard, ok};
+use crate::result::{BML_ERR_CLOSED, BML_OK, Failure, Result, bml_result, guard, ok};
 
 /// The length of a card in bytes.
 pub const BML_CARD_LEN: usize = 64;
@@ -27,6 +28,7 @@ pub type bml_peer = u32;
 pub struct bml_endpoint {
     // First, so that it has closed, and reported any leaks, before the memory goes.
     owner: Owner,
+    process: Process,
     pub(crate) completions: Completions,
     pub(crate) claims: Mutex<Claims>,
     /// By address.
@@ -42,6 +44,7 @@ impl bml_endpoint {
     pub(crate) fn new(owner: Owner) -> Self {
         Self {
             owner,
+            process: Process::current(),
             completions: Completions::default(),
             claims: Mutex::default(),
             memory: Mutex::default(),
@@ -62,7 +65,22 @@ impl Deref for bml_endpoint {
 
 #[inline]
 pub(crate) fn endpoint_of(endpoint: Option<&bml_endpoint>) -> Result<&bml_endpoint> {
-    required(endpoint, "endpoint")
+    // In a child, the tables' locks may be held by threads that are not there.
+    Some(required(endpoint, "endpoint")?)
+        .filter(|endpoint| endpoint.process.is_current())
+        .ok_or_else(forked)
+}
+
+#[cold]
+fn forked() -> Failure {
+    let text = "the endpoint belongs to the process that opened it, and is closed in a forked child; \
+                open another there";
+    Failure::new(BML_ERR_CLOSED, text)
+}
+
+/// Whether a forked child is tidying up, which has nothing to do.
+pub(crate) fn is_inherited(endpoint: Option<&bml_endpoint>) -> bool {
+    endpoint.is_some_and(|endpoint| !endpoint.process.is_current())
 }
 
 /// The tables behind these locks are whole between any two statements, so a panic spoils none.
@@ -84,12 +102,16 @@ pub extern "C" fn bml_endpoint_open(
     })
 }
 
-/// Finishes what is under way, says goodbye to every peer within `bml_close_timeout`, and releases
-/// the transports. Unfinished operations fail, which ends other threads' waits. Counters can still
-/// be read. `BML_ERR_UNCONFIRMED` says that messages may not have arrived.
+/// Finishes what is under way, says goodbye to every peer, and releases the transports. A live peer
+/// that is owed messages is waited for until it has taken none for `bml_peer_timeout`, unless
+/// `bml_close_timeout` is set. Unfinished operations fail, which ends other threads' waits. Counters
+/// can still be read. `BML_ERR_UNCONFIRMED` says that messages may not have arrived.
 #[unsafe(no_mangle)]
 pub extern "C" fn bml_endpoint_close(endpoint: Option<&bml_endpoint>) -> bml_result {
     guard(|| {
+        if is_inherited(endpoint) {
+            return Ok(BML_OK);
+        }
         let endpoint = endpoint_of(endpoint)?;
         let closed = endpoint.close();
         endpoint.completions.end_waits(endpoint);

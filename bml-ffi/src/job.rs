@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bml::Job;
 
-use crate::argument::{Growable, Out, field, handle_slot, required};
+use crate::argument::{Growable, Out, field, handle_slot, limit, required};
 use crate::endpoint::{Owner, bml_endpoint};
 use crate::params::{self, BML_NAME_MAX, BML_TEXT_MAX, bml_params};
 use crate::result::{BML_END, BML_OK, Failure, Result, bml_result, guard, ok};
@@ -118,8 +118,6 @@ fn start(
     slot: &mut *mut bml_job,
     init: impl FnOnce(bml::mca_params::Builder) -> bml::Result<Job>,
 ) -> Result {
-    // Only to start logging. The job finds any mistake again, and tells the other ranks.
-    params::load(params).ok();
     let job = Arc::new(init(params::sources(params))?);
     let endpoint = bml_endpoint::new(Owner::Job(Arc::clone(&job)));
     *slot = Box::into_raw(Box::new(bml_job { endpoint, job }));
@@ -254,6 +252,13 @@ pub unsafe extern "C" fn bml_job_fallback_at(
 #[unsafe(no_mangle)]
 pub extern "C" fn bml_job_barrier(job: Option<&bml_job>) -> bml_result {
     guard(|| ok(required(job, "job")?.job.barrier()))
+}
+
+/// As `bml_job_barrier`, but returns after the timeout at the latest. After `BML_ERR_TIMED_OUT` this
+/// rank has still arrived, and its next call of either kind goes on with the same barrier.
+#[unsafe(no_mangle)]
+pub extern "C" fn bml_job_barrier_within(job: Option<&bml_job>, timeout_ms: c_int) -> bml_result {
+    guard(|| ok(required(job, "job")?.job.barrier_within(limit(timeout_ms))))
 }
 
 /// As `bml_endpoint_free`, for a job. It does not wait for other ranks, so call `bml_job_barrier`

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use bml::{Memory, Registration};
 
 use crate::argument::{bytes, c_string, handle_slot};
-use crate::endpoint::{bml_endpoint, endpoint_of, lock};
+use crate::endpoint::{bml_endpoint, endpoint_of, is_inherited, lock};
 use crate::result::{BML_OK, Failure, Result, bml_result, guard};
 
 /// Kept for what dropping it does.
@@ -25,6 +25,9 @@ unsafe fn origin(file: *const c_char, line: c_int) -> Result<String> {
 }
 
 fn release(endpoint: Option<&bml_endpoint>, memory: *mut c_void, allocated: bool) -> Result {
+    if is_inherited(endpoint) {
+        return Ok(BML_OK);
+    }
     let mut table = lock(&endpoint_of(endpoint)?.memory);
     match table.entry(memory.addr()) {
         Entry::Occupied(held) if matches!(held.get(), Held::Allocated { .. }) == allocated => {

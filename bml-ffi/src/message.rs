@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use bml::{Claim, Envelope, Match, Peer, Received, Source};
+use bml::{Claim, Envelope, ErrorKind, Match, Peer, Received, Source};
 
-use crate::argument::{Growable, Out, bytes, required, timeout};
+use crate::argument::{Growable, Out, bytes, limit, required, timeout};
 use crate::endpoint::{bml_endpoint, bml_peer, endpoint_of, lock};
 use crate::result::{BML_AGAIN, BML_OK, Failure, Result, bml_result, guard, ok};
 
@@ -58,19 +59,34 @@ impl From<Received> for bml_message {
 }
 
 /// The claims that the caller holds. Numbers are never reused, so a stale one is refused.
-#[derive(Default)]
-pub(crate) struct Claims {
-    held: HashMap<bml_claim, Claim>,
-    latest: bml_claim,
-}
+pub(crate) type Claims = HashMap<bml_claim, Claim>;
 
-pub(crate) fn take_claim(endpoint: &bml_endpoint, claim: bml_claim) -> Result<Claim> {
-    let held = lock(&endpoint.claims).held.remove(&claim);
-    held.ok_or_else(|| {
+/// Numbered across the process, so that one endpoint's claim means nothing to another.
+static CLAIMS_MADE: AtomicU64 = AtomicU64::new(0);
+
+fn take_claim(endpoint: &bml_endpoint, claim: bml_claim) -> Result<Claim> {
+    lock(&endpoint.claims).remove(&claim).ok_or_else(|| {
         Failure::argument(format_args!(
-            "claim {claim} is unknown, or was used already"
+            "claim {claim} is unknown to this endpoint, or was used already"
         ))
     })
+}
+
+/// Spends a claim, unless there is no room for another operation.
+pub(crate) fn receive_claimed<T>(
+    endpoint: &bml_endpoint,
+    number: bml_claim,
+    receive: impl FnOnce(&Claim) -> bml::Result<T>,
+) -> Result<bml::Result<T>> {
+    let claim = take_claim(endpoint, number)?;
+    let result = receive(&claim);
+    if result
+        .as_ref()
+        .is_err_and(|error| error.kind() == ErrorKind::Exhausted)
+    {
+        lock(&endpoint.claims).insert(number, claim);
+    }
+    Ok(result)
 }
 
 #[inline]
@@ -164,6 +180,28 @@ pub unsafe extern "C" fn bml_send_with(
     })
 }
 
+/// As `bml_send_with`, but returns after the timeout at the latest. After `BML_ERR_TIMED_OUT` the
+/// message is withdrawn, and no receive will get it. If the peer has begun to receive it by then, the
+/// rest goes from a copy, and the send succeeds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bml_send_within(
+    endpoint: Option<&bml_endpoint>,
+    peer: bml_peer,
+    tag: u64,
+    data: u64,
+    flags: u32,
+    buffer: *const c_void,
+    len: usize,
+    timeout_ms: c_int,
+) -> bml_result {
+    guard(|| {
+        let (endpoint, envelope) = (endpoint_of(endpoint)?, envelope(tag, data, flags)?);
+        // SAFETY: the header's contract.
+        let buffer = unsafe { &*bytes(buffer, len, "buffer")? };
+        ok(endpoint.send_within(Peer::from_index(peer), envelope, buffer, limit(timeout_ms)))
+    })
+}
+
 /// Waits for the oldest message from `source` with this tag. `message` may be NULL; it is filled
 /// after `BML_ERR_TRUNCATED` too.
 #[unsafe(no_mangle)]
@@ -223,6 +261,32 @@ pub unsafe extern "C" fn bml_recv_with(
     })
 }
 
+/// As `bml_recv_with`, but the timeout limits the transfer too. After `BML_ERR_TIMED_OUT` nothing
+/// touches the buffer, and a message that had begun to arrive is kept whole for the next receive.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bml_recv_within(
+    endpoint: Option<&bml_endpoint>,
+    source: bml_peer,
+    tag: u64,
+    ignore: u64,
+    flags: u32,
+    buffer: *mut c_void,
+    capacity: usize,
+    timeout_ms: c_int,
+    message: *mut bml_message,
+) -> bml_result {
+    guard(|| {
+        let (endpoint, room) = (endpoint_of(endpoint)?, bytes(buffer, capacity, "buffer")?);
+        let (source, wanted) = filter(source, tag, ignore, flags)?;
+        // SAFETY: the header's contract.
+        let (buffer, out) = unsafe { (&mut *room, Out::optional(message, "message")?) };
+        conclude(
+            endpoint.recv_within(source, wanted, buffer, limit(timeout_ms)),
+            out,
+        )
+    })
+}
+
 /// Describes the oldest waiting message that matches and leaves it there, or returns `BML_AGAIN`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bml_peek(
@@ -263,15 +327,14 @@ pub unsafe extern "C" fn bml_claim_message(
         let Some(claimed) = endpoint.claim(source, wanted)? else {
             return Ok(BML_AGAIN);
         };
-        let (message, mut claims) = (claimed.message(), lock(&endpoint.claims));
-        claims.latest += 1;
-        let number = *claim.write(claims.latest);
-        claims.held.insert(number, claimed);
+        let message = claimed.message();
+        let number = *claim.write(CLAIMS_MADE.fetch_add(1, Ordering::Relaxed) + 1);
+        lock(&endpoint.claims).insert(number, claimed);
         out.fill(message.into())
     })
 }
 
-/// As `bml_recv`, for a claimed message.
+/// As `bml_recv`, for a claimed message. After `BML_ERR_EXHAUSTED` the claim can be tried again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bml_recv_claimed(
     endpoint: Option<&bml_endpoint>,
@@ -283,10 +346,8 @@ pub unsafe extern "C" fn bml_recv_claimed(
         let endpoint = endpoint_of(endpoint)?;
         // SAFETY: the header's contract.
         let buffer = unsafe { &mut *bytes(buffer, capacity, "buffer")? };
-        conclude(
-            endpoint.recv_claimed(take_claim(endpoint, claim)?, buffer),
-            None,
-        )
+        let receive = |claim: &Claim| endpoint.try_recv_claimed(claim, buffer);
+        conclude(receive_claimed(endpoint, claim, receive)?, None)
     })
 }
 
@@ -301,11 +362,26 @@ pub extern "C" fn bml_discard(endpoint: Option<&bml_endpoint>, claim: bml_claim)
 }
 
 /// Waits until a peer, or with `BML_ANY_PEER` each peer, has every message sent to it so far. A
-/// large message gets there only when it is received.
+/// large message gets there only when it is received. After `BML_ERR_UNCONFIRMED` every later flush,
+/// and the close, fail too, until the peer is removed or added again.
 #[unsafe(no_mangle)]
 pub extern "C" fn bml_flush(endpoint: Option<&bml_endpoint>, peer: bml_peer) -> bml_result {
-    guard(|| match peer {
-        BML_ANY_PEER => ok(endpoint_of(endpoint)?.flush()),
-        peer => ok(endpoint_of(endpoint)?.flush_peer(Peer::from_index(peer))),
+    bml_flush_within(endpoint, peer, BML_FOREVER)
+}
+
+/// As `bml_flush`, but returns after the timeout at the latest. After `BML_ERR_TIMED_OUT` the messages
+/// are still on their way.
+#[unsafe(no_mangle)]
+pub extern "C" fn bml_flush_within(
+    endpoint: Option<&bml_endpoint>,
+    peer: bml_peer,
+    timeout_ms: c_int,
+) -> bml_result {
+    guard(|| {
+        let (endpoint, timeout) = (endpoint_of(endpoint)?, limit(timeout_ms));
+        ok(match peer {
+            BML_ANY_PEER => endpoint.flush_within(timeout),
+            peer => endpoint.flush_peer_within(Peer::from_index(peer), timeout),
+        })
     })
 }

@@ -13,7 +13,7 @@ use bml::{Completion, Endpoint, Operation, Peer, Wait};
 use crate::argument::{Growable, Out, bytes, required, timeout};
 use crate::endpoint::{bml_endpoint, bml_peer, endpoint_of, lock};
 use crate::message::{
-    BML_ANY_PEER, BML_FOREVER, bml_claim, bml_message, envelope, filter, take_claim,
+    BML_ANY_PEER, BML_FOREVER, bml_claim, bml_message, envelope, filter, receive_claimed,
 };
 use crate::result::{BML_AGAIN, BML_ERR_CLOSED, BML_OK, Failure, Result, bml_result, guard};
 
@@ -153,7 +153,7 @@ pub unsafe extern "C" fn bml_irecv(
     })
 }
 
-/// As `bml_irecv`, for a claimed message.
+/// As `bml_irecv`, for a claimed message. After `BML_ERR_EXHAUSTED` the claim can be tried again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bml_irecv_claimed(
     endpoint: Option<&bml_endpoint>,
@@ -164,9 +164,10 @@ pub unsafe extern "C" fn bml_irecv_claimed(
 ) -> bml_result {
     guard(|| {
         let (endpoint, buffer) = (endpoint_of(endpoint)?, bytes(buffer, capacity, "buffer")?);
-        let claim = take_claim(endpoint, claim)?;
-        // SAFETY: the caller keeps the buffer as for `bml_irecv`.
-        unsafe { endpoint.recv_claimed_raw(claim, buffer.cast(), capacity, token) }?;
+        receive_claimed(endpoint, claim, |claim| {
+            // SAFETY: the caller keeps the buffer as for `bml_irecv`.
+            unsafe { endpoint.try_recv_claimed_raw(claim, buffer.cast(), capacity, token) }
+        })??;
         Ok(BML_OK)
     })
 }

@@ -61,9 +61,8 @@ pub(crate) fn sources(params: Option<&bml_params>) -> Builder {
     params.map_or_else(Params::builder, |params| params.0.clone())
 }
 
-/// Loads the parameters, and starts logging as they say.
 pub(crate) fn load(params: Option<&bml_params>) -> Result<Params> {
-    Ok(sources(params).load().inspect(bml::logging::init)?)
+    Ok(sources(params).load()?)
 }
 
 /// Makes an empty set of parameters.

@@ -40,7 +40,7 @@ pub const BML_ERR_TIMED_OUT: bml_result = -10;
 pub const BML_ERR_EXHAUSTED: bml_result = -11;
 /// A transport could not be suspended or resumed.
 pub const BML_ERR_TRANSPORT: bml_result = -12;
-/// The endpoint is closed.
+/// The endpoint is closed, as it is in a forked child.
 pub const BML_ERR_CLOSED: bml_result = -13;
 /// A bug in bml. The endpoint can still be freed.
 pub const BML_ERR_INTERNAL: bml_result = -14;
@@ -121,9 +121,11 @@ pub(crate) fn ok(result: bml::Result<()>) -> Result {
     Ok(result.map(|()| BML_OK)?)
 }
 
-/// Runs the body of a call, so that neither an error nor a panic leaves it except as a code.
+/// Runs the body of a call, so that neither an error nor a panic leaves it except as a code, and
+/// `errno` stays as the caller had it.
 #[inline]
 pub(crate) fn guard(body: impl FnOnce() -> Result) -> bml_result {
+    let _errno = bml_host::SavedErrno::now();
     let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref().copied()).unwrap_or("a panic");

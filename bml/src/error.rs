@@ -37,7 +37,7 @@ pub enum ErrorKind {
     Exhausted,
     /// A transport could not be suspended or resumed.
     Transport,
-    /// The endpoint is closed.
+    /// The endpoint is closed, as it is in a forked child.
     Closed,
 }
 

@@ -20,8 +20,9 @@
 //! A small send completes when it is copied. [`flush`](Endpoint::flush) and
 //! [`close`](Endpoint::close) confirm delivery.
 //!
-//! A rail's failure is never an operation's error. It is an [`Event`], a `tracing` line, and a
-//! change in [`Endpoint::status`]. Settings are [`Params`], from code, the environment and files.
+//! A rail's failure is never an operation's error. It is an [`Event`], a change in
+//! [`Endpoint::status`], and a line for the program's `tracing` subscriber or else standard error.
+//! Settings are [`Params`], from code, the environment and files.
 
 mod card;
 mod channel;
@@ -48,12 +49,12 @@ mod verbosity;
 pub use bml_boot as boot;
 pub use card::{Card, CardError};
 pub use endpoint::{
-    Activity, Buffer, BufferMut, Confirmation, Endpoint, Memory, Part, Registered, Registration,
-    Request, Transport, Wait, transports,
+    Activity, Buffer, BufferMut, Claim, Confirmation, Endpoint, Memory, Part, Registered,
+    Registration, Request, Transport, Wait, transports,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use job::Job;
 pub use mca_params::{self, Params};
-pub use message::{Claim, Completion, Envelope, Match, Operation, Peer, Received, Source};
+pub use message::{Completion, Envelope, Match, Operation, Peer, Received, Source};
 pub use route::agreement::Fallback;
 pub use status::{Event, EventKind, PeerState, PeerStatus, RailState, RailStatus};

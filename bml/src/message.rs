@@ -21,7 +21,8 @@ impl Peer {
 /// Whom a receive accepts a message from. A [`Peer`] converts to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Source {
-    /// Anyone, even a peer that was never added.
+    /// Anyone, even a peer that was never added. The receive fails only in a job that has given no
+    /// card to outsiders, once all its other ranks have ended and one of them has failed.
     Any,
     /// This peer only. The receive fails if the peer does.
     Peer(Peer),
@@ -172,23 +173,6 @@ impl Received {
             data: envelope.data,
             len,
         }
-    }
-}
-
-/// A message taken out of matching, which only the holder can receive. Dropping it leaves the
-/// message stored until the endpoint closes.
-#[derive(Debug)]
-#[must_use]
-pub struct Claim {
-    pub(crate) slot: u32,
-    pub(crate) serial: u64,
-    pub(crate) message: Received,
-}
-
-impl Claim {
-    /// The message's sender, tag and length.
-    pub fn message(&self) -> Received {
-        self.message
     }
 }
 

@@ -1,17 +1,22 @@
 //! The frames of a channel. Numbers are little-endian, and the handshake carries the version.
 //!
 //! ```text
-//! numbered   kind flags 0 0 | seq u32 | ack u32 | ...
+//! numbered   kind flags seq:u8 ack:u8 | seq u32 | ack u32 | ...
 //!   eager      ... length u32 | tag u64 | data u64 | the start of the payload
 //!   more       ... the next part of that payload
 //!   offer      ... revision u32 | tag u64 | data u64 | length u64 | (module u8, base u64, key)*
-//!   done       ... offer u32 | (rail u8, bytes read u64)*
+//!   done       ... offer u64 | (rail u8, bytes read u64)*
+//!   withdrawn  ... offer u64
 //!   listing    ... the sender's modules
+//!   closing    ... finished u8 | failed u8
 //!   goodbye    ...
-//! status     kind signal rails:u16 | ack u32 | bytes u64 | messages u64 | value u32 | padding
-//! pull       kind 0 0 0 | ticket u32 | offer u32 | length u32 | offset u64
-//! data       kind 0 0 0 | ticket u32 | offset u32 | length u32 | 0 u64 | payload
+//! status     kind signal rails:u16 | value u32 | ack u64 | bytes u64 | messages u64 | padding
+//! pull       kind 0 0 0 | length u32 | ticket u64 | offer u64 | offset u64
+//! data       kind 0 0 0 | offset u32 | length u32 | 0 u32 | ticket u64 | payload
 //! ```
+//!
+//! Frames are numbered in 64 bits, of which a numbered frame carries the low 40. To be mistaken, one
+//! would have to sit in a stalled connection while 2^39 others passed: hours at the highest rate.
 
 use btl_core::{BULK_HEADER, RemoteKey};
 
@@ -19,11 +24,12 @@ use super::{Credit, Malformed};
 use crate::Envelope;
 use crate::message::Space;
 
-/// Close below the wrap, so that every long-lived channel, and every test, crosses it.
-pub(crate) const FIRST_SEQ: u32 = u32::MAX - 15;
+const SHORT_BITS: u32 = 40;
+/// Close below where the shortened numbers wrap, so that every test crosses that.
+pub(crate) const FIRST_SEQ: u64 = (1 << SHORT_BITS) - 16;
 pub(crate) const PREFIX_LEN: usize = 12;
 pub(crate) const EAGER_LEN: usize = 32;
-pub(crate) const STATUS_LEN: usize = 28;
+pub(crate) const STATUS_LEN: usize = 32;
 const KEY_LEN: usize = 41;
 const READ_LEN: usize = 9;
 
@@ -33,6 +39,8 @@ const OFFER: u8 = 3;
 const DONE: u8 = 4;
 const LISTING: u8 = 5;
 const GOODBYE: u8 = 6;
+const CLOSING: u8 = 7;
+const WITHDRAWN: u8 = 8;
 const STATUS: u8 = 16;
 const PULL: u8 = 17;
 const DATA: u8 = 18;
@@ -52,8 +60,9 @@ pub(crate) enum Frame<'a> {
 /// A frame that is kept until acknowledged, and delivered once and in order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Numbered<'a> {
-    pub seq: u32,
-    pub ack: u32,
+    /// Both are shortened: see [`widen`].
+    pub seq: u64,
+    pub ack: u64,
     pub ack_now: bool,
     pub body: Body<'a>,
 }
@@ -74,11 +83,23 @@ pub(crate) enum Body<'a> {
         keys: &'a [u8],
     },
     Done {
-        offer: u32,
+        offer: u64,
         reads: &'a [u8],
     },
+    /// The sender has taken an offer back, and has sent none of its bytes.
+    Withdrawn(u64),
     Listing(&'a [u8]),
+    Closing(Closing),
     Goodbye,
+}
+
+/// The sender fetches nothing more, and stays only to deliver what it has begun to send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Closing {
+    /// It has no further message, though those that it offered can still be fetched.
+    pub finished: bool,
+    /// Its program has failed.
+    pub failed: bool,
 }
 
 /// Lets the receiver read an offered message through one of the sender's modules.
@@ -93,7 +114,7 @@ pub(crate) struct OfferedKey {
 /// The state of the receiving half. It needs no credit and is never replayed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Status {
-    pub ack: u32,
+    pub ack: u64,
     pub grant: Credit,
     pub signal: Signal,
 }
@@ -122,8 +143,8 @@ pub(crate) enum Signal {
 /// Asks for part of an offered message, on the rail that carries this frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Pull {
-    pub ticket: u32,
-    pub offer: u32,
+    pub ticket: u64,
+    pub offer: u64,
     pub len: u32,
     pub offset: u64,
 }
@@ -131,7 +152,7 @@ pub(crate) struct Pull {
 /// Part of the answer to a pull. The offset is within the pull.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Data {
-    pub ticket: u32,
+    pub ticket: u64,
     pub offset: u32,
     pub len: u32,
 }
@@ -160,6 +181,11 @@ impl Reader<'_> {
     }
 
     #[inline]
+    fn short(&mut self, high: u8) -> Result<u64, Malformed> {
+        Ok(u64::from(high) << 32 | u64::from(self.u32()?))
+    }
+
+    #[inline]
     fn envelope(&mut self, flags: u8) -> Result<Envelope, Malformed> {
         let space = match flags & SPACE {
             0 => Space::Tagged,
@@ -182,8 +208,8 @@ impl<'a> Frame<'a> {
         let mut r = Reader(bytes);
         let [kind, flags, low, high] = r.array()?;
         match kind {
-            EAGER..=GOODBYE => {
-                let (seq, ack) = (r.u32()?, r.u32()?);
+            EAGER..=WITHDRAWN => {
+                let (seq, ack) = (r.short(low)?, r.short(high)?);
                 let body = Body::decode(kind, flags, r)?;
                 Ok(Self::Numbered(Numbered {
                     seq,
@@ -193,34 +219,33 @@ impl<'a> Frame<'a> {
                 }))
             }
             STATUS => {
-                let (ack, grant) = (
+                let (value, ack, grant) = (
                     r.u32()?,
+                    r.u64()?,
                     Credit {
                         bytes: r.u64()?,
                         messages: r.u64()?,
                     },
                 );
-                let signal = Signal::decode(flags, u16::from_le_bytes([low, high]), r.u32()?)?;
+                let signal = Signal::decode(flags, u16::from_le_bytes([low, high]), value)?;
                 Ok(Self::Status(Status { ack, grant, signal }))
             }
             PULL => {
                 let pull = Pull {
-                    ticket: r.u32()?,
-                    offer: r.u32()?,
                     len: r.u32()?,
+                    ticket: r.u64()?,
+                    offer: r.u64()?,
                     offset: r.u64()?,
                 };
                 Ok(Self::Pull(pull))
             }
             DATA => {
-                let (data, _) = (
-                    Data {
-                        ticket: r.u32()?,
-                        offset: r.u32()?,
-                        len: r.u32()?,
-                    },
-                    r.u64()?,
-                );
+                let (offset, len, _, ticket) = (r.u32()?, r.u32()?, r.u32()?, r.u64()?);
+                let data = Data {
+                    ticket,
+                    offset,
+                    len,
+                };
                 Ok(Self::Data(data, r.0))
             }
             _ => Err(Malformed("its kind is unknown")),
@@ -228,10 +253,18 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// The number closest to `near` that was shortened to `short`.
+#[inline(always)]
+pub(crate) fn widen(short: u64, near: u64) -> u64 {
+    let spare = u64::BITS - SHORT_BITS;
+    near.wrapping_add_signed((short.wrapping_sub(near) << spare).cast_signed() >> spare)
+}
+
 /// An eager frame that holds all of its message, and asks for no acknowledgement.
 pub(crate) struct WholeMessage<'a> {
-    pub seq: u32,
-    pub ack: u32,
+    /// Both are shortened: see [`widen`].
+    pub seq: u64,
+    pub ack: u64,
     pub envelope: Envelope,
     pub payload: &'a [u8],
 }
@@ -240,8 +273,8 @@ pub(crate) struct WholeMessage<'a> {
 pub(crate) fn whole_message(bytes: &[u8]) -> Option<WholeMessage<'_>> {
     let (header, payload) = bytes.split_first_chunk::<EAGER_LEN>()?;
     let mut r = Reader(header);
-    let [kind, flags, ..] = r.array::<4>().ok()?;
-    let (seq, ack, len) = (r.u32().ok()?, r.u32().ok()?, r.u32().ok()?);
+    let [kind, flags, seq, ack] = r.array().ok()?;
+    let (seq, ack, len) = (r.short(seq).ok()?, r.short(ack).ok()?, r.u32().ok()?);
     let envelope = r.envelope(flags).ok()?;
     let whole = kind == EAGER && flags & ACK_NOW == 0 && len as usize == payload.len();
     whole.then_some(WholeMessage {
@@ -283,12 +316,17 @@ impl<'a> Body<'a> {
             }
             DONE => (
                 Self::Done {
-                    offer: r.u32()?,
+                    offer: r.u64()?,
                     reads: r.0,
                 },
                 r.0.len().is_multiple_of(READ_LEN),
             ),
+            WITHDRAWN => (Self::Withdrawn(r.u64()?), r.0.is_empty()),
             LISTING => (Self::Listing(r.0), true),
+            CLOSING => {
+                let [finished, failed] = r.array()?.map(|flag| flag != 0);
+                (Self::Closing(Closing { finished, failed }), r.0.is_empty())
+            }
             _ => (Self::Goodbye, r.0.is_empty()),
         };
         if well_formed {
@@ -369,10 +407,11 @@ fn message_header(kind: u8, envelope: &Envelope, word: u32) -> [u8; EAGER_LEN] {
 
 /// Fills in the numbers of a header made by one of the functions below.
 #[inline(always)]
-pub(crate) fn stamp(header: &mut [u8], seq: u32, ack: u32, ack_now: bool) {
+pub(crate) fn stamp(header: &mut [u8], seq: u64, ack: u64, ack_now: bool) {
     header[1] |= if ack_now { ACK_NOW } else { 0 };
-    header[4..8].copy_from_slice(&seq.to_le_bytes());
-    header[8..12].copy_from_slice(&ack.to_le_bytes());
+    header[2..4].copy_from_slice(&[(seq >> 32) as u8, (ack >> 32) as u8]);
+    header[4..8].copy_from_slice(&(seq as u32).to_le_bytes());
+    header[8..12].copy_from_slice(&(ack as u32).to_le_bytes());
 }
 
 #[inline(always)]
@@ -416,12 +455,9 @@ pub(crate) fn offered_keys(keys: &[u8]) -> Vec<OfferedKey> {
         .collect()
 }
 
-pub(crate) fn done(out: &mut Vec<u8>, offer: u32, reads: &[(u8, u64)]) {
-    out.extend(join::<16>(&[
-        &[DONE, 0, 0, 0],
-        &[0; 8],
-        &offer.to_le_bytes(),
-    ]));
+pub(crate) fn done(out: &mut Vec<u8>, offer: u64, reads: &[(u8, u64)]) {
+    out.extend(join::<PREFIX_LEN>(&[&[DONE]]));
+    out.extend(offer.to_le_bytes());
     for (rail, bytes) in reads {
         out.extend(join::<READ_LEN>(&[&[*rail], &bytes.to_le_bytes()]));
     }
@@ -436,6 +472,16 @@ pub(crate) fn reads(reads: &[u8]) -> impl Iterator<Item = (u8, u64)> {
 pub(crate) fn listing(out: &mut Vec<u8>, encoded: &[u8]) {
     out.extend(join::<PREFIX_LEN>(&[&[LISTING, ACK_NOW]]));
     out.extend(encoded);
+}
+
+pub(crate) fn withdrawn(out: &mut Vec<u8>, offer: u64) {
+    out.extend(join::<PREFIX_LEN>(&[&[WITHDRAWN]]));
+    out.extend(offer.to_le_bytes());
+}
+
+pub(crate) fn closing(out: &mut Vec<u8>, closing: Closing) {
+    out.extend(join::<PREFIX_LEN>(&[&[CLOSING, ACK_NOW]]));
+    out.extend([closing.finished, closing.failed].map(u8::from));
 }
 
 pub(crate) fn goodbye(out: &mut Vec<u8>) {
@@ -453,181 +499,39 @@ impl Status {
         join(&[
             &[STATUS, code],
             &rails,
+            &value.to_le_bytes(),
             &ack,
             &bytes,
             &messages,
-            &value.to_le_bytes(),
         ])
     }
 }
 
 impl Pull {
-    pub fn encode(&self) -> [u8; 24] {
-        let [ticket, offer, len] = [self.ticket, self.offer, self.len].map(u32::to_le_bytes);
+    pub fn encode(&self) -> [u8; 32] {
+        let [ticket, offer, offset] = [self.ticket, self.offer, self.offset].map(u64::to_le_bytes);
         join(&[
             &[PULL, 0, 0, 0],
+            &self.len.to_le_bytes(),
             &ticket,
             &offer,
-            &len,
-            &self.offset.to_le_bytes(),
+            &offset,
         ])
     }
 }
 
 impl Data {
     pub fn encode(&self) -> [u8; BULK_HEADER] {
-        let [ticket, offset, len] = [self.ticket, self.offset, self.len].map(u32::to_le_bytes);
-        join(&[&[DATA, 0, 0, 0], &ticket, &offset, &len])
+        let [offset, len] = [self.offset, self.len].map(u32::to_le_bytes);
+        join(&[
+            &[DATA, 0, 0, 0],
+            &offset,
+            &len,
+            &[0; 4],
+            &self.ticket.to_le_bytes(),
+        ])
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[track_caller]
-    fn golden<'a>(bytes: &'a [u8], expected: &str) -> Frame<'a> {
-        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        assert_eq!(hex, expected.replace(' ', ""));
-        Frame::decode(bytes).unwrap()
-    }
-
-    fn stamped(build: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        build(&mut bytes);
-        stamp(&mut bytes, 1, 2, false);
-        bytes
-    }
-
-    fn numbered(ack_now: bool, body: Body<'_>) -> Frame<'_> {
-        Frame::Numbered(Numbered {
-            seq: 1,
-            ack: 2,
-            ack_now,
-            body,
-        })
-    }
-
-    #[test]
-    fn message_frames_keep_their_bytes() {
-        let envelope = Envelope::tagged(4).with_data(5);
-        let bytes = stamped(|out| out.extend(eager(&envelope, 3).iter().chain(b"ab")));
-        assert_eq!(
-            golden(
-                &bytes,
-                "01040000 01000000 02000000 03000000 0400000000000000 0500000000000000 6162"
-            ),
-            numbered(
-                false,
-                Body::Eager {
-                    envelope,
-                    len: 3,
-                    payload: b"ab"
-                }
-            )
-        );
-        let bytes = stamped(|out| out.extend(more().iter().chain(b"c")));
-        assert_eq!(
-            golden(&bytes, "02000000 01000000 02000000 63"),
-            numbered(false, Body::More(b"c"))
-        );
-
-        let key = OfferedKey {
-            module: 7,
-            base: 8,
-            key: [9; 32],
-        };
-        let bytes = stamped(|out| offer(out, &Envelope::untagged(), 6, 3, &[key]));
-        let head = "03010000 01000000 02000000 03000000 0000000000000000 0000000000000000";
-        let tail = format!("0600000000000000 07 0800000000000000 {}", "09".repeat(32));
-        let body = Body::Offer {
-            envelope: Envelope::untagged(),
-            len: 6,
-            revision: 3,
-            keys: &bytes[40..],
-        };
-        assert_eq!(
-            golden(&bytes, &format!("{head}{tail}")),
-            numbered(false, body)
-        );
-        assert_eq!(offered_keys(&bytes[40..]), [key]);
-    }
-
-    #[test]
-    fn control_frames_keep_their_bytes() {
-        let bytes = stamped(|out| done(out, 3, &[(4, 5)]));
-        assert_eq!(
-            golden(
-                &bytes,
-                "04000000 01000000 02000000 03000000 04 0500000000000000"
-            ),
-            numbered(
-                false,
-                Body::Done {
-                    offer: 3,
-                    reads: &bytes[16..]
-                }
-            )
-        );
-        assert!(reads(&bytes[16..]).eq([(4, 5)]));
-        let bytes = stamped(|out| listing(out, b"a"));
-        assert_eq!(
-            golden(&bytes, "05080000 01000000 02000000 61"),
-            numbered(true, Body::Listing(b"a"))
-        );
-        assert_eq!(
-            golden(&stamped(goodbye), "06080000 01000000 02000000"),
-            numbered(true, Body::Goodbye)
-        );
-
-        let signal = Signal::Pong { probe: 4, heard: 5 };
-        let status = Status {
-            ack: 1,
-            grant: Credit {
-                bytes: 2,
-                messages: 3,
-            },
-            signal,
-        };
-        assert_eq!(
-            golden(
-                &status.encode(),
-                "10030500 01000000 0200000000000000 0300000000000000 04000000"
-            ),
-            Frame::Status(status)
-        );
-        let pull = Pull {
-            ticket: 1,
-            offer: 2,
-            len: 3,
-            offset: 4,
-        };
-        assert_eq!(
-            golden(
-                &pull.encode(),
-                "11000000 01000000 02000000 03000000 0400000000000000"
-            ),
-            Frame::Pull(pull)
-        );
-        let data = Data {
-            ticket: 1,
-            offset: 2,
-            len: 3,
-        };
-        assert_eq!(
-            golden(
-                &data.encode(),
-                "12000000 01000000 02000000 03000000 0000000000000000"
-            ),
-            Frame::Data(data, &[])
-        );
-    }
-
-    #[test]
-    fn cut_and_overlong_frames_are_refused() {
-        let header = eager(&Envelope::tagged(1), 0);
-        assert!((0..header.len()).all(|len| Frame::decode(&header[..len]).is_err()));
-        assert!(Frame::decode(&[&header[..], b"x"].concat()).is_err());
-        assert!(Frame::decode(&[0x77; 64]).is_err());
-    }
-}
+mod tests;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::{Credit, Malformed, Pool, cost, precedes};
+use super::{Credit, Malformed, Pool, cost};
 
 /// Where a frame stands in the stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,11 +15,11 @@ pub(crate) enum Order {
 }
 
 pub(crate) struct Inbound {
-    next: u32,
-    acked: u32,
+    next: u64,
+    acked: u64,
     /// While `acked` stays at this, when an acknowledgement is to leave by itself.
-    lone_ack: Option<(u32, Duration)>,
-    early: FxHashMap<u32, Vec<u8>>,
+    lone_ack: Option<(u64, Duration)>,
+    early: FxHashMap<u64, Vec<u8>>,
     early_cost: u32,
     /// A sender that keeps to its window cannot have more than this out of order.
     window: u32,
@@ -46,23 +46,23 @@ impl Inbound {
     }
 
     /// The acknowledgement to send: every frame before this one has been delivered.
-    pub fn next(&self) -> u32 {
+    pub fn next(&self) -> u64 {
         self.next
     }
 
     #[inline]
-    pub fn order(&self, seq: u32) -> Order {
+    pub fn order(&self, seq: u64) -> Order {
         if seq == self.next {
             Order::Next
-        } else if precedes(seq, self.next) || self.early.contains_key(&seq) {
+        } else if seq < self.next || self.early.contains_key(&seq) {
             Order::Duplicate
         } else {
             Order::Early
         }
     }
 
-    pub fn hold_early(&mut self, seq: u32, frame: &[u8], pool: &mut Pool) -> Result<(), Malformed> {
-        let too_far = seq.wrapping_sub(self.next) > self.window / cost(0);
+    pub fn hold_early(&mut self, seq: u64, frame: &[u8], pool: &mut Pool) -> Result<(), Malformed> {
+        let too_far = seq - self.next > (self.window / cost(0)).into();
         if too_far || self.early_cost + cost(frame.len()) > self.window {
             return Err(Malformed("it lies beyond the reorder window"));
         }
@@ -74,7 +74,7 @@ impl Inbound {
     /// The next frame has been delivered. Returns the one after it, if that came early.
     #[inline]
     pub fn advance(&mut self) -> Option<Vec<u8>> {
-        self.next = self.next.wrapping_add(1);
+        self.next += 1;
         if self.early_cost == 0 {
             return None;
         }
@@ -114,14 +114,14 @@ impl Inbound {
 
     /// Whether this message is next, is within its credit, and has no early frame behind it.
     #[inline(always)]
-    pub fn predicts(&self, seq: u32, eager_bytes: u64) -> bool {
+    pub fn predicts(&self, seq: u64, eager_bytes: u64) -> bool {
         seq == self.next && self.early_cost == 0 && self.has_credit(eager_bytes)
     }
 
     /// Admits, frees and passes a message that was predicted and has met its receive.
     #[inline(always)]
     pub fn pass_predicted(&mut self, eager_bytes: u64) -> bool {
-        self.next = self.next.wrapping_add(1);
+        self.next += 1;
         self.arrived.add_message(eager_bytes);
         self.free(eager_bytes)
     }
@@ -197,7 +197,7 @@ mod tests {
         assert_eq!(inbound.admit(100), Ok(()));
     }
 
-    fn inbound_first() -> u32 {
+    fn inbound_first() -> u64 {
         crate::channel::frame::FIRST_SEQ
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Credit, Malformed, Pool, cost, precedes};
+use super::{Credit, Malformed, Pool, cost};
 
 /// How much may be sent before the peer is asked to acknowledge at once.
 #[derive(Debug, Clone, Copy)]
@@ -13,20 +13,20 @@ pub(crate) struct AckPace {
 
 pub(crate) struct Outbound {
     pub window: u32,
-    next: u32,
-    acked: u32,
+    next: u64,
+    acked: u64,
     /// The running cost after each unacknowledged frame.
     totals: VecDeque<u32>,
     total: u32,
     total_acked: u32,
     /// The frame number and the running cost at the last request for an acknowledgement.
-    asked: (u32, u32),
+    asked: (u64, u32),
     /// Numbered frames that no rail holds, in order.
-    backlog: VecDeque<(u32, Vec<u8>)>,
+    backlog: VecDeque<(u64, Vec<u8>)>,
     spent: Credit,
     granted: Option<Credit>,
-    /// The number after the last frame of the last message.
-    messages_end: Option<u32>,
+    /// The number after the last frame of the last message whose send completed as it was copied.
+    messages_end: Option<u64>,
 }
 
 impl Outbound {
@@ -34,7 +34,7 @@ impl Outbound {
         Self::starting_at(super::frame::FIRST_SEQ, window)
     }
 
-    fn starting_at(first: u32, window: u32) -> Self {
+    fn starting_at(first: u64, window: u32) -> Self {
         Self {
             window,
             next: first,
@@ -50,12 +50,12 @@ impl Outbound {
         }
     }
 
-    pub fn next(&self) -> u32 {
+    pub fn next(&self) -> u64 {
         self.next
     }
 
     /// The peer has every frame before this one.
-    pub fn acked(&self) -> u32 {
+    pub fn acked(&self) -> u64 {
         self.acked
     }
 
@@ -76,14 +76,14 @@ impl Outbound {
     }
 
     pub fn should_ask(&self, pace: AckPace) -> bool {
-        self.next.wrapping_sub(self.asked.0) >= pace.frames
+        self.next - self.asked.0 >= pace.frames.into()
             || self.total.wrapping_sub(self.asked.1) >= pace.bytes
     }
 
     /// The frame numbered [`next`](Self::next) is now with a rail or in the backlog.
     #[inline(always)]
     pub fn commit(&mut self, frame_len: usize, asked: bool) {
-        self.next = self.next.wrapping_add(1);
+        self.next += 1;
         self.total = self.total.wrapping_add(cost(frame_len));
         self.totals.push_back(self.total);
         if asked {
@@ -97,13 +97,23 @@ impl Outbound {
         self.messages_end = Some(self.next);
     }
 
+    /// The frame just committed is an offer, whose send stays unfinished.
+    pub fn spend_header(&mut self) {
+        self.spent.add_message(0);
+    }
+
+    /// The whole number of a kept frame, of which a module knows the low half.
+    pub fn widen_kept(&self, low: u32) -> u64 {
+        self.next - u64::from((self.next as u32).wrapping_sub(low))
+    }
+
     /// True if the acknowledgement is news. Replayed frames carry old ones.
     #[inline(always)]
-    pub fn handle_ack(&mut self, ack: u32) -> Result<bool, Malformed> {
-        if !precedes(self.acked, ack) {
+    pub fn handle_ack(&mut self, ack: u64) -> Result<bool, Malformed> {
+        if ack <= self.acked {
             return Ok(false);
         }
-        let count = ack.wrapping_sub(self.acked) as usize;
+        let count = usize::try_from(ack - self.acked).unwrap_or(usize::MAX);
         let total = self
             .totals
             .get(count - 1)
@@ -115,7 +125,7 @@ impl Outbound {
             self.totals.drain(..count);
         }
         self.acked = ack;
-        self.messages_end.take_if(|end| !precedes(ack, *end));
+        self.messages_end.take_if(|end| ack >= *end);
         Ok(true)
     }
 
@@ -149,25 +159,23 @@ impl Outbound {
     }
 
     /// Holds a frame for the next rail, unless the peer has it already.
-    pub fn hold(&mut self, seq: u32, parts: [&[u8]; 2], pool: &mut Pool) {
-        if precedes(seq, self.acked) {
+    pub fn hold(&mut self, seq: u64, parts: [&[u8]; 2], pool: &mut Pool) {
+        if seq < self.acked {
             return;
         }
         let mut frame = pool.take(parts[0].len() + parts[1].len());
         parts.iter().for_each(|part| frame.extend_from_slice(part));
-        let place = self
-            .backlog
-            .partition_point(|(held, _)| precedes(*held, seq));
+        let place = self.backlog.partition_point(|(held, _)| *held < seq);
         self.backlog.insert(place, (seq, frame));
     }
 
     /// Offers held frames to `send`, in order, until it declines one.
-    pub fn drain_backlog(&mut self, pool: &mut Pool, mut send: impl FnMut(u32, &[u8]) -> bool) {
+    pub fn drain_backlog(&mut self, pool: &mut Pool, mut send: impl FnMut(u64, &[u8]) -> bool) {
         let acked = self.acked;
         while self
             .backlog
             .front()
-            .is_some_and(|(seq, frame)| precedes(*seq, acked) || send(*seq, frame))
+            .is_some_and(|(seq, frame)| *seq < acked || send(*seq, frame))
         {
             if let Some((_, frame)) = self.backlog.pop_front() {
                 pool.give(frame);
@@ -181,20 +189,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_window_follows_acknowledgements_across_the_wrap() {
-        let mut out = Outbound::starting_at(u32::MAX - 1, 3 * cost(100));
+    fn the_window_follows_acknowledgements_past_32_bits() {
+        const WRAP: u64 = 1 << 32;
+        let mut out = Outbound::starting_at(WRAP - 2, 3 * cost(100));
         for _ in 0..3 {
             assert!(out.has_room(100));
             out.commit(100, false);
         }
         out.spend(0);
         assert!(!out.has_room(0));
-        assert_eq!(out.handle_ack(0), Ok(true));
+        assert_eq!(out.handle_ack(WRAP), Ok(true));
         assert_eq!(out.in_flight(), cost(100));
-        assert_eq!(out.handle_ack(u32::MAX), Ok(false));
-        assert!(out.handle_ack(2).is_err());
+        assert_eq!(out.handle_ack(WRAP - 1), Ok(false));
+        assert!(out.handle_ack(WRAP + 2).is_err());
+        assert_eq!(
+            [u32::MAX, 0].map(|low| out.widen_kept(low)),
+            [WRAP - 1, WRAP]
+        );
         assert!(out.has_unconfirmed_messages());
-        assert_eq!(out.handle_ack(1), Ok(true));
+        assert_eq!(out.handle_ack(WRAP + 1), Ok(true));
         assert!(out.is_confirmed() && !out.has_unconfirmed_messages());
     }
 

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use bml_host::Process;
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix::thread::{Pid, gettid};
 
 use super::lock::{self, Poison};
 use super::poller::{Poller, Pollers};
@@ -35,12 +36,24 @@ const LOST_SLICE: Duration = Duration::from_micros(500);
 /// How many waits sleep for that reason before yielding is tried again.
 const HOG_MEMORY: u32 = 64;
 
+/// How long other threads are held back once the process is exiting. They would only see their calls
+/// fail, and might report that, or exit with a status of their own.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+
 pub(super) type Guard<'a> = lock::Guard<'a, State>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sleeper {
     Caller,
     Keeper,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Usable,
+    Poisoned,
+    /// That thread has closed the endpoint on its way out of the process.
+    Exiting(Pid),
 }
 
 pub(super) enum Attempt<'a> {
@@ -67,7 +80,7 @@ pub(super) struct State {
     /// Not 0 while other threads want the caller's core.
     pub crowded: u32,
     hogged: u32,
-    poisoned: bool,
+    pub fate: Fate,
     pollers: Arc<Pollers>,
     sleeper_woke: Arc<Condvar>,
 }
@@ -76,7 +89,7 @@ impl Poison for State {
     /// Unwinding hands the callers' buffers back, so the transports must let go of them first.
     #[cold]
     fn poison(&mut self) {
-        self.poisoned = true;
+        self.fate = Fate::Poisoned;
         self.engine.drop_modules();
         self.pollers.inner.ring();
         self.pollers.outer.get().into_iter().for_each(Poller::ring);
@@ -97,10 +110,28 @@ pub(super) struct Driver {
     spin_time: Duration,
 }
 
-/// The engine's invariants may be broken.
-#[cold]
-fn poisoned() -> ! {
-    panic!("bml panicked earlier, and this endpoint cannot be used any more")
+// A panic under the lock poisons it.
+impl std::panic::RefUnwindSafe for Driver {}
+
+/// Called whenever the lock has been taken.
+#[inline(always)]
+fn check_fate(state: &mut Guard<'_>) {
+    #[cold]
+    fn meet(state: &mut Guard<'_>) {
+        match state.fate {
+            Fate::Poisoned => {
+                panic!("bml panicked earlier, and this endpoint cannot be used any more")
+            }
+            Fate::Exiting(thread) if thread != gettid() => {
+                state.unlocked(|| std::thread::sleep(EXIT_GRACE));
+                state.fate = Fate::Usable;
+            }
+            _ => {}
+        }
+    }
+    if !matches!(state.fate, Fate::Usable) {
+        meet(state);
+    }
 }
 
 #[cold]
@@ -129,7 +160,7 @@ impl Driver {
             turns: 0,
             crowded: 0,
             hogged: 0,
-            poisoned: false,
+            fate: Fate::Usable,
             pollers: Arc::clone(&pollers),
             sleeper_woke: Arc::clone(&sleeper_woke),
         };
@@ -151,17 +182,22 @@ impl Driver {
         !self.process.is_current()
     }
 
+    #[inline(always)]
+    pub fn check_process(&self) -> Result<()> {
+        if self.is_forked() {
+            Err(forked())
+        } else {
+            Ok(())
+        }
+    }
+
     /// The lock, for a call that only reads or takes what is there.
     #[inline(always)]
     pub fn lock(&self) -> Result<Guard<'_>> {
-        if self.is_forked() {
-            return Err(forked());
-        }
-        let state = self.acquire();
-        if state.poisoned {
-            poisoned();
-        }
-        Ok(Guard::new(state))
+        self.check_process()?;
+        let mut state = Guard::new(self.acquire());
+        check_fate(&mut state);
+        Ok(state)
     }
 
     /// The lock, for a call that uses the engine.
@@ -175,7 +211,7 @@ impl Driver {
     /// As [`enter`](Self::enter), for a destructor, which has nothing to do if that would fail.
     pub fn enter_if_usable(&self) -> Option<Guard<'_>> {
         let state = (!self.is_forked()).then(|| self.acquire());
-        let mut state = Guard::new(state.filter(|state| !state.poisoned)?);
+        let mut state = Guard::new(state.filter(|state| state.fate != Fate::Poisoned)?);
         self.announce(&mut state);
         Some(state)
     }
@@ -188,7 +224,7 @@ impl Driver {
         };
         match state {
             None => Attempt::Busy,
-            Some(state) if state.poisoned => Attempt::Poisoned,
+            Some(state) if state.fate == Fate::Poisoned => Attempt::Poisoned,
             Some(state) => Attempt::Locked(Guard::new(state)),
         }
     }
@@ -218,9 +254,7 @@ impl Driver {
             result
         });
         self.contenders.fetch_sub(1, Ordering::Relaxed);
-        if state.poisoned {
-            poisoned();
-        }
+        check_fate(state);
         result
     }
 
@@ -424,9 +458,7 @@ impl Driver {
                 limit.saturating_sub(start.elapsed())
             });
             state.wait(&self.sleeper_woke, left);
-            if state.poisoned {
-                poisoned();
-            }
+            check_fate(state);
             let covered =
                 state.sleeper == Some(Sleeper::Caller) && state.engine.changes() == changes;
             if !covered || left.is_zero() {

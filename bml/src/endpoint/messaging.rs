@@ -4,10 +4,15 @@
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
+use super::deadline::after;
 use super::driver::Guard;
 use crate::engine::{Engine, Incoming, Notify, Outcome, Outgoing};
 use crate::matching::Filter;
-use crate::{Claim, Envelope, Error, ErrorKind, Match, Operation, Peer, Received, Result, Source};
+use crate::{Envelope, Error, ErrorKind, Match, Operation, Peer, Received, Result, Source};
+
+/// When a blocked send is looked into, and when it is warned of without other evidence.
+const LATE: Duration = Duration::from_secs(5);
+const VERY_LATE: Duration = Duration::from_secs(60);
 
 impl Endpoint {
     /// Sends a message, and returns once `bytes` may be reused: at once for a small message, and
@@ -40,7 +45,7 @@ impl Endpoint {
         self.driver.follow_up(&mut state);
         match state.engine.take_outcome(operation) {
             Some(outcome) => outcome.map(drop),
-            None => self.finish(state, operation).map(drop),
+            None => self.finish_send(&mut state, operation).map(drop),
         }
     }
 
@@ -60,7 +65,7 @@ impl Endpoint {
     }
 
     /// [`recv`](Self::recv) with a limit on the wait for a message to match. One that has matched
-    /// is received whole, however long that takes.
+    /// is received whole, however long that takes. [`recv_within`](Self::recv_within) limits both.
     ///
     /// # Errors
     /// Also [`ErrorKind::TimedOut`].
@@ -74,7 +79,7 @@ impl Endpoint {
         self.recv_until(
             Filter::new(source.into(), wanted.into()),
             buffer,
-            Instant::now().checked_add(timeout),
+            after(timeout),
         )
     }
 
@@ -95,7 +100,7 @@ impl Endpoint {
             return message_of(outcome);
         }
         let cancelled = state.engine.cancel(operation);
-        let outcome = self.finish(state, operation);
+        let outcome = self.finish(&mut state, operation);
         match cancelled {
             true => Err(Error::new(
                 ErrorKind::TimedOut,
@@ -114,51 +119,10 @@ impl Endpoint {
         source: impl Into<Source>,
         wanted: impl Into<Match>,
     ) -> Result<Option<Received>> {
+        let filter = Filter::new(source.into(), wanted.into());
         let mut state = self.driver.enter()?;
         self.driver.step(&mut state);
-        state
-            .engine
-            .peek(&Filter::new(source.into(), wanted.into()))
-    }
-
-    /// As [`peek`](Self::peek), but no other receive can then take the message.
-    ///
-    /// # Errors
-    /// As for `peek`.
-    pub fn claim(
-        &self,
-        source: impl Into<Source>,
-        wanted: impl Into<Match>,
-    ) -> Result<Option<Claim>> {
-        let mut state = self.driver.enter()?;
-        self.driver.step(&mut state);
-        state
-            .engine
-            .claim(&Filter::new(source.into(), wanted.into()))
-    }
-
-    /// Receives a claimed message.
-    ///
-    /// # Errors
-    /// As for [`recv`](Self::recv).
-    pub fn recv_claimed(&self, claim: Claim, buffer: &mut [u8]) -> Result<Received> {
-        let mut state = self.driver.enter()?;
-        // SAFETY: `buffer` is borrowed until `finish` has seen the operation end.
-        let buffer = unsafe { Incoming::new(buffer.as_mut_ptr(), buffer.len()) };
-        let operation = state.engine.receive_claimed(&claim, buffer, Notify::Hold)?;
-        message_of(self.finish(state, operation))
-    }
-
-    /// Throws a claimed message away without fetching it. Its send succeeds.
-    pub fn discard(&self, claim: Claim) {
-        let notify = Notify::Nobody;
-        // It fails only if the endpoint is closed or full, and the message then goes with it.
-        if let Ok(mut state) = self.driver.enter() {
-            state
-                .engine
-                .receive_claimed(&claim, Incoming::empty(), notify)
-                .ok();
-        }
+        state.engine.peek(&filter)
     }
 
     /// Starts a send from memory that Rust does not track. With `None` it is complete already.
@@ -235,28 +199,6 @@ impl Endpoint {
         )
     }
 
-    /// [`recv_raw`](Self::recv_raw) for a claimed message.
-    ///
-    /// # Errors
-    /// If the endpoint is closed.
-    ///
-    /// # Safety
-    /// As for `recv_raw`.
-    pub unsafe fn recv_claimed_raw(
-        &self,
-        claim: Claim,
-        buffer: *mut u8,
-        len: usize,
-        token: u64,
-    ) -> Result<Operation> {
-        // SAFETY: the caller's promise.
-        let buffer = unsafe { Incoming::new(buffer, len) };
-        self.driver
-            .enter()?
-            .engine
-            .receive_claimed(&claim, buffer, Notify::Queue(token))
-    }
-
     /// Cancels a raw receive that has not matched, or a raw send of which nothing has left. If
     /// true, its completion says [`ErrorKind::Cancelled`]. If false, it ends as it would have.
     pub fn cancel(&self, operation: Operation) -> bool {
@@ -264,12 +206,25 @@ impl Endpoint {
     }
 
     /// Waits for a held operation to end. The engine's deadlines bound the wait.
-    pub(super) fn finish<'a>(&'a self, mut state: Guard<'a>, operation: Operation) -> Outcome {
+    pub(super) fn finish(&self, state: &mut Guard<'_>, operation: Operation) -> Outcome {
         loop {
             let over = |engine: &mut Engine| engine.take_outcome(operation);
-            if let Some(outcome) = self.driver.wait(&mut state, None, over) {
+            if let Some(outcome) = self.driver.wait(state, None, over) {
                 return outcome;
             }
+        }
+    }
+
+    /// The same for a send, which no deadline ends while its receiver lives, so it says why it waits.
+    pub(super) fn finish_send(&self, state: &mut Guard<'_>, operation: Operation) -> Outcome {
+        let mut waited = Duration::ZERO;
+        loop {
+            let over = |engine: &mut Engine| engine.take_outcome(operation);
+            if let Some(outcome) = self.driver.wait(state, after(LATE), over) {
+                return outcome;
+            }
+            waited += LATE;
+            (state.engine).report_blocked_send(operation, waited >= VERY_LATE);
         }
     }
 }

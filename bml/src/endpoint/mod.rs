@@ -1,6 +1,9 @@
 //! [`Endpoint`]: the engine behind a lock, with the threads that drive it.
 
+mod claim;
+pub(crate) mod deadline;
 mod driver;
+mod exit;
 mod floor;
 mod keeper;
 mod lock;
@@ -13,12 +16,15 @@ mod restart;
 mod traffic;
 mod waiting;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use btl_core::{Fault, FaultKind, Host, Injections, ModuleInfo};
 use mca_params::Params;
+use parking_lot::Mutex;
 
+pub use claim::Claim;
 use driver::Driver;
 use keeper::Keeper;
 pub use memory::{Memory, Registered, Registration};
@@ -52,6 +58,9 @@ mca_params::declare! {
 ///
 /// An endpoint needs no launcher. Give its [`card`](Self::card) to other processes by any means,
 /// and [add](Self::add_peer) theirs. Connections are made on first use. Any thread may call it.
+///
+/// One that is still open when the process exits is [closed](Self::close) then. In a forked child
+/// it is closed already, and calls fail with [`ErrorKind::Closed`].
 ///
 /// ```
 /// let (a, b) = (bml::Endpoint::open()?, bml::Endpoint::open()?);
@@ -154,10 +163,11 @@ impl Endpoint {
     /// Starts the keeper, and the clock of `bml_inject`.
     pub(crate) fn start(&self) -> Result<()> {
         self.opener.faults.restart_clock();
+        exit::enrol(&self.driver);
         if self.params().get(&PROGRESS_THREAD) {
             let keeper = Keeper::start(&self.driver)
                 .map_err(|error| system_error("starting the keeper thread", error))?;
-            *self.keeper.lock().unwrap_or_else(PoisonError::into_inner) = Some(keeper);
+            *self.keeper.lock() = Some(keeper);
         }
         Ok(())
     }
@@ -181,6 +191,11 @@ impl Endpoint {
         Ok(())
     }
 
+    /// Fails in a forked child.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.driver.check_process()
+    }
+
     /// The secret of its card, which a job hands to its own ranks only.
     pub(crate) fn secret(&self) -> btl_core::wireup::Secret {
         *self.card.secret()
@@ -188,6 +203,9 @@ impl Endpoint {
 
     /// What another endpoint needs to reach this one. Whoever holds it can, so keep it to the job.
     pub fn card(&self) -> Card {
+        if let Some(mut state) = self.driver.enter_if_usable() {
+            state.engine.note_card_is_out();
+        }
         self.card
     }
 
@@ -204,7 +222,8 @@ impl Endpoint {
     /// Makes a card's endpoint a peer, without connecting. The card may be this endpoint's own.
     ///
     /// The same card always gives the same peer, even one that sent a message before it was
-    /// added. Adding a peer that failed, left or was removed starts a new channel to it.
+    /// added. Adding a peer that failed, left or was removed starts a new channel to it, and acknowledges
+    /// a loss that has been reported: see [`flush_peer`](Self::flush_peer).
     ///
     /// # Errors
     /// If the endpoint is closed.
@@ -212,27 +231,29 @@ impl Endpoint {
         self.driver.enter()?.engine.add_peer(card).map(Peer)
     }
 
-    /// Open MPI's `del_procs`: finishes what is under way, says goodbye and disconnects, within
-    /// `bml_close_timeout`. Receives that name the peer fail.
+    /// Open MPI's `del_procs`: finishes what is under way, says goodbye and disconnects. It waits as
+    /// [`close`](Self::close) does. Receives that name the peer fail.
     ///
     /// # Errors
-    /// [`ErrorKind::Unconfirmed`] if messages may not have arrived. The peer is removed anyway.
+    /// [`ErrorKind::Unconfirmed`] if messages may not have arrived. The peer is removed anyway, and
+    /// the loss is acknowledged.
     pub fn remove_peer(&self, peer: Peer) -> Result<()> {
         let mut state = self.driver.enter()?;
         let epoch = state.engine.begin_goodbye(peer.0)?;
         self.driver.wait(&mut state, None, |engine| {
             engine.has_left(peer.0, epoch).then_some(())
         });
-        state.engine.take_loss(peer.0)
+        state.engine.acknowledge_loss(peer.0)
     }
 
     /// Waits until the peer has every message sent to it so far. A message above the eager limit
     /// gets there only when it is received.
     ///
     /// # Errors
-    /// [`ErrorKind::Unconfirmed`] if the peer failed or left first.
+    /// [`ErrorKind::Unconfirmed`] if the peer failed or left first. Every later flush, and the close,
+    /// then fail too, until the peer is [removed](Self::remove_peer) or [added](Self::add_peer) again.
     pub fn flush_peer(&self, peer: Peer) -> Result<()> {
-        self.flush_these(|_| vec![peer.0])
+        self.flush_until(Some(peer), None)
     }
 
     /// [`flush_peer`](Self::flush_peer) for all peers.
@@ -240,24 +261,44 @@ impl Endpoint {
     /// # Errors
     /// The first peer's error, after waiting for all the others.
     pub fn flush(&self) -> Result<()> {
-        self.flush_these(Engine::live_peers)
+        self.flush_until(None, None)
     }
 
-    fn flush_these(&self, peers: impl FnOnce(&Engine) -> Vec<u32>) -> Result<()> {
+    /// A [`flush_peer`](Self::flush_peer) that returns after `timeout` at the latest.
+    ///
+    /// # Errors
+    /// Also [`ErrorKind::TimedOut`]. The messages are then still on their way.
+    pub fn flush_peer_within(&self, peer: Peer, timeout: Duration) -> Result<()> {
+        self.flush_until(Some(peer), deadline::after(timeout))
+    }
+
+    /// A [`flush`](Self::flush) that returns after `timeout` at the latest.
+    ///
+    /// # Errors
+    /// As for [`flush_peer_within`](Self::flush_peer_within).
+    pub fn flush_within(&self, timeout: Duration) -> Result<()> {
+        self.flush_until(None, deadline::after(timeout))
+    }
+
+    fn flush_until(&self, peer: Option<Peer>, deadline: Option<Instant>) -> Result<()> {
         let mut state = self.driver.enter()?;
+        let peers = peer.map_or_else(|| state.engine.live_peers(), |peer| vec![peer.0]);
+        let marks = peers
+            .into_iter()
+            .rev()
+            .map(|peer| state.engine.begin_flush(peer));
+        let mut marks = marks.collect::<Result<Vec<FlushMark>>>()?;
         let mut result = Ok(());
-        let mut marks: Vec<FlushMark> = Vec::new();
-        for peer in peers(&state.engine) {
-            result = result.and(state.engine.begin_flush(peer).map(|mark| marks.push(mark)));
-        }
-        self.driver.wait(&mut state, None, |engine| {
+        self.driver.wait(&mut state, deadline, |engine| {
             while let Some(outcome) = marks.last_mut().and_then(|mark| engine.poll_flush(mark)) {
                 marks.pop();
                 result = result.clone().and(outcome);
             }
             marks.is_empty().then_some(())
         });
-        result
+        let late = marks.last().map(|mark| state.engine.flush_timed_out(mark));
+        request::release(state);
+        result.and(late.map_or(Ok(()), Err))
     }
 
     /// The oldest event that has not been taken. The latest 4096 are kept.
@@ -279,54 +320,44 @@ impl Endpoint {
         self.driver.lock()?.engine.status(peer.0)
     }
 
-    /// Finishes what is under way, says goodbye to every peer within `bml_close_timeout`, and
-    /// releases the transports. Operations that are still unfinished fail. Dropping the endpoint
-    /// does the same and logs the error. In a forked child neither does anything.
+    /// Finishes what is under way, says goodbye to every peer, and releases the transports.
+    /// Operations that are still unfinished fail. Dropping the endpoint does the same and logs the
+    /// error. In a forked child neither does anything.
+    ///
+    /// Peers are told first, so none waits for this endpoint meanwhile. A live peer that is owed
+    /// messages is waited for until it has taken none for `bml_peer_timeout`, unless
+    /// `bml_close_timeout` is set. During a panic the wait is a second, and peers see a failure.
     ///
     /// # Errors
-    /// [`ErrorKind::Unconfirmed`] if messages may not have arrived.
+    /// [`ErrorKind::Unconfirmed`] if messages may not have arrived, now or earlier.
     pub fn close(&self) -> Result<()> {
+        self.shut(false)
+    }
+
+    /// With `only_news`, losses that the application knows of are no error.
+    fn shut(&self, only_news: bool) -> Result<()> {
         if self.driver.is_forked() {
             return Ok(());
         }
-        // Held throughout, so that a second closer returns only once the first has finished.
-        let mut keeper = self.keeper.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(keeper) = keeper.take() {
-            keeper.stop(&self.driver);
-        }
+        let keeper = self.keeper.lock().take();
+        keeper.into_iter().for_each(|it| it.stop(&self.driver));
         let mut state = self.driver.enter()?;
-        if state.engine.is_closed() {
-            return Ok(());
+        let leaks = (!state.engine.is_closed()).then(|| self.describe_leaks(&state.engine));
+        if std::thread::panicking() {
+            state.engine.note_failure();
         }
-        let leaks = self.describe_leaks(&state.engine);
-        let mut open = state.engine.begin_close();
-        self.driver.wait(&mut state, None, |engine| {
-            while open.pop_if(|peer| engine.has_ended(*peer)).is_some() {}
-            if open.is_empty() {
-                open = engine.begin_close();
-            }
-            open.is_empty().then_some(())
-        });
+        // A second closer helps the first, and so returns only once it has finished.
+        let mut open = Vec::new();
+        let done = |engine: &mut Engine| engine.poll_close(&mut open).then_some(());
+        self.driver.wait(&mut state, None, done);
         state.engine.finish_close();
-        let losses: Vec<_> = state
-            .engine
-            .live_peers()
-            .into_iter()
-            .filter_map(|peer| state.engine.take_loss(peer).err())
-            .collect();
-        let abandoned = state.engine.take_abandoned();
-        drop((state, keeper));
-        drop(abandoned);
-        self.show_traffic();
-        leaks.iter().for_each(|leak| bml_host::log!(WARN, "{leak}"));
-        match &losses[..] {
-            [] => Ok(()),
-            [only] => Err(only.clone()),
-            [first, rest @ ..] => Err(Error::new(
-                first.kind(),
-                format_args!("{first}; the same for {} more peers", rest.len()),
-            )),
+        let result = state.engine.report_losses(only_news);
+        request::release(state);
+        if let Some(leaks) = leaks {
+            self.show_traffic();
+            leaks.iter().for_each(|leak| bml_host::log!(WARN, "{leak}"));
         }
+        result
     }
 
     fn describe_leaks(&self, engine: &Engine) -> Vec<String> {
@@ -356,17 +387,19 @@ impl Endpoint {
     }
 }
 
+// A panic under the lock poisons the endpoint, so no caller sees it half changed.
+impl UnwindSafe for Endpoint {}
+impl RefUnwindSafe for Endpoint {}
+
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let Some(mut state) = self.driver.enter_if_usable() else {
+        if self.driver.enter_if_usable().is_none() {
             // The modules' connections are the parent's, or their state is in doubt.
             std::mem::forget(Arc::clone(&self.driver));
-            std::mem::forget(self.keeper.get_mut().map(Option::take));
+            std::mem::forget(self.keeper.get_mut().take());
             return;
-        };
-        state.engine.forget_explained_losses();
-        drop(state);
-        if let Err(error) = self.close() {
+        }
+        if let Err(error) = self.shut(true) {
             bml_host::log!(WARN, "{error}");
         }
     }

@@ -5,13 +5,15 @@
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Endpoint;
+use super::deadline::after;
 use super::driver::{Driver, Guard};
 use super::messaging::message_of;
-use crate::engine::{Incoming, Notify, Outcome, Outgoing};
+use crate::engine::{Incoming, Notify, Outcome, Outgoing, Tenure};
 use crate::matching::Filter;
+use crate::message::Space;
 use crate::{Claim, Envelope, Match, Operation, Peer, Received, Result, Source};
 
 /// Bytes that a request can own and send from.
@@ -106,21 +108,30 @@ unsafe impl<B: BufferMut> BufferMut for Part<B> {
 }
 
 enum Progress {
-    Pending(Operation),
+    /// The engine keeps the outcome until the request is waited for or dropped.
+    Started { operation: Operation, ended: bool },
+    /// It ended, or was refused, within the call that made it.
     Ended(Outcome),
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    To(Peer),
+    In(Space),
 }
 
 /// A send (`T = ()`) or receive (`T = Received`) that may be unfinished.
 ///
-/// Dropping it lets a send go on, and cancels a receive that has not matched. Its buffer is freed
-/// once the transports are done with it. If the send fails, `flush` or `close` says so.
+/// Dropping it loses nothing. A send goes on, and if it fails, `flush` or `close` says so. A receive
+/// is given up, and a message that it had met goes to the oldest receive that accepts it, or back to
+/// its place in line.
 #[must_use = "a request gives its result and its buffer back through `wait`"]
 pub struct Request<'e, B: Buffer, T = ()> {
     endpoint: &'e Endpoint,
     progress: Progress,
-    /// Never freed by unwinding or in a forked child, where the engine may still point to it.
+    /// Never freed while the engine may still point to it.
     buffer: Option<ManuallyDrop<B>>,
-    is_receive: bool,
+    direction: Direction,
     result_of: fn(Outcome) -> Result<T>,
 }
 
@@ -136,14 +147,15 @@ impl Endpoint {
         let bytes = buffer.bytes();
         // SAFETY: the request keeps the buffer until the operation has ended, or hands it to the
         // engine, or leaks it.
-        let bytes = unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) };
+        let bytes =
+            unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) }.with_tenure(Tenure::Owned);
         let progress =
             self.start_request(|state| self.start_send(state, peer, envelope, bytes, Notify::Hold));
         Request {
             endpoint: self,
             progress,
             buffer: Some(buffer),
-            is_receive: false,
+            direction: Direction::To(peer),
             result_of: |outcome| outcome.map(drop),
         }
     }
@@ -156,21 +168,24 @@ impl Endpoint {
         buffer: B,
     ) -> Request<'_, B, Received> {
         let filter = Filter::new(source.into(), wanted.into());
-        self.start_receive(buffer, |state, room| {
-            state.engine.receive(filter, room, Notify::Hold)
+        self.start_receive(buffer, filter.wanted.space, |state, room| {
+            state.engine.receive(filter, room, Notify::HoldWhole)
         })
     }
 
     /// Starts a [`recv_claimed`](Self::recv_claimed).
     pub fn irecv_claimed<B: BufferMut>(&self, claim: Claim, buffer: B) -> Request<'_, B, Received> {
-        self.start_receive(buffer, |state, room| {
-            state.engine.receive_claimed(&claim, room, Notify::Hold)
+        self.start_receive(buffer, claim.space, |state, room| {
+            state
+                .engine
+                .receive_claimed(claim.id, room, Notify::HoldWhole)
         })
     }
 
     fn start_receive<B: BufferMut>(
         &self,
         buffer: B,
+        space: Space,
         start: impl FnOnce(&mut Guard<'_>, Incoming) -> Result<Operation>,
     ) -> Request<'_, B, Received> {
         let mut buffer = ManuallyDrop::new(buffer);
@@ -182,7 +197,7 @@ impl Endpoint {
             endpoint: self,
             progress,
             buffer: Some(buffer),
-            is_receive: true,
+            direction: Direction::In(space),
             result_of: message_of,
         }
     }
@@ -198,16 +213,19 @@ impl Endpoint {
             started
         });
         match started {
-            Ok(Some(operation)) => Progress::Pending(operation),
+            Ok(Some(operation)) => Progress::Started {
+                operation,
+                ended: false,
+            },
             Ok(None) => Progress::Ended(Ok(None)),
             Err(error) => Progress::Ended(Err(error)),
         }
     }
 }
 
-/// Unlocks, and only then drops the buffers of abandoned requests that have ended.
+/// Unlocks, and only then drops the buffers of abandoned sends that have ended.
 #[inline]
-fn release(mut state: Guard<'_>) {
+pub(super) fn release(mut state: Guard<'_>) {
     let abandoned = state.engine.take_abandoned();
     drop(state);
     drop(abandoned);
@@ -221,7 +239,7 @@ impl<B: Buffer, T> Request<'_, B, T> {
 
     /// Waits no longer than `timeout`, and says whether the request has ended.
     pub fn wait_timeout(&mut self, timeout: Duration) -> bool {
-        let deadline = Instant::now().checked_add(timeout);
+        let deadline = after(timeout);
         self.drive(|driver, state, operation| {
             driver.wait(state, deadline, |engine| {
                 engine.is_over(operation).then_some(())
@@ -230,31 +248,36 @@ impl<B: Buffer, T> Request<'_, B, T> {
     }
 
     fn drive(&mut self, drive: impl FnOnce(&Driver, &mut Guard<'_>, Operation)) -> bool {
-        if let Progress::Pending(operation) = self.progress {
-            let driver = &self.endpoint.driver;
-            let outcome = driver.enter().map(|mut state| {
-                drive(driver, &mut state, operation);
-                state.engine.take_outcome(operation)
+        let Progress::Started { operation, ended } = &mut self.progress else {
+            return true;
+        };
+        let driver = &self.endpoint.driver;
+        *ended = *ended
+            || driver.enter().map_or(true, |mut state| {
+                drive(driver, &mut state, *operation);
+                state.engine.is_over(*operation)
             });
-            if let Some(outcome) = outcome.unwrap_or_else(|error| Some(Err(error))) {
-                self.progress = Progress::Ended(outcome);
-            }
-        }
-        matches!(self.progress, Progress::Ended(_))
+        *ended
     }
 
     /// Cancels a receive that has not matched, or a send of which nothing has left. If true,
     /// [`wait`](Self::wait) gives [`Cancelled`](crate::ErrorKind::Cancelled) at once.
     pub fn cancel(&mut self) -> bool {
-        matches!(self.progress, Progress::Pending(operation) if self.endpoint.cancel(operation))
+        matches!(self.progress, Progress::Started { operation, .. } if self.endpoint.cancel(operation))
     }
 
     /// Waits for the request to end, and gives the buffer back.
     pub fn wait(mut self) -> (Result<T>, B) {
-        let outcome = match &self.progress {
-            Progress::Pending(operation) => (self.endpoint.driver.enter())
-                .and_then(|state| self.endpoint.finish(state, *operation)),
-            Progress::Ended(outcome) => outcome.clone(),
+        let endpoint = self.endpoint;
+        let outcome = match self.progress {
+            Progress::Started { operation, .. } => endpoint.driver.enter().and_then(|mut state| {
+                match (state.engine.take_outcome(operation), self.direction) {
+                    (Some(outcome), _) => outcome,
+                    (None, Direction::To(_)) => endpoint.finish_send(&mut state, operation),
+                    (None, Direction::In(_)) => endpoint.finish(&mut state, operation),
+                }
+            }),
+            Progress::Ended(ref outcome) => outcome.clone(),
         };
         let buffer = self
             .buffer
@@ -270,34 +293,38 @@ impl<B: Buffer, T> Drop for Request<'_, B, T> {
             return;
         };
         let driver = &self.endpoint.driver;
-        match self.progress {
-            Progress::Ended(ref outcome) => {
-                if let (Err(refusal), false) = (outcome, self.is_receive)
-                    && let Some(mut state) = driver.enter_if_usable()
-                {
-                    state.engine.note_unseen_refusal(refusal);
+        match (&self.progress, self.direction) {
+            (Progress::Ended(Err(refusal)), Direction::To(peer)) => {
+                if let Some(mut state) = driver.enter_if_usable() {
+                    state.engine.note_unseen_failure(peer.0, refusal);
                 }
-                drop(ManuallyDrop::into_inner(buffer));
             }
-            Progress::Pending(operation) => {
+            (Progress::Ended(_), _) => {}
+            (&Progress::Started { operation, .. }, direction) => {
                 let Some(mut state) = driver.enter_if_usable() else {
                     return;
                 };
-                if self.is_receive {
-                    state.engine.cancel(operation);
+                match direction {
+                    Direction::To(peer) => {
+                        let buffer = Box::new(ManuallyDrop::into_inner(buffer));
+                        state.engine.abandon(peer.0, operation, buffer);
+                        return release(state);
+                    }
+                    Direction::In(space) => {
+                        self.endpoint.quiesce(&mut state, operation);
+                        state.engine.give_up_receive(operation, space);
+                        driver.follow_up(&mut state);
+                    }
                 }
-                state
-                    .engine
-                    .abandon(operation, Box::new(ManuallyDrop::into_inner(buffer)));
-                release(state);
             }
         }
+        drop(ManuallyDrop::into_inner(buffer));
     }
 }
 
 impl<B: Buffer, T> std::fmt::Debug for Request<'_, B, T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let ended = matches!(self.progress, Progress::Ended(_));
+        let ended = !matches!(self.progress, Progress::Started { ended: false, .. });
         f.debug_struct("Request")
             .field("ended", &ended)
             .finish_non_exhaustive()

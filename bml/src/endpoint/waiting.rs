@@ -32,7 +32,7 @@ pub enum Wait {
 }
 
 fn deadline(timeout: Option<Duration>) -> Option<Instant> {
-    timeout.and_then(|timeout| Instant::now().checked_add(timeout))
+    timeout.and_then(super::deadline::after)
 }
 
 impl Endpoint {

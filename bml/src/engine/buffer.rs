@@ -7,7 +7,18 @@ use btl_core::Span;
 
 /// Bytes to send.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Outgoing(Span);
+pub(crate) struct Outgoing(Span, Tenure);
+
+/// On what terms the engine has a send's buffer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    /// The caller's, and perhaps gone once its program has begun to exit.
+    Lent,
+    /// The same, and wanted back at a deadline. No peer gets a key, since a read cannot be stopped.
+    Revocable,
+    /// On the heap, and freed only after the send has ended.
+    Owned,
+}
 
 /// Room to receive into.
 #[derive(Debug, Clone, Copy)]
@@ -23,7 +34,27 @@ impl Outgoing {
     /// The bytes stay allocated and unchanged until the operation that is given them has ended.
     pub unsafe fn new(start: *const u8, len: usize) -> Self {
         // SAFETY: the caller's promise is the span's, and nothing writes through an `Outgoing`.
-        Self(unsafe { Span::new(non_null(start.cast_mut()), len) })
+        Self(
+            unsafe { Span::new(non_null(start.cast_mut()), len) },
+            Tenure::Lent,
+        )
+    }
+
+    pub fn with_tenure(self, tenure: Tenure) -> Self {
+        Self(self.0, tenure)
+    }
+
+    pub fn tenure(self) -> Tenure {
+        self.1
+    }
+
+    /// Points this at a copy of its bytes, which must be kept until the operation has ended.
+    #[must_use]
+    pub(super) fn move_to_copy(&mut self) -> Vec<u8> {
+        let copy = self.bytes().to_vec();
+        // SAFETY: the one caller gives the copy to the operation, which frees it as it ends.
+        *self = unsafe { Self::new(copy.as_ptr(), copy.len()) }.with_tenure(Tenure::Owned);
+        copy
     }
 
     pub fn span(self) -> Span {
@@ -75,6 +106,34 @@ impl Incoming {
         if let Some(part) = self.part(offset, fits) {
             btl_core::copy(part, &bytes[..fits]);
         }
+    }
+}
+
+/// Room of the engine's own, for a large message that no receive has room for.
+pub(super) struct Spill(Vec<u8>);
+
+impl Spill {
+    /// `None` if there is no memory. Pages are not touched until bytes arrive.
+    pub fn new(len: usize) -> Option<Self> {
+        let layout = std::alloc::Layout::array::<u8>(len.max(1)).ok()?;
+        // SAFETY: the layout is not empty. It is that of the vector, whose bytes are all zero.
+        unsafe {
+            let start = NonNull::new(std::alloc::alloc_zeroed(layout))?;
+            Some(Self(Vec::from_raw_parts(
+                start.as_ptr(),
+                len,
+                layout.size(),
+            )))
+        }
+    }
+
+    pub fn room(&mut self) -> Incoming {
+        // SAFETY: a fetch keeps its spill beside this, until no read into it can land.
+        unsafe { Incoming::new(self.0.as_mut_ptr(), self.0.len()) }
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
     }
 }
 

@@ -10,30 +10,46 @@ use std::collections::VecDeque;
 use btl_core::{Access, Class, Frame, Read, RegionId, Sent};
 use slab::Slab;
 
+use super::buffer::Spill;
 use super::memory::Pin;
+use super::ops::Stage;
 use super::rails::Rail;
+use super::receive::Payload;
 use super::send::Notice;
-use super::{Chore, Engine, Incoming};
-use crate::Received;
+use super::{Chore, Engine, Incoming, Notify};
 use crate::channel::Malformed;
 use crate::channel::frame::{Data, OfferedKey, Pull};
 use crate::health::{Time, bits};
+use crate::matching::{Arrival, Filter};
 
 /// Enough to keep a rail busy with many messages that are just above the eager limit.
 pub(super) const MOST_CHUNKS: usize = 64;
 
 pub(super) struct Offer {
-    pub seq: u32,
+    pub seq: u64,
     /// The keys are good only while the sender's listing has this revision.
     pub revision: u32,
     pub keys: Vec<OfferedKey>,
 }
 
+/// Who gets a message once it is here.
+#[derive(Clone, Copy)]
+pub(super) enum Recipient {
+    /// With what it accepts, unless it is for a claim.
+    Receive(u32, Option<Filter>),
+    /// Its receive was given up, and it waits in this slot among the unexpected messages.
+    Waiting(u32),
+    Nobody,
+}
+
 pub(super) struct Fetch {
-    pub op: u32,
-    offer: Offer,
-    message: Received,
+    pub recipient: Recipient,
+    pub arrival: Arrival<Offer>,
+    /// The receive's, or the spill.
     buffer: Incoming,
+    pub spill: Option<Spill>,
+    /// No rail is given more of it, so that its reads come to an end.
+    paused: bool,
     /// The bytes wanted, which are fewer than were offered if the buffer is short.
     len: usize,
     /// Everything before this has been given to a rail at least once.
@@ -48,6 +64,25 @@ pub(super) struct Fetch {
 }
 
 impl Fetch {
+    /// Goes on in memory of the engine's own, with what has come so far. No read may be in flight.
+    /// False if the message is longer than both the buffer and `limit`, or there is no memory.
+    pub fn move_to_spill(&mut self, limit: u64) -> bool {
+        if self.spill.is_some() {
+            return true;
+        }
+        let whole = self.arrival.len;
+        let allowed = whole <= limit.max(self.buffer.len() as u64);
+        let Some(mut spill) = allowed.then(|| Spill::new(whole as usize)).flatten() else {
+            return false;
+        };
+        let mut room = spill.room();
+        room.write(0, self.buffer.part(0, self.assigned).unwrap_or_default());
+        self.missing += room.len() - self.len;
+        (self.buffer, self.len, self.spill) = (room, room.len(), Some(spill));
+        self.targets.clear();
+        true
+    }
+
     fn has_unassigned(&self) -> bool {
         self.assigned < self.len || !self.returned.is_empty()
     }
@@ -75,7 +110,7 @@ pub(super) struct Fetches {
     all: Slab<Fetch>,
     /// Those with ranges that no rail has, most pressing first.
     unassigned: VecDeque<usize>,
-    tickets: u32,
+    tickets: u64,
 }
 
 impl Fetches {
@@ -88,6 +123,32 @@ impl Fetches {
         self.all.drain()
     }
 
+    pub fn get_mut(&mut self, index: usize) -> &mut Fetch {
+        &mut self.all[index]
+    }
+
+    pub fn find(&self, offer: u64) -> Option<usize> {
+        let found = self.all.iter().find(|(_, it)| it.arrival.body.seq == offer);
+        found.map(|(index, _)| index)
+    }
+
+    pub fn set_paused(&mut self, index: usize, paused: bool) {
+        self.unassigned.retain(|other| *other != index);
+        self.all[index].paused = paused;
+        if !paused && self.all[index].has_unassigned() {
+            self.unassigned.push_front(index);
+        }
+    }
+
+    /// Forgets a fetch that has no read in flight. Data that still comes for it is discarded.
+    pub fn abort(&mut self, index: usize, rails: &mut [Rail]) -> Fetch {
+        self.unassigned.retain(|other| *other != index);
+        for rail in rails {
+            rail.chunks.retain(|chunk| chunk.fetch != index);
+        }
+        self.all.remove(index)
+    }
+
     /// Takes back what a rail still owes. If it had reads, its connection must be closed before
     /// anything is assigned again.
     pub fn reclaim(&mut self, rail: &mut Rail) {
@@ -98,20 +159,24 @@ impl Fetches {
 
     fn take_back(&mut self, chunk: &Chunk, remote_module: u8) {
         let fetch = &mut self.all[chunk.fetch];
-        if !fetch.has_unassigned() {
+        if !fetch.has_unassigned() && !fetch.paused {
             self.unassigned.push_front(chunk.fetch);
         }
         fetch.returned.push((chunk.offset, chunk.len));
         if chunk.is_read {
             // The key may be the cause, and pulling always works.
-            fetch.offer.keys.retain(|key| key.module != remote_module);
+            fetch
+                .arrival
+                .body
+                .keys
+                .retain(|key| key.module != remote_module);
         }
     }
 }
 
 pub(super) struct Chunk {
-    ticket: u32,
-    fetch: usize,
+    ticket: u64,
+    pub fetch: usize,
     offset: usize,
     pub len: usize,
     filled: usize,
@@ -121,15 +186,20 @@ pub(super) struct Chunk {
 }
 
 impl Engine {
-    pub(super) fn start_fetch(&mut self, peer: u32, op: u32, message: Received, offer: Offer) {
-        let buffer = self.ops.buffer(op);
-        let len = message.len.min(buffer.len() as u64) as usize;
+    pub(super) fn start_fetch(&mut self, recipient: Recipient, arrival: Arrival<Offer>) {
+        let (peer, op) = match recipient {
+            Recipient::Receive(op, _) => (arrival.peer, Some(op)),
+            _ => (arrival.peer, None),
+        };
+        let buffer = op.map_or(Incoming::empty(), |op| self.ops.buffer(op));
+        let len = arrival.len.min(buffer.len() as u64) as usize;
         let (returned, targets, pins, reads) = Default::default();
-        let fetch = Fetch {
-            op,
-            offer,
-            message,
+        let mut fetch = Fetch {
+            recipient,
+            arrival,
             buffer,
+            spill: None,
+            paused: false,
             len,
             assigned: 0,
             returned,
@@ -138,11 +208,18 @@ impl Engine {
             pins,
             reads,
         };
-        let fetches = &mut self.peers[peer].channel.fetches;
-        let index = fetches.all.insert(fetch);
+        let keeps_whole = op.is_some_and(|op| matches!(self.ops.notify(op), Notify::HoldWhole));
+        if keeps_whole && fetch.arrival.len > len as u64 {
+            fetch.move_to_spill(self.settings.unexpected.bytes);
+        }
+        let (fetches, len) = (&mut self.peers[peer].channel.fetches, fetch.len);
+        let fetch = fetches.all.insert(fetch);
+        if let Some(op) = op {
+            self.ops.set_stage(op, Stage::Fetching { peer, fetch });
+        }
         match len {
-            0 => self.end_fetch(peer, index),
-            _ => fetches.unassigned.push_back(index),
+            0 => self.end_fetch(peer, fetch),
+            _ => fetches.unassigned.push_back(fetch),
         }
         self.peers.stir(peer);
         self.peers.mark_dirty(peer);
@@ -150,20 +227,21 @@ impl Engine {
 
     fn end_fetch(&mut self, peer: u32, index: usize) {
         let channel = &mut self.peers[peer].channel;
-        let Fetch {
-            op,
-            offer,
-            message,
-            pins,
-            reads,
-            ..
-        } = channel.fetches.all.remove(index);
+        let fetch = channel.fetches.all.remove(index);
         channel.notices.push_back(Notice::Done {
-            offer: offer.seq,
-            reads,
+            offer: fetch.arrival.body.seq,
+            reads: fetch.reads,
         });
-        self.chores.extend(pins.into_iter().map(Chore::Unpin));
-        self.ops.end_receive(op, message);
+        self.chores.extend(fetch.pins.into_iter().map(Chore::Unpin));
+        let (message, order) = (fetch.arrival.message(), fetch.arrival.order);
+        match (fetch.recipient, fetch.spill.map(Spill::into_bytes)) {
+            (Recipient::Receive(op, _), None) => self.ops.end_receive(op, message, order),
+            (Recipient::Receive(op, _), Some(bytes)) => self.ops.fill(op, message, order, &bytes),
+            (Recipient::Waiting(slot), Some(bytes)) => {
+                self.unexpected.body_mut(slot).payload = Payload::Here(bytes);
+            }
+            _ => {}
+        }
     }
 
     /// Gives unassigned ranges to the active rails, for as long as they have room.
@@ -234,7 +312,7 @@ impl Engine {
                     key.base.wrapping_add(offset as u64),
                     target,
                     region,
-                    ticket.into(),
+                    ticket,
                 );
                 let mut start = || {
                     self.modules
@@ -247,7 +325,7 @@ impl Engine {
             None => {
                 let header = &Pull {
                     ticket,
-                    offer: fetch.offer.seq,
+                    offer: fetch.arrival.body.seq,
                     len: len as u32,
                     offset: offset as u64,
                 }
@@ -273,7 +351,7 @@ impl Engine {
                 is_read,
                 asked,
             });
-            fetches.tickets = ticket.wrapping_add(1);
+            fetches.tickets = ticket + 1;
             fetch.assign(len);
             if !fetch.has_unassigned() {
                 fetches.unassigned.pop_front();
@@ -296,7 +374,8 @@ impl Engine {
         );
         let plan = rail.plan;
         let key = *fetch
-            .offer
+            .arrival
+            .body
             .keys
             .iter()
             .find(|key| key.module == plan.remote)?;
@@ -305,7 +384,7 @@ impl Engine {
             .read_lasting_from
             .or(rail.limits.read_transient_from)
             .is_some();
-        if !can_read || remote.listing.as_ref()?.revision != fetch.offer.revision {
+        if !can_read || remote.listing.as_ref()?.revision != fetch.arrival.body.revision {
             return None;
         }
         let generation = self.modules.slots[usize::from(plan.local)].generation;
@@ -323,7 +402,11 @@ impl Engine {
         );
         let fetch = &mut self.peers[peer].channel.fetches.all[index];
         let Some(pinned) = pinned else {
-            fetch.offer.keys.retain(|key| key.module != plan.remote);
+            fetch
+                .arrival
+                .body
+                .keys
+                .retain(|key| key.module != plan.remote);
             return None;
         };
         fetch.targets.push((plan.local, generation, pinned.region));
@@ -336,7 +419,7 @@ impl Engine {
         &mut self,
         peer: u32,
         rail: usize,
-        ticket: u32,
+        ticket: u64,
         offset: usize,
         len: usize,
     ) -> Option<&mut [u8]> {
@@ -375,7 +458,7 @@ impl Engine {
         &mut self,
         peer: u32,
         rail: usize,
-        ticket: u32,
+        ticket: u64,
         offset: usize,
         len: usize,
     ) -> Result<(), Malformed> {
@@ -406,11 +489,7 @@ impl Engine {
     ) {
         let remote = &mut self.peers[peer];
         let rail = &mut remote.route.rails[rail_index];
-        let Some(at) = rail
-            .chunks
-            .iter()
-            .position(|chunk| u64::from(chunk.ticket) == token)
-        else {
+        let Some(at) = rail.chunks.iter().position(|chunk| chunk.ticket == token) else {
             return;
         };
         rail.blocked.reads = false;

@@ -6,24 +6,18 @@ use btl_core::{BULK_HEADER, Conn, Event, Fault, Sink};
 use super::fetch::Offer;
 use super::modules::Role;
 use super::peers::Life;
-use super::receive::{Payload, Stored};
+use super::receive::Payload;
 use super::{Chore, Engine};
 use crate::channel::frame::{self, Body, Data, Frame, Numbered, Status};
 use crate::channel::{Malformed, Order};
-use crate::matching::Arrival;
 use crate::{Envelope, Received};
 
-/// An eager message of several frames, of which the last has not come.
+/// An eager message of several frames, of which the last has not come. It meets its receive only
+/// when it is whole, so that no receive is ever left with a part.
 pub(super) struct Assembly {
     envelope: Envelope,
     len: usize,
-    filled: usize,
-    pub target: Target,
-}
-
-pub(super) enum Target {
-    Receive(u32),
-    Spare(Vec<u8>),
+    bytes: Vec<u8>,
 }
 
 pub(super) struct Inlet<'a> {
@@ -126,27 +120,30 @@ impl Engine {
         let (channel, len) = (&mut remote.channel, whole.payload.len() as u64);
         if !(remote.stirred
             && channel.assembly.is_none()
-            && channel.inbound.predicts(whole.seq, len))
+            && channel
+                .inbound
+                .predicts(frame::widen(whole.seq, channel.inbound.next()), len))
         {
             return false;
         }
-        if whole.ack != channel.outbound.acked() {
+        let ack = frame::widen(whole.ack, channel.outbound.acked());
+        if ack != channel.outbound.acked() {
             let quiet = !channel.has_unsent() && matches!(remote.life, Life::Open);
-            if !quiet || channel.outbound.handle_ack(whole.ack) != Ok(true) {
+            if !quiet || channel.outbound.handle_ack(ack) != Ok(true) {
                 return false;
             }
             channel.watchdog.acks_moved = true;
             self.acks_taken += 1;
         }
-        let Some((op, named)) = self.posted.take_match(peer, &whole.envelope) else {
+        let Some((op, filter)) = self.posted.take_match(peer, &whole.envelope) else {
             return false;
         };
-        self.ops.buffer(op).write(0, whole.payload);
-        self.ops
-            .end_receive(op, Received::new(peer, &whole.envelope, len));
+        self.arrivals += 1;
+        let message = Received::new(peer, &whole.envelope, len);
+        self.ops.fill(op, message, self.arrivals, whole.payload);
         channel.watchdog.hear(rail);
         channel.watchdog.messages_moved = true;
-        remote.receives -= u32::from(named);
+        remote.receives -= u32::from(filter.source.is_some());
         remote.counters.messages_received += 1;
         remote.route.rails[rail].bytes_received += len;
         if channel.inbound.pass_predicted(len) {
@@ -213,27 +210,27 @@ impl Engine {
         numbered: Numbered<'_>,
         bytes: &[u8],
     ) -> Result<(), Malformed> {
-        self.handle_ack(peer, numbered.ack)?;
+        let acked = self.peers[peer].channel.outbound.acked();
+        self.handle_ack(peer, frame::widen(numbered.ack, acked))?;
         let remote = &mut self.peers[peer];
-        let order = remote.channel.inbound.order(numbered.seq);
+        let seq = frame::widen(numbered.seq, remote.channel.inbound.next());
+        let order = remote.channel.inbound.order(seq);
         if numbered.ack_now || order == Order::Duplicate {
             remote.channel.status_due = true;
             self.peers.mark_dirty(peer);
         }
         match order {
             Order::Next => {
-                self.deliver(peer, numbered.seq, numbered.body)?;
+                self.deliver(peer, seq, numbered.body)?;
                 match self.peers[peer].channel.inbound.advance() {
                     Some(early) => self.deliver_early(peer, early),
                     None => Ok(()),
                 }
             }
-            Order::Early => {
-                self.peers[peer]
-                    .channel
-                    .inbound
-                    .hold_early(numbered.seq, bytes, &mut self.pool)
-            }
+            Order::Early => self.peers[peer]
+                .channel
+                .inbound
+                .hold_early(seq, bytes, &mut self.pool),
             Order::Duplicate => {
                 self.peers[peer].counters.duplicates += 1;
                 Ok(())
@@ -246,7 +243,8 @@ impl Engine {
         let mut next = Some(first);
         while let Some(bytes) = next {
             if let Frame::Numbered(numbered) = Frame::decode(&bytes)? {
-                self.deliver(peer, numbered.seq, numbered.body)?;
+                let seq = self.peers[peer].channel.inbound.next();
+                self.deliver(peer, seq, numbered.body)?;
                 if numbered.ack_now {
                     self.peers[peer].channel.status_due = true;
                     self.peers.mark_dirty(peer);
@@ -259,7 +257,7 @@ impl Engine {
     }
 
     #[inline]
-    fn handle_ack(&mut self, peer: u32, ack: u32) -> Result<(), Malformed> {
+    fn handle_ack(&mut self, peer: u32, ack: u64) -> Result<(), Malformed> {
         let remote = &mut self.peers[peer];
         let channel = &mut remote.channel;
         if channel.outbound.handle_ack(ack)? {
@@ -282,7 +280,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, peer: u32, seq: u32, body: Body<'_>) -> Result<(), Malformed> {
+    fn deliver(&mut self, peer: u32, seq: u64, body: Body<'_>) -> Result<(), Malformed> {
         let Body::Eager {
             envelope,
             len,
@@ -292,41 +290,28 @@ impl Engine {
             return self.deliver_other(peer, seq, body);
         };
         self.admit(peer, len.into())?;
-        let receive = self.match_arrival(peer, &envelope);
         if payload.len() < len as usize {
-            let target = receive.map_or_else(
-                || Target::Spare(self.pool.take(len as usize)),
-                Target::Receive,
-            );
             self.peers[peer].channel.assembly = Some(Assembly {
                 envelope,
                 len: len as usize,
-                filled: 0,
-                target,
+                bytes: self.pool.take(len as usize),
             });
             return self.assemble(peer, payload);
         }
-        if let Some(op) = receive {
-            self.ops.buffer(op).write(0, payload);
-            self.ops
-                .end_receive(op, Received::new(peer, &envelope, len.into()));
+        if let Some((op, _)) = self.match_arrival(peer, &envelope) {
+            self.arrivals += 1;
+            let message = Received::new(peer, &envelope, len.into());
+            self.ops.fill(op, message, self.arrivals, payload);
             self.consume(peer, len.into());
         } else {
-            let body = Stored {
-                epoch: self.peers[peer].epoch,
-                payload: Payload::Here(self.pool.copy(payload)),
-            };
-            self.store(Arrival {
-                peer,
-                envelope,
-                len: len.into(),
-                body,
-            });
+            let payload = Payload::Here(self.pool.copy(payload));
+            let arrival = self.new_arrival(peer, envelope, len.into(), payload);
+            self.store(arrival);
         }
         Ok(())
     }
 
-    fn deliver_other(&mut self, peer: u32, seq: u32, body: Body<'_>) -> Result<(), Malformed> {
+    fn deliver_other(&mut self, peer: u32, seq: u64, body: Body<'_>) -> Result<(), Malformed> {
         match body {
             Body::Eager { .. } => {}
             Body::More(payload) => self.assemble(peer, payload)?,
@@ -346,6 +331,8 @@ impl Engine {
             }
             Body::Done { offer, reads } => self.handle_done(peer, offer, reads),
             Body::Listing(bytes) => self.handle_listing(peer, bytes)?,
+            Body::Withdrawn(offer) => self.handle_withdrawn(peer, offer),
+            Body::Closing(closing) => self.handle_closing(peer, closing),
             Body::Goodbye => self.handle_goodbye(peer),
         }
         Ok(())
@@ -367,30 +354,12 @@ impl Engine {
         let slot = &mut self.peers[peer].channel.assembly;
         let assembly = slot
             .as_mut()
-            .filter(|assembly| payload.len() <= assembly.len - assembly.filled);
+            .filter(|assembly| payload.len() <= assembly.len - assembly.bytes.len());
         let assembly = assembly.ok_or(Malformed("it continues no message, or overruns one"))?;
-        match &mut assembly.target {
-            Target::Receive(op) => self.ops.buffer(*op).write(assembly.filled, payload),
-            Target::Spare(bytes) => bytes.extend_from_slice(payload),
-        }
-        assembly.filled += payload.len();
-        if let Some(Assembly {
-            envelope,
-            len,
-            target,
-            ..
-        }) = slot.take_if(|whole| whole.filled == whole.len)
-        {
-            match target {
-                Target::Receive(op) => {
-                    self.ops
-                        .end_receive(op, Received::new(peer, &envelope, len as u64));
-                    self.consume(peer, len as u64);
-                }
-                Target::Spare(bytes) => {
-                    self.arrive(peer, envelope, len as u64, Payload::Here(bytes))
-                }
-            }
+        assembly.bytes.extend_from_slice(payload);
+        if let Some(whole) = slot.take_if(|whole| whole.bytes.len() == whole.len) {
+            let payload = Payload::Here(whole.bytes);
+            self.arrive(peer, whole.envelope, whole.len as u64, payload);
         }
         Ok(())
     }

@@ -7,11 +7,15 @@
 //! It leaves a [`Chore`], which is done as soon as the poll returns, or marks the peer as dirty,
 //! and [`Engine::service`] then sends what the peer is owed.
 
+mod any_source;
 mod buffer;
+mod closing;
 mod failover;
 mod fetch;
+mod flush;
 mod inlet;
 mod lifecycle;
+mod losses;
 mod memory;
 mod modules;
 mod ops;
@@ -19,6 +23,7 @@ mod pace;
 mod peers;
 mod progress;
 mod rails;
+mod recall;
 mod receive;
 mod report;
 mod restart;
@@ -35,11 +40,12 @@ use std::time::Duration;
 use btl_core::wireup::{Link, Secret, Wireup};
 use btl_core::{EndpointId, Host, Module};
 
-pub(crate) use buffer::{Incoming, Outgoing};
-pub(crate) use lifecycle::FlushMark;
+pub(crate) use buffer::{Incoming, Outgoing, Tenure};
+pub(crate) use flush::FlushMark;
 pub(crate) use memory::Lasting;
 pub(crate) use ops::{Notify, Outcome};
 pub(crate) use progress::Rest;
+pub(crate) use receive::ClaimId;
 pub(crate) use warnings::{Floor, SAME_FAULT};
 
 use crate::channel::Pool;
@@ -102,15 +108,25 @@ pub(crate) struct Engine {
     ops: ops::Ops,
     posted: Posted,
     unexpected: Unexpected<receive::Stored>,
+    any_source: any_source::AnySource,
+    /// Counts the messages that have come.
+    arrivals: u64,
+    /// The serial number of the latest claim. Like an operation's name, it starts anywhere.
     claims: u64,
     acks_taken: u64,
     memory: memory::Registry,
     pool: Pool,
+    /// The memory of fetches that failed, until the connections that read into it are closed.
+    doomed: Vec<buffer::Spill>,
     events: VecDeque<Event>,
     warned: warnings::Warned,
     /// Set once closing has begun.
     closed: bool,
     close_deadline: Duration,
+    /// The program has failed, so closing is brief and says so.
+    failed: bool,
+    warned_of_lingering: bool,
+    warned_of_blocking: bool,
 }
 
 impl Engine {
@@ -160,17 +176,23 @@ impl Engine {
             chores: VecDeque::new(),
             schedule: progress::Schedule::default(),
             peers: peers::Peers::default(),
-            ops: ops::Ops::new(settings.max_operations),
+            ops: ops::Ops::new(settings.max_operations, card.id().get() as u32),
             posted: Posted::default(),
             unexpected: Unexpected::default(),
-            claims: 0,
+            any_source: any_source::AnySource::default(),
+            arrivals: 0,
+            claims: card.id().get() >> 1,
             acks_taken: 0,
             memory: memory::Registry::default(),
             pool: Pool::default(),
+            doomed: Vec::new(),
             events: VecDeque::new(),
             warned: warnings::Warned::default(),
             closed: false,
             close_deadline: Duration::ZERO,
+            failed: false,
+            warned_of_lingering: false,
+            warned_of_blocking: false,
             settings,
         })
     }

@@ -13,6 +13,9 @@ pub(crate) type Outcome = Result<Option<Received>>;
 pub(crate) enum Notify {
     /// Keep the outcome until it is taken.
     Hold,
+    /// The same, for a receive that may be given up after it has ended. If its message is too long,
+    /// all of it is kept until then.
+    HoldWhole,
     /// Queue a completion with this token.
     Queue(u64),
     /// Nobody is waiting.
@@ -22,8 +25,9 @@ pub(crate) enum Notify {
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
     Free { next: Option<u32> },
-    Sending { peer: u32, len: usize },
-    Receiving(Incoming),
+    Sending { peer: u32, tag: u64, len: usize },
+    Posted,
+    Fetching { peer: u32, fetch: usize },
     Sent,
     Received(Received),
     Failed,
@@ -35,6 +39,9 @@ struct Op {
     generation: u32,
     notify: Notify,
     stage: Stage,
+    buffer: Incoming,
+    /// That of the message which a receive has had.
+    order: u64,
 }
 
 #[derive(Default)]
@@ -44,7 +51,11 @@ pub(super) struct Ops {
     /// Operations whose outcome has not been handed over.
     count: usize,
     limit: usize,
+    /// Differs between endpoints, so that the name of one's operation means nothing to another.
+    first_generation: u32,
     errors: FxHashMap<u32, Error>,
+    /// Messages that were too long for a [`Notify::HoldWhole`].
+    uncut: FxHashMap<u32, Vec<u8>>,
     /// The buffers of operations that nobody waits for.
     orphans: FxHashMap<u32, Box<dyn Send>>,
     completions: Vec<Completion>,
@@ -55,11 +66,19 @@ pub(super) struct Ops {
 }
 
 impl Ops {
-    pub fn new(limit: u32) -> Self {
+    pub fn new(limit: u32, first_generation: u32) -> Self {
         Self {
             limit: limit as usize,
+            first_generation: first_generation.max(1),
             ..Self::default()
         }
+    }
+
+    #[inline(always)]
+    pub fn begin_receive(&mut self, buffer: Incoming, notify: Notify) -> Result<Operation> {
+        let operation = self.begin(Stage::Posted, notify)?;
+        self.slots[operation.slot as usize].buffer = buffer;
+        Ok(operation)
     }
 
     #[inline(always)]
@@ -83,7 +102,9 @@ impl Ops {
     #[cold]
     fn grow(&mut self) -> u32 {
         self.slots.push(Op {
-            generation: 1,
+            generation: self.first_generation,
+            buffer: Incoming::empty(),
+            order: 0,
             notify: Notify::Hold,
             stage: Stage::Free { next: None },
         });
@@ -108,15 +129,40 @@ impl Ops {
 
     #[inline]
     pub fn buffer(&self, slot: u32) -> Incoming {
-        match self.slots[slot as usize].stage {
-            Stage::Receiving(buffer) => buffer,
-            _ => Incoming::empty(),
+        self.slots[slot as usize].buffer
+    }
+
+    pub fn notify(&self, slot: u32) -> Notify {
+        self.slots[slot as usize].notify
+    }
+
+    /// Moves a receive between [`Stage::Posted`] and [`Stage::Fetching`].
+    pub fn set_stage(&mut self, slot: u32, stage: Stage) {
+        self.slots[slot as usize].stage = stage;
+    }
+
+    /// Ends a receive with a message that is here whole.
+    #[inline(always)]
+    pub fn fill(&mut self, slot: u32, message: Received, order: u64, payload: &[u8]) {
+        let mut buffer = self.buffer(slot);
+        buffer.write(0, payload);
+        if payload.len() > buffer.len() {
+            self.keep_uncut(slot, payload);
+        }
+        self.end_receive(slot, message, order);
+    }
+
+    #[cold]
+    fn keep_uncut(&mut self, slot: u32, payload: &[u8]) {
+        if matches!(self.notify(slot), Notify::HoldWhole) {
+            self.uncut.insert(slot, payload.to_vec());
         }
     }
 
     /// Ends a receive whose buffer holds as much of the message as fits.
     #[inline(always)]
-    pub fn end_receive(&mut self, slot: u32, message: Received) {
+    pub fn end_receive(&mut self, slot: u32, message: Received, order: u64) {
+        self.slots[slot as usize].order = order;
         // Taken apart, so that it stays in registers. Copying it as a block stalls the processor.
         let Received {
             peer,
@@ -130,7 +176,7 @@ impl Ops {
         self.news += 1;
         let op = &mut self.slots[slot as usize];
         match op.notify {
-            Notify::Hold => {
+            Notify::Hold | Notify::HoldWhole => {
                 op.stage = Stage::Received(Received {
                     peer,
                     tag,
@@ -169,8 +215,8 @@ impl Ops {
         self.news += 1;
         let op = &mut self.slots[slot as usize];
         match (op.notify, result) {
-            (Notify::Hold, Ok(())) => op.stage = Stage::Sent,
-            (Notify::Hold, Err(error)) => {
+            (Notify::Hold | Notify::HoldWhole, Ok(())) => op.stage = Stage::Sent,
+            (Notify::Hold | Notify::HoldWhole, Err(error)) => {
                 op.stage = Stage::Failed;
                 self.errors.insert(slot, error);
             }
@@ -219,7 +265,7 @@ impl Ops {
     pub fn has_ended(&self, operation: Operation) -> bool {
         !matches!(
             self.stage(operation),
-            Some(Stage::Sending { .. } | Stage::Receiving(_))
+            Some(Stage::Sending { .. } | Stage::Posted | Stage::Fetching { .. })
         )
     }
 
@@ -249,16 +295,30 @@ impl Ops {
 
     #[cold]
     fn take_error(&mut self, slot: u32) -> Option<Error> {
+        self.uncut.remove(&slot);
         self.errors.remove(&slot)
     }
 
-    pub fn abandon(&mut self, operation: Operation, buffer: Box<dyn Send>) {
-        if self.take(operation).is_some() {
-            self.abandoned.push(buffer);
-        } else {
-            self.slots[operation.slot as usize].notify = Notify::Nobody;
-            self.orphans.insert(operation.slot, buffer);
+    /// Takes the message out of a held receive that has ended, with its order and, if they are all
+    /// here, its bytes.
+    pub fn take_back(&mut self, operation: Operation) -> Option<(Received, u64, Option<Vec<u8>>)> {
+        let Op {
+            mut buffer, order, ..
+        } = self.slots[operation.slot as usize];
+        let uncut = self.uncut.remove(&operation.slot);
+        match self.take(operation)? {
+            Ok(message) => {
+                let bytes = buffer.part(0, message?.len as usize);
+                Some((message?, order, bytes.map(|bytes| bytes.to_vec())))
+            }
+            Err(error) => Some((error.message()?, order, uncut)),
         }
+    }
+
+    /// Lets an unfinished operation run on alone, and frees its buffer as it ends.
+    pub fn abandon(&mut self, slot: u32, buffer: Box<dyn Send>) {
+        self.slots[slot as usize].notify = Notify::Nobody;
+        self.orphans.insert(slot, buffer);
     }
 
     #[inline(always)]
@@ -272,6 +332,11 @@ impl Ops {
 
     pub fn unfinished(&self) -> impl Iterator<Item = (u32, &Stage)> {
         let stages = (0..).zip(self.slots.iter().map(|op| &op.stage));
-        stages.filter(|(_, stage)| matches!(stage, Stage::Sending { .. } | Stage::Receiving(_)))
+        stages.filter(|(_, stage)| {
+            matches!(
+                stage,
+                Stage::Sending { .. } | Stage::Posted | Stage::Fetching { .. }
+            )
+        })
     }
 }

@@ -8,11 +8,14 @@ use btl_core::{EndpointId, Limits};
 use rustc_hash::FxHashMap;
 
 use super::Engine;
+use super::closing::Drain;
 use super::fetch::Fetches;
 use super::inlet::Assembly;
+use super::losses::Losses;
 use super::rails::{Rail, Route};
 use super::send::{Notice, Queued};
 use super::serve::Offered;
+use crate::channel::frame::Closing;
 use crate::channel::{Inbound, MIN_WINDOW, Outbound};
 use crate::health::{Time, Watchdog};
 use crate::route::listing::Listing;
@@ -24,10 +27,10 @@ use crate::{Card, Error, ErrorKind, Peer, Result};
 #[derive(Debug, Clone)]
 pub(super) enum Life {
     Open,
+    /// The peer is closing, and we can still take what it has left for us.
+    HalfClosed,
     /// We are draining the channel, to say goodbye.
-    Closing {
-        deadline: Time,
-    },
+    Closing(Drain),
     /// The peer has said goodbye, and may still need our acknowledgement.
     Leaving {
         until: Time,
@@ -41,18 +44,20 @@ pub(super) struct Channel {
     pub outbound: Outbound,
     pub inbound: Inbound,
     /// The acknowledgement that the modules were last told of.
-    pub released: u32,
+    pub released: u64,
     pub queue: VecDeque<Queued>,
     pub notices: VecDeque<Notice>,
     /// By the number of the frame that offered them.
-    pub offers: FxHashMap<u32, Offered>,
+    pub offers: FxHashMap<u64, Offered>,
     pub assembly: Option<Assembly>,
     pub fetches: Fetches,
     pub watchdog: Watchdog,
     pub status_due: bool,
     pub said_goodbye: bool,
-    /// Sends were failed, so no flush of this epoch can succeed.
-    pub lost_sends: bool,
+    /// What we have told the peer of our closing.
+    pub said_closing: Option<Closing>,
+    /// What it has told us of its own, and the error for what can no longer be done.
+    pub heard_closing: Option<(Closing, Error)>,
     /// The rails are being kept connected.
     pub engaged: bool,
     /// Since when every rail has refused us.
@@ -75,7 +80,8 @@ impl Channel {
             watchdog: Watchdog::default(),
             status_due: false,
             said_goodbye: false,
-            lost_sends: false,
+            said_closing: None,
+            heard_closing: None,
             engaged: false,
             refused_since: None,
             warned_of_backpressure: false,
@@ -115,12 +121,6 @@ pub(super) struct Counters {
     pub failovers: u64,
 }
 
-/// Messages that an ended epoch never confirmed.
-pub(super) struct Loss {
-    pub error: Error,
-    pub reported: bool,
-}
-
 /// A peer that has been used.
 pub(super) struct Remote {
     pub id: EndpointId,
@@ -129,9 +129,7 @@ pub(super) struct Remote {
     pub is_self: bool,
     pub life: Life,
     pub epoch: u32,
-    pub loss: Option<Loss>,
-    /// The latest epoch that had a loss, for the flushes that began before its end.
-    pub last_loss: Option<(u32, Error)>,
+    pub losses: Losses,
     pub channel: Channel,
     pub route: Route,
     /// The largest numbered frame. It fits every rail, so it can be replayed on any.
@@ -141,6 +139,10 @@ pub(super) struct Remote {
     pub receives: u32,
     /// A receive from any source could be waiting for it.
     pub monitored: bool,
+    /// It was dialled only to learn whether it lives.
+    pub sought: bool,
+    /// A peek has lately found nothing from it.
+    pub peeked: bool,
     /// Sends that have been queued, in all.
     pub sends_queued: u64,
     /// The turn of the engine in which it was last sent to.
@@ -237,9 +239,16 @@ impl Remote {
     /// Why the channel takes no new operation, if it does not.
     pub fn refusal(&self) -> Option<&Error> {
         match &self.life {
-            Life::Open | Life::Closing { .. } => None,
+            Life::Open | Life::HalfClosed | Life::Closing(_) => None,
             Life::Leaving { error, .. } | Life::Ended(error) => Some(error),
         }
+    }
+
+    /// Why no further message can come from the peer, if none can.
+    pub fn silence(&self) -> Option<&Error> {
+        let heard = self.channel.heard_closing.as_ref();
+        let finished = heard.filter(|(closing, _)| closing.finished);
+        self.refusal().or(finished.map(|(_, error)| error))
     }
 }
 
@@ -273,10 +282,6 @@ impl Peers {
         self.entries = (0..roster.size()).map(|_| Entry::Ranked).collect();
         self.neighbours = roster.has_neighbours().then(|| roster.id(0).to_string());
         self.roster = Some(roster);
-    }
-
-    pub fn contains(&self, peer: u32) -> bool {
-        (peer as usize) < self.entries.len()
     }
 
     pub fn find(&self, id: EndpointId) -> Option<u32> {
@@ -331,6 +336,12 @@ impl Peers {
             Some(roster) => format!("rank {peer} on {}", roster.hostname(peer)),
             None => format!("peer {peer} (endpoint {})", self[peer].id),
         }
+    }
+
+    /// This process's rank and the job's size, unless it has no job or knows endpoints outside it.
+    pub fn closed_job(&self) -> Option<(u32, u32)> {
+        let roster = self.roster.as_deref()?;
+        (self.entries.len() == roster.size() as usize).then(|| (roster.rank(), roster.size()))
     }
 
     pub fn is_ranked(&self, peer: u32) -> bool {
@@ -401,7 +412,7 @@ impl IndexMut<u32> for Peers {
     }
 }
 
-pub(super) fn unknown(peer: u32) -> Error {
+fn unknown(peer: u32) -> Error {
     let text = format!("this endpoint has no peer {peer}; use one that it returned");
     Error::new(ErrorKind::InvalidArgument, text)
 }
@@ -454,14 +465,15 @@ impl Engine {
             is_self: id == self.id,
             life: Life::Open,
             epoch: 0,
-            loss: None,
-            last_loss: None,
+            losses: Losses::default(),
             channel: Channel::new(MIN_WINDOW, &self.settings),
             route: Route::default(),
             max_frame: Limits::MIN_FRAME as usize,
             eager_limit: 0,
             receives: 0,
-            monitored: false,
+            monitored: self.any_source.is_monitoring(),
+            sought: false,
+            peeked: false,
             sends_queued: 0,
             sent_in_turn: u64::MAX,
             counters: Counters::default(),

@@ -251,6 +251,8 @@ impl Engine {
         self.wireup.handle_timeout(now);
         self.follow_wireup();
         self.do_chores();
+        self.doomed.clear();
+        self.tend_any_source(now);
 
         let sampling = self.peers.stirred && now >= self.schedule.last_tick + self.settings.tick();
         if sampling {
@@ -275,8 +277,7 @@ impl Engine {
                 }
             }
         }
-        self.wireup
-            .poll_timeout()
+        earliest([self.wireup.poll_timeout(), self.any_source.poll_timeout()])
             .into_iter()
             .for_each(|due| self.tick_by(due));
     }

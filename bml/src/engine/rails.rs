@@ -41,7 +41,7 @@ pub(super) struct Rail {
     /// Those may be later ones than the backlog's.
     pub ahead: bool,
     /// The acknowledgement and the next number when it last asked for room to be made.
-    pub asked_at: Option<(u32, u32)>,
+    pub asked_at: Option<(u64, u64)>,
     /// At most one of each kind.
     pub signals: Vec<Signal>,
     /// What we have asked for over this rail, oldest first.

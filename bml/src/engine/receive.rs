@@ -1,27 +1,49 @@
 //! Receives, and the messages that meet them.
 
-use super::fetch::Offer;
+use super::fetch::{Offer, Recipient};
 use super::ops::Stage;
 use super::peers::Life;
 use super::{Engine, Incoming, Notify, Outcome, Outgoing};
 use crate::matching::{Arrival, Filter};
-use crate::{Claim, Completion, Envelope, Error, ErrorKind, Operation, Received, Result};
+use crate::{Completion, Envelope, Error, ErrorKind, Operation, Received, Result};
 
 /// An unexpected message's payload, or where to get it.
 pub(super) struct Stored {
-    /// The epoch whose credit it holds.
     pub epoch: u32,
+    /// The peer's credit for it has not been returned yet.
+    pub holds_credit: bool,
     pub payload: Payload,
+}
+
+impl Stored {
+    pub fn lose(&mut self, error: &Error) {
+        self.payload = Payload::Lost(error.clone());
+    }
+
+    pub fn holds_up_its_sender(&self) -> bool {
+        matches!(self.payload, Payload::Offered(_) | Payload::OwnSend { .. })
+    }
 }
 
 pub(super) enum Payload {
     Here(Vec<u8>),
     Offered(Offer),
+    /// On its way, by a fetch whose receive was given up.
+    Fetching(usize),
     /// In the buffer of a send to ourselves.
     OwnSend {
         op: u32,
         buffer: Outgoing,
     },
+    /// Its header stays in line, so that the loss is an error and not a gap.
+    Lost(Error),
+}
+
+/// Names a message that was taken out of matching, until it is received or put back.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ClaimId {
+    slot: u32,
+    serial: u64,
 }
 
 impl Engine {
@@ -39,7 +61,10 @@ impl Engine {
             return started;
         }
         let operation = match filter.source {
-            None => self.ops.begin(Stage::Receiving(buffer), notify)?,
+            None => {
+                self.expect_from_anyone()?;
+                self.ops.begin_receive(buffer, notify)?
+            }
             Some(peer) => {
                 let remote = match self.peers.get_mut(peer) {
                     Some(remote) if remote.stirred && matches!(remote.life, Life::Open) => remote,
@@ -48,7 +73,7 @@ impl Engine {
                         &mut self.peers[peer]
                     }
                 };
-                let operation = self.ops.begin(Stage::Receiving(buffer), notify)?;
+                let operation = self.ops.begin_receive(buffer, notify)?;
                 remote.receives += 1;
                 operation
             }
@@ -66,88 +91,123 @@ impl Engine {
         notify: Notify,
     ) -> Option<Result<Operation>> {
         let slot = self.unexpected.find(&filter)?;
-        Some(
-            self.ops
-                .begin(Stage::Receiving(buffer), notify)
-                .inspect(|operation| {
-                    let arrival = self.unexpected.take(slot);
-                    self.hand_over(operation.slot, arrival);
-                }),
-        )
+        Some(self.ops.begin_receive(buffer, notify).inspect(|operation| {
+            let arrival = self.unexpected.take(slot);
+            self.hand_over(Recipient::Receive(operation.slot, Some(filter)), arrival);
+        }))
     }
 
     #[cold]
     fn expect_from(&mut self, peer: u32) -> Result<()> {
-        if let Some(error) = self.enliven(peer)?.refusal() {
-            return Err(error.clone());
+        let remote = self.enliven(peer)?;
+        if let Some(error) = remote.silence().cloned() {
+            remote.losses.explain(&error);
+            return Err(error);
         }
         self.peers.stir(peer);
         Ok(())
     }
 
-    /// The oldest waiting message that the filter accepts. With none, a named peer's end is an
-    /// error, as it is for a receive.
-    pub fn peek(&self, filter: &Filter) -> Result<Option<Received>> {
+    /// Posts a receive again, ahead of the others, as the message that it had met is withdrawn.
+    pub(super) fn repost(&mut self, op: u32, filter: Filter) {
+        self.ops.set_stage(op, Stage::Posted);
+        if let Some(slot) = self.unexpected.find(&filter) {
+            let arrival = self.unexpected.take(slot);
+            return self.fill(Recipient::Receive(op, Some(filter)), arrival);
+        }
+        match filter.source {
+            Some(peer) => self.peers[peer].receives += 1,
+            None => self.review_any_source(true),
+        }
+        self.posted.insert_oldest(op, filter);
+    }
+
+    /// The oldest waiting message that the filter accepts. With none, it is an error if none can
+    /// come, as it is for a receive.
+    pub fn peek(&mut self, filter: &Filter) -> Result<Option<Received>> {
         Ok(self
             .find_waiting(filter)?
             .map(|slot| self.unexpected.get(slot).message()))
     }
 
-    pub fn claim(&mut self, filter: &Filter) -> Result<Option<Claim>> {
+    pub fn claim(&mut self, filter: &Filter) -> Result<Option<(ClaimId, Received)>> {
         Ok(self.find_waiting(filter)?.map(|slot| {
             self.claims += 1;
-            self.unexpected.claim(slot, self.claims);
-            Claim {
-                slot,
-                serial: self.claims,
-                message: self.unexpected.get(slot).message(),
-            }
+            let serial = self.claims;
+            self.unexpected.claim(slot, serial);
+            (
+                ClaimId { slot, serial },
+                self.unexpected.get(slot).message(),
+            )
         }))
     }
 
-    fn find_waiting(&self, filter: &Filter) -> Result<Option<u32>> {
+    fn find_waiting(&mut self, filter: &Filter) -> Result<Option<u32>> {
         self.check_open()?;
         let found = self.unexpected.find(filter);
-        let Some(peer) = filter.source.filter(|_| found.is_none()) else {
-            return Ok(found);
-        };
-        if !self.peers.contains(peer) {
-            return Err(super::peers::unknown(peer));
+        if found.is_none() {
+            self.poll_for(filter.source)?;
         }
-        self.peers
-            .get(peer)
-            .and_then(|remote| remote.refusal())
-            .map_or(Ok(None), |error| Err(error.clone()))
+        Ok(found)
     }
 
+    /// Nothing has happened if it fails, and the claim still stands.
     pub fn receive_claimed(
         &mut self,
-        claim: &Claim,
+        claim: ClaimId,
         buffer: Incoming,
         notify: Notify,
     ) -> Result<Operation> {
         self.check_open()?;
-        let operation = self.ops.begin(Stage::Receiving(buffer), notify)?;
-        match self.unexpected.take_claimed(claim.slot, claim.serial) {
-            Some(arrival) => self.hand_over(operation.slot, arrival),
-            None => {
-                let error = Error::new(
-                    ErrorKind::InvalidArgument,
-                    "the claim is another endpoint's",
-                );
-                self.ops.end(operation.slot, Err(error));
-            }
+        if self.unexpected.claim_on(claim.slot) != Some(claim.serial) {
+            let text = "the claim is another endpoint's, or was used already";
+            return Err(Error::new(ErrorKind::InvalidArgument, text));
+        }
+        let operation = self.ops.begin_receive(buffer, notify)?;
+        if let Some(arrival) = self.unexpected.take_claimed(claim.slot, claim.serial) {
+            self.hand_over(Recipient::Receive(operation.slot, None), arrival);
         }
         Ok(operation)
+    }
+
+    /// False if there is no such claim.
+    pub fn discard(&mut self, claim: ClaimId) -> bool {
+        let arrival = self.unexpected.take_claimed(claim.slot, claim.serial);
+        let handed = arrival.map(|arrival| self.hand_over(Recipient::Nobody, arrival));
+        handed.is_some()
+    }
+
+    /// Lets receives have a claimed message again, unless one has had it.
+    pub fn release_claim(&mut self, claim: ClaimId) {
+        if let Some(arrival) = self.unexpected.take_claimed(claim.slot, claim.serial) {
+            self.put_back(arrival);
+            self.finish();
+        }
+    }
+
+    /// Gives a message to the oldest receive that accepts it, or puts it where it was in line.
+    pub(super) fn put_back(&mut self, arrival: Arrival<Stored>) {
+        if let Some((op, filter)) = self.match_arrival(arrival.peer, &arrival.envelope) {
+            return self.fill(Recipient::Receive(op, Some(filter)), arrival);
+        }
+        let fetches = &mut self.peers[arrival.peer].channel.fetches;
+        let slot = self.unexpected.restore(arrival);
+        if let Payload::Fetching(fetch) = self.unexpected.get(slot).body.payload {
+            fetches.get_mut(fetch).recipient = Recipient::Waiting(slot);
+        }
+        self.ops.news += 1;
     }
 
     /// Ends an operation with [`ErrorKind::Cancelled`], if the peer has seen nothing of it.
     pub fn cancel(&mut self, operation: Operation) -> bool {
         let cancelled = match self.ops.stage(operation) {
-            Some(Stage::Receiving(_)) => self
+            Some(Stage::Posted) => self
                 .posted
                 .remove(operation.slot)
-                .inspect(|filter| self.unposted(filter))
+                .inspect(|filter| match filter.source {
+                    Some(_) => self.unposted(filter),
+                    None => self.note_unmet(),
+                })
                 .is_some(),
             Some(&Stage::Sending { peer, .. }) => {
                 let queue = &mut self.peers[peer].channel.queue;
@@ -185,9 +245,14 @@ impl Engine {
         self.ops.take(operation)
     }
 
-    /// Lets a held operation run on alone, keeping its buffer until it ends.
-    pub fn abandon(&mut self, operation: Operation, buffer: Box<dyn Send>) {
-        self.ops.abandon(operation, buffer);
+    /// Lets a held send run on alone, keeping its buffer until it ends.
+    pub fn abandon(&mut self, peer: u32, operation: Operation, buffer: Box<dyn Send>) {
+        match self.ops.take(operation) {
+            None => return self.ops.abandon(operation.slot, buffer),
+            Some(Err(error)) => self.note_unseen_failure(peer, &error),
+            Some(Ok(_)) => {}
+        }
+        self.ops.abandoned.push(buffer);
     }
 
     /// The buffers of abandoned operations that have ended, for the caller to drop.
@@ -222,7 +287,7 @@ impl Engine {
     }
 
     #[inline]
-    fn unposted(&mut self, filter: &Filter) {
+    pub(super) fn unposted(&mut self, filter: &Filter) {
         if let Some(peer) = filter.source {
             self.peers[peer].receives -= 1;
         }
@@ -230,25 +295,42 @@ impl Engine {
 
     /// Takes the receive that a new message belongs to, if there is one.
     #[inline]
-    pub(super) fn match_arrival(&mut self, peer: u32, envelope: &Envelope) -> Option<u32> {
-        let (op, named) = self.posted.take_match(peer, envelope)?;
-        self.peers[peer].receives -= u32::from(named);
-        Some(op)
+    pub(super) fn match_arrival(
+        &mut self,
+        peer: u32,
+        envelope: &Envelope,
+    ) -> Option<(u32, Filter)> {
+        let (op, filter) = self.posted.take_match(peer, envelope)?;
+        self.unposted(&filter);
+        Some((op, filter))
+    }
+
+    pub(super) fn new_arrival(
+        &mut self,
+        peer: u32,
+        envelope: Envelope,
+        len: u64,
+        payload: Payload,
+    ) -> Arrival<Stored> {
+        self.arrivals += 1;
+        Arrival {
+            peer,
+            envelope,
+            len,
+            order: self.arrivals,
+            body: Stored {
+                epoch: self.peers[peer].epoch,
+                holds_credit: true,
+                payload,
+            },
+        }
     }
 
     /// Gives a whole message to its receive, or stores it.
     pub(super) fn arrive(&mut self, peer: u32, envelope: Envelope, len: u64, payload: Payload) {
-        let arrival = Arrival {
-            peer,
-            envelope,
-            len,
-            body: Stored {
-                epoch: self.peers[peer].epoch,
-                payload,
-            },
-        };
+        let arrival = self.new_arrival(peer, envelope, len, payload);
         match self.match_arrival(peer, &envelope) {
-            Some(op) => self.fill(op, arrival),
+            Some((op, filter)) => self.fill(Recipient::Receive(op, Some(filter)), arrival),
             None => self.store(arrival),
         }
     }
@@ -268,46 +350,81 @@ impl Engine {
         }
     }
 
-    fn hand_over(&mut self, op: u32, arrival: Arrival<Stored>) {
-        self.fill(op, arrival);
+    fn hand_over(&mut self, recipient: Recipient, arrival: Arrival<Stored>) {
+        self.fill(recipient, arrival);
         self.finish();
     }
 
-    fn fill(&mut self, op: u32, arrival: Arrival<Stored>) {
-        let (peer, message) = (arrival.peer, arrival.message());
-        let remote = &self.peers[peer];
-        let (same_epoch, refusal) = (
-            arrival.body.epoch == remote.epoch,
-            remote.refusal().cloned(),
-        );
-        if same_epoch {
-            let eager = matches!(arrival.body.payload, Payload::Here(_));
-            self.consume(peer, if eager { message.len } else { 0 });
+    pub(super) fn fill(&mut self, recipient: Recipient, arrival: Arrival<Stored>) {
+        let message = arrival.message();
+        let Arrival {
+            peer,
+            envelope,
+            len,
+            order,
+            body,
+        } = arrival;
+        if body.holds_credit && body.epoch == self.peers[peer].epoch {
+            let eager = matches!(body.payload, Payload::Here(_));
+            self.consume(peer, if eager { len } else { 0 });
         }
-        match arrival.body.payload {
+        let op = match recipient {
+            Recipient::Receive(op, _) => Some(op),
+            _ => None,
+        };
+        let fill = |engine: &mut Self, bytes: &[u8]| {
+            op.into_iter()
+                .for_each(|op| engine.ops.fill(op, message, order, bytes));
+        };
+        match self
+            .why_unfetchable(peer, &body)
+            .map_or(body.payload, Payload::Lost)
+        {
             Payload::Here(bytes) => {
-                self.ops.buffer(op).write(0, &bytes);
-                self.ops.end_receive(op, message);
+                fill(self, &bytes);
                 self.pool.give(bytes);
             }
-            // The header stays in line, so that the loss is an error and not a gap.
-            _ if !same_epoch || refusal.is_some() => {
-                let gone = || {
-                    self.peer_error(
+            Payload::Lost(error) => op
+                .into_iter()
+                .for_each(|op| self.ops.end(op, Err(error.clone()))),
+            Payload::Offered(body) => {
+                self.start_fetch(
+                    recipient,
+                    Arrival {
                         peer,
-                        ErrorKind::PeerClosed,
-                        "left before this message was fetched",
-                    )
-                };
-                let error = refusal.unwrap_or_else(gone);
-                self.ops.end(op, Err(error));
+                        envelope,
+                        len,
+                        order,
+                        body,
+                    },
+                );
             }
-            Payload::Offered(offer) => self.start_fetch(peer, op, message, offer),
+            Payload::Fetching(fetch) => {
+                self.peers[peer].channel.fetches.get_mut(fetch).recipient = recipient;
+                op.into_iter()
+                    .for_each(|op| self.ops.set_stage(op, Stage::Fetching { peer, fetch }));
+            }
             Payload::OwnSend { op: send, buffer } => {
-                self.ops.buffer(op).write(0, buffer.bytes());
-                self.ops.end_receive(op, message);
+                fill(self, buffer.bytes());
                 self.ops.end(send, Ok(()));
             }
+        }
+    }
+
+    /// The error for a message whose bytes are with a sender that will never give them.
+    #[inline]
+    fn why_unfetchable(&self, peer: u32, body: &Stored) -> Option<Error> {
+        if matches!(body.payload, Payload::Here(_) | Payload::Lost(_)) {
+            return None;
+        }
+        let remote = &self.peers[peer];
+        let closed = |what| Some(self.peer_error(peer, ErrorKind::PeerClosed, what));
+        match remote.refusal() {
+            Some(error) => Some(error.clone()),
+            None if body.epoch != remote.epoch => closed("left before this message was fetched"),
+            // It fails its offers when it hears that.
+            None if remote.channel.said_closing.is_some() => closed("is being removed"),
+            None => None,
         }
     }
 
@@ -323,6 +440,7 @@ impl Engine {
         let operation = self.ops.begin(
             Stage::Sending {
                 peer,
+                tag: envelope.tag,
                 len: bytes.len(),
             },
             notify,
@@ -331,24 +449,17 @@ impl Engine {
             op: operation.slot,
             buffer,
         };
-        let epoch = self.peers[peer].epoch;
-        let arrival = |payload| Arrival {
-            peer,
-            envelope,
-            len,
-            body: Stored { epoch, payload },
-        };
-        if let Some(receive) = self.match_arrival(peer, &envelope) {
-            self.ops.buffer(receive).write(0, bytes);
-            self.ops
-                .end_receive(receive, Received::new(peer, &envelope, len));
+        if let Some((receive, _)) = self.match_arrival(peer, &envelope) {
+            self.arrivals += 1;
+            let message = Received::new(peer, &envelope, len);
+            self.ops.fill(receive, message, self.arrivals, bytes);
             self.ops.end(operation.slot, Ok(()));
         } else if self.peers[peer].channel.inbound.admit(len).is_ok() {
-            let copy = self.pool.copy(bytes);
-            self.store(arrival(Payload::Here(copy)));
+            let copy = Payload::Here(self.pool.copy(bytes));
+            self.arrive(peer, envelope, len, copy);
             self.ops.end(operation.slot, Ok(()));
         } else if self.peers[peer].channel.inbound.admit(0).is_ok() {
-            self.store(arrival(own_send));
+            self.arrive(peer, envelope, len, own_send);
         } else {
             let text = "too many messages to this endpoint itself wait for a receive; \
                         receive them, or raise bml_unexpected_messages";

@@ -8,7 +8,8 @@ use super::peers::Life;
 use super::rails::Rail;
 use crate::health::Standing;
 use crate::{
-    Error, ErrorKind, Event, EventKind, Peer, PeerState, PeerStatus, RailState, RailStatus, Result,
+    Error, ErrorKind, Event, EventKind, Operation, Peer, PeerState, PeerStatus, RailState,
+    RailStatus, Result,
 };
 
 /// Beyond this many unread events, the oldest are dropped.
@@ -75,10 +76,14 @@ impl Engine {
         let remote = &self.peers[peer];
         // A rank prints the error that its call returns. A host runtime may reduce it to a code.
         let returned = (self.closed || self.peers.is_ranked(peer)) && remote.has_operations();
+        // It may well have closed, with no way to tell a rank that it never met.
+        let unasked = remote.sought && !remote.route.settled && !remote.has_operations();
         let own = self.peers.own_prefix();
         match error.kind() {
             ErrorKind::PeerClosed => bml_host::log_later!(DEBUG, "{own}{error}"),
-            _ if returned || !self.warns_of_peer() => bml_host::log_later!(INFO, "{own}{error}"),
+            _ if returned || unasked || !self.warns_of_peer() => {
+                bml_host::log_later!(INFO, "{own}{error}")
+            }
             _ => bml_host::log_later!(WARN, "{own}{error}"),
         }
         let at = self.modules.environment.now();
@@ -163,13 +168,37 @@ impl Engine {
         })
     }
 
+    /// Warns, once, of a send whose caller is blocked while the peer posts no receive for it. That
+    /// is usually a deadlock if a send to this process is stuck as well, and may be one if it is
+    /// `very_late`.
+    pub fn report_blocked_send(&mut self, operation: Operation, very_late: bool) {
+        let Some(&Stage::Sending { peer, tag, len }) = self.ops.stage(operation) else {
+            return;
+        };
+        let remote = &self.peers[peer];
+        let acked = remote.channel.outbound.acked();
+        let mut offers = remote.channel.offers.iter();
+        let unmatched = remote.is_self
+            || offers.any(|(seq, it)| it.op == operation.slot && *seq < acked && !it.pulled);
+        let holds_one = || self.unexpected.search(|it| it.body.holds_up_its_sender());
+        if !self.warned_of_blocking && unmatched && (very_late || holds_one().is_some()) {
+            self.warned_of_blocking = true;
+            bml_host::log_later!(
+                WARN,
+                "{}: a send of {len} bytes with tag {tag} still waits for its receive; if that \
+                 process is sending too, neither can go on: post the receive first, or use isend",
+                self.peers.pair_name(peer)
+            );
+        }
+    }
+
     /// A line for each operation that has not ended.
     pub fn describe_unfinished(&self) -> Vec<String> {
         let posted = self.posted.all();
         let describe =
             |(op, stage): (u32, &Stage)| match (stage, posted.iter().find(|(slot, _)| *slot == op))
             {
-                (Stage::Sending { peer, len }, _) => {
+                (Stage::Sending { peer, len, .. }, _) => {
                     format!("a send of {len} bytes to {}", self.peers.name(*peer))
                 }
                 (_, Some((_, filter))) => {

@@ -2,7 +2,6 @@
 
 use btl_core::{Fault, Module, ModuleInfo};
 
-use super::peers::Life;
 use super::send::Notice;
 use super::{Chore, Engine};
 use crate::route::listing::{Listed, ModuleState};
@@ -118,7 +117,11 @@ impl Engine {
                 .notices
                 .iter()
                 .any(|notice| matches!(notice, Notice::Listing));
-            if matches!(remote.life, Life::Open) && remote.route.settled && !unsent {
+            if remote.refusal().is_none()
+                && !remote.channel.said_goodbye
+                && remote.route.settled
+                && !unsent
+            {
                 remote.channel.notices.push_back(Notice::Listing);
                 self.peers.stir(peer);
                 self.peers.mark_dirty(peer);
@@ -154,7 +157,7 @@ impl Engine {
     }
 
     /// Whether the peer has all that was sent so far, or cannot be told now.
-    pub fn is_up_to_date(&self, peer: u32, mark: &mut Option<(u32, u32)>) -> bool {
+    pub fn is_up_to_date(&self, peer: u32, mark: &mut Option<(u32, u64)>) -> bool {
         let remote = &self.peers[peer];
         let channel = &remote.channel;
         if channel
@@ -164,9 +167,7 @@ impl Engine {
         {
             mark.get_or_insert((remote.epoch, channel.outbound.next()));
         }
-        let confirmed = |(epoch, end)| {
-            epoch != remote.epoch || !crate::channel::precedes(channel.outbound.acked(), end)
-        };
+        let confirmed = |(epoch, end)| epoch != remote.epoch || channel.outbound.acked() >= end;
         remote.route.connected() == 0 || mark.is_some_and(confirmed)
     }
 

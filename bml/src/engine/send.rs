@@ -9,7 +9,7 @@ use super::peers::{Life, Remote};
 use super::serve::Offered;
 use super::{Chore, Engine, Notify, Outgoing};
 use crate::channel::Pool;
-use crate::channel::frame::{self, EAGER_LEN, PREFIX_LEN, STATUS_LEN, Signal, Status};
+use crate::channel::frame::{self, Closing, EAGER_LEN, PREFIX_LEN, STATUS_LEN, Signal, Status};
 use crate::health::{MOST_PADDING, trial_padding};
 use crate::{Envelope, ErrorKind, Operation, Result};
 
@@ -28,8 +28,10 @@ pub(super) struct Queued {
 
 /// A numbered frame of the channel's own. It needs no credit, and overtakes queued sends.
 pub(super) enum Notice {
-    Done { offer: u32, reads: Vec<(u8, u64)> },
+    Done { offer: u64, reads: Vec<(u8, u64)> },
+    Withdrawn(u64),
     Listing,
+    Closing(Closing),
     Goodbye,
 }
 
@@ -66,7 +68,7 @@ impl Remote {
             Frame {
                 header,
                 payload,
-                class: Class::Kept(seq),
+                class: Class::Kept(seq as u32),
             },
             gather,
         ) {
@@ -95,7 +97,7 @@ impl Remote {
             if let Some(link) = rail.link
                 && let Some(module) = modules.get(link.module)
             {
-                module.release(link.conn, acked);
+                module.release(link.conn, acked as u32);
             }
             (rail.keeps, rail.blocked.kept) = (!confirmed, false);
         }
@@ -122,7 +124,7 @@ impl Remote {
                 Frame {
                     header: bytes,
                     payload: &[],
-                    class: Class::Kept(seq),
+                    class: Class::Kept(seq as u32),
                 },
                 true,
             );
@@ -189,7 +191,7 @@ impl Engine {
             return false;
         };
         let clear = matches!(remote.life, Life::Open)
-            && remote.loss.is_none()
+            && !remote.losses.has_gap()
             && remote.route.lane.is_some()
             && remote.channel.queue.is_empty()
             && bytes.len() <= remote.eager_limit.min(remote.max_frame - EAGER_LEN)
@@ -229,6 +231,7 @@ impl Engine {
         let operation = self.ops.begin(
             Stage::Sending {
                 peer,
+                tag: envelope.tag,
                 len: buffer.bytes().len(),
             },
             notify,
@@ -255,13 +258,16 @@ impl Engine {
 
     fn check_sendable(&mut self, peer: u32) -> Result<()> {
         let remote = &mut self.peers[peer];
-        if let Some(error) = remote.refusal() {
-            return Err(error.clone());
+        let closing = remote.channel.heard_closing.as_ref();
+        if let Some(error) = remote
+            .refusal()
+            .or(closing.map(|(_, error)| error))
+            .cloned()
+        {
+            remote.losses.explain(&error);
+            return Err(error);
         }
-        // The peer has come back in a new epoch. A gap in the stream must not go unnoticed.
-        if let Some(loss) = remote.loss.take().filter(|loss| !loss.reported) {
-            return Err(loss.error);
-        }
+        remote.losses.report_gap()?;
         match remote.life {
             Life::Open => Ok(()),
             _ => Err(self.peer_error(peer, ErrorKind::PeerClosed, "is being removed")),
@@ -293,6 +299,8 @@ impl Engine {
             match notice {
                 Notice::Done { offer, reads } => frame::done(&mut bytes, *offer, reads),
                 Notice::Listing => frame::listing(&mut bytes, &self.listing.encode()),
+                Notice::Withdrawn(offer) => frame::withdrawn(&mut bytes, *offer),
+                Notice::Closing(closing) => frame::closing(&mut bytes, *closing),
                 Notice::Goodbye => frame::goodbye(&mut bytes),
             }
             let sent = remote.emit(&mut self.modules, &mut self.pool, &mut bytes, &[], true);
@@ -386,12 +394,17 @@ impl Engine {
         self.pool.give(bytes);
         if sent {
             remote.channel.queue.pop_front();
-            remote.channel.outbound.spend(0);
+            remote.channel.outbound.spend_header();
             remote.counters.messages_sent += 1;
-            remote
-                .channel
-                .offers
-                .insert(seq, Offered { op, buffer, pins });
+            remote.channel.offers.insert(
+                seq,
+                Offered {
+                    op,
+                    buffer,
+                    pins,
+                    pulled: false,
+                },
+            );
         } else {
             pins.into_iter().for_each(|pin| self.unpin(pin));
         }

@@ -3,7 +3,7 @@
 use btl_core::{Access, BULK_HEADER, Class, Frame};
 
 use super::memory::Pin;
-use super::{Chore, Engine, Outgoing};
+use super::{Chore, Engine, Outgoing, Tenure};
 use crate::channel::Malformed;
 use crate::channel::frame::{self, Data, OfferedKey, Pull};
 use crate::health::bits;
@@ -21,6 +21,8 @@ pub(super) struct Offered {
     pub buffer: Outgoing,
     /// The registrations made for this message alone.
     pub pins: Vec<Pin>,
+    /// The receiver has asked for some of it.
+    pub pulled: bool,
 }
 
 pub(super) struct Serving {
@@ -32,6 +34,9 @@ impl Engine {
     /// Registers a message with the active modules for which reading it beats sending it.
     pub(super) fn expose(&mut self, peer: u32, buffer: Outgoing) -> (Vec<OfferedKey>, Vec<Pin>) {
         let (mut keys, mut pins) = (Vec::<OfferedKey>::new(), Vec::new());
+        if buffer.tenure() == Tenure::Revocable {
+            return (keys, pins);
+        }
         let span = buffer.span();
         let lasting = self.memory.holds(span);
         for rail in bits(self.peers[peer].route.active) {
@@ -65,7 +70,7 @@ impl Engine {
     ) -> Result<(), Malformed> {
         let remote = &mut self.peers[peer];
         // A pull from a rail that woke up late may name a message that is long done.
-        let Some(offered) = remote.channel.offers.get(&pull.offer) else {
+        let Some(offered) = remote.channel.offers.get_mut(&pull.offer) else {
             return Ok(());
         };
         let inside = pull
@@ -76,12 +81,13 @@ impl Engine {
         if !inside || pull.len == 0 || serving.len() >= MOST_PULLS {
             return Err(Malformed("it asks for more than was offered"));
         }
+        offered.pulled = true;
         serving.push_back(Serving { pull, sent: 0 });
         self.peers.mark_dirty(peer);
         Ok(())
     }
 
-    pub(super) fn handle_done(&mut self, peer: u32, offer: u32, reads: &[u8]) {
+    pub(super) fn handle_done(&mut self, peer: u32, offer: u64, reads: &[u8]) {
         let remote = &mut self.peers[peer];
         let Some(Offered { op, pins, .. }) = remote.channel.offers.remove(&offer) else {
             return;

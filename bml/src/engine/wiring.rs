@@ -91,9 +91,9 @@ impl Engine {
         let remote = &mut self.peers[peer];
         let (outbound, pool) = (&mut remote.channel.outbound, &mut self.pool);
         if let Some(module) = self.modules.get(link.module) {
-            module.release(link.conn, outbound.acked());
+            module.release(link.conn, outbound.acked() as u32);
             module.salvage(link.conn, &mut |seq, frame| {
-                outbound.hold(seq, [frame, &[]], pool);
+                outbound.hold(outbound.widen_kept(seq), [frame, &[]], pool);
                 remote.counters.frames_replayed += 1;
             });
         }

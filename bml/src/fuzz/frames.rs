@@ -9,7 +9,7 @@ use mca_params::Params;
 
 use super::network::{Arrival, Network};
 use crate::channel::Credit;
-use crate::channel::frame::{self, Data, FIRST_SEQ, Frame, Pull, Signal, Status};
+use crate::channel::frame::{self, Closing, Data, FIRST_SEQ, Frame, Pull, Signal, Status};
 use crate::engine::{Engine, Incoming, Notify, Outgoing, Parts};
 use crate::matching::Filter;
 use crate::settings::Settings;
@@ -58,6 +58,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
         numbered(&|out| frame::offer(out, &envelope, 9000, 0, &[])),
         numbered(&|out| frame::done(out, FIRST_SEQ + 1, &[(0, 1)])),
         numbered(&|out| frame::listing(out, &engine(&Network::default(), 0).listing().encode())),
+        numbered(&|out| frame::withdrawn(out, FIRST_SEQ + 1)),
+        numbered(&|out| {
+            frame::closing(
+                out,
+                Closing {
+                    finished: true,
+                    failed: true,
+                },
+            )
+        }),
         numbered(&frame::goodbye),
         status(Signal::Ping(1)),
         status(Signal::Demoted {

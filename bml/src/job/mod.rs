@@ -6,11 +6,14 @@ mod start;
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Mutex, PoisonError};
+use std::panic::RefUnwindSafe;
+use std::time::{Duration, Instant};
 
 use bml_boot::Launcher;
 use mca_params::{Builder, Params};
+use parking_lot::Mutex;
 
+use self::barrier::Barrier;
 use self::host::HostRuntime;
 use self::start::{launch_failure, start};
 use crate::route::agreement::Agreement;
@@ -33,7 +36,7 @@ pub struct Job {
     endpoint: Endpoint,
     agreement: Agreement,
     /// Two threads in the barrier at once would take each other's signals.
-    barrier_turn: Mutex<()>,
+    barrier: Mutex<Barrier>,
 }
 
 impl Job {
@@ -57,6 +60,9 @@ impl Job {
     /// As for [`init`](Self::init).
     pub fn init_with(params: Builder) -> Result<Self> {
         let params = params.load().map_err(Error::from);
+        if let Ok(params) = &params {
+            bml_host::log::set_level(crate::verbosity::level(params));
+        }
         let mut launcher = match &params {
             Ok(params) => bml_boot::detect(params).map_err(launch_failure)?,
             Err(mistake) => bml_boot::detect(&Params::default()).map_err(|_| mistake.clone())?,
@@ -112,7 +118,7 @@ impl Job {
         Ok(Self {
             endpoint,
             agreement,
-            barrier_turn: Mutex::new(()),
+            barrier: Mutex::default(),
         })
     }
 
@@ -155,11 +161,31 @@ impl Job {
     /// # Errors
     /// If a rank fails or closes instead of arriving. [`Error::peer`] names it.
     pub fn barrier(&self) -> Result<()> {
-        let _turn = self
-            .barrier_turn
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        barrier::barrier(&self.endpoint, self.rank(), self.size())
+        self.barrier_until(None)
+    }
+
+    /// A [`barrier`](Self::barrier) that returns after `timeout` at the latest.
+    ///
+    /// # Errors
+    /// Also [`ErrorKind::TimedOut`]. This rank has then still arrived, and its next call of either
+    /// kind goes on with the same barrier. Other ranks may need that call to get through.
+    pub fn barrier_within(&self, timeout: Duration) -> Result<()> {
+        self.barrier_until(crate::endpoint::deadline::after(timeout))
+    }
+
+    fn barrier_until(&self, deadline: Option<Instant>) -> Result<()> {
+        self.endpoint.check_process()?;
+        let turn = match deadline {
+            Some(deadline) => self.barrier.try_lock_until(deadline),
+            None => Some(self.barrier.lock()),
+        };
+        let busy = || {
+            Error::new(
+                ErrorKind::TimedOut,
+                "another thread was still in the barrier",
+            )
+        };
+        (turn.ok_or_else(busy)?).run(&self.endpoint, (self.rank(), self.size()), deadline)
     }
 
     /// A hash of all that was agreed, in hexadecimal. It is the same on every rank of one run.
@@ -187,6 +213,9 @@ impl Job {
         self.endpoint.close()
     }
 }
+
+// Its barrier is whole between any two calls on the endpoint.
+impl RefUnwindSafe for Job {}
 
 impl Deref for Job {
     type Target = Endpoint;

@@ -42,10 +42,45 @@ impl Default for Chains {
 impl Chains {
     #[inline]
     pub fn push(&mut self, slot: u32, hash: u32) {
-        if slot as usize >= self.nodes.len() || self.occupied * 4 > self.buckets.len() {
-            self.grow(slot);
-        }
+        self.make_room(slot);
         self.link(slot, hash);
+    }
+
+    /// Inserts a slot behind the `older` ones with its hash, which must be the first ones. The
+    /// search comes from both ends, since slots return to either.
+    pub fn insert(&mut self, slot: u32, hash: u32, older: impl Fn(u32) -> bool) {
+        self.make_room(slot);
+        let bucket = self.bucket(hash);
+        let Bucket {
+            mut first,
+            mut last,
+        } = self.buckets[bucket];
+        let next = loop {
+            if first == NONE {
+                return self.link(slot, hash);
+            }
+            let (front, back) = (self.nodes[first as usize], self.nodes[last as usize]);
+            if front.hash == hash && !older(first) {
+                break first;
+            }
+            if back.hash == hash && older(last) {
+                break back.next;
+            }
+            (first, last) = (front.next, back.previous);
+        };
+        if next == NONE {
+            return self.link(slot, hash);
+        }
+        let previous = std::mem::replace(&mut self.nodes[next as usize].previous, slot);
+        self.nodes[slot as usize] = Node {
+            previous,
+            next,
+            hash,
+        };
+        match previous {
+            NONE => self.buckets[bucket].first = slot,
+            _ => self.nodes[previous as usize].next = slot,
+        }
     }
 
     #[inline]
@@ -79,6 +114,13 @@ impl Chains {
             slot = node.next;
         }
         None
+    }
+
+    #[inline]
+    fn make_room(&mut self, slot: u32) {
+        if slot as usize >= self.nodes.len() || self.occupied * 4 > self.buckets.len() {
+            self.grow(slot);
+        }
     }
 
     #[inline]

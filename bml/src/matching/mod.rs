@@ -53,8 +53,14 @@ mod tests {
             let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
             let mut receives: Vec<(u32, Filter)> = Vec::new();
             let mut messages: Vec<(u32, u32, Envelope)> = Vec::new();
+            let mut given_up: Vec<Arrival<u32>> = Vec::new();
             for step in 0..1500 {
-                if rng.bool() {
+                if !given_up.is_empty() && rng.u8(..8) == 0 {
+                    let arrival = given_up.swap_remove(rng.usize(..given_up.len()));
+                    let place = messages.partition_point(|(body, ..)| *body < arrival.body);
+                    messages.insert(place, (arrival.body, arrival.peer, arrival.envelope));
+                    unexpected.restore(arrival);
+                } else if rng.bool() {
                     let ignore = [0, 0, 0, 1, 6, u64::MAX][rng.usize(..6)];
                     let wanted = Match::masked(rng.u64(..tags), ignore);
                     let filter = Filter {
@@ -64,15 +70,18 @@ mod tests {
                     let expected = messages
                         .iter()
                         .position(|(_, peer, e)| filter.accepts(*peer, e));
-                    let found = unexpected
-                        .find(&filter)
-                        .map(|slot| unexpected.take(slot).body);
+                    let taken = unexpected.find(&filter).map(|slot| unexpected.take(slot));
+                    let found = taken.as_ref().map(|arrival| arrival.body);
+                    given_up.extend(taken.filter(|_| rng.bool()));
                     assert_eq!(
                         found,
                         expected.map(|at| messages.remove(at).0),
                         "seed {seed}"
                     );
-                    if found.is_none() {
+                    if found.is_none() && rng.u8(..8) == 0 {
+                        posted.insert_oldest(step, filter);
+                        receives.insert(0, (step, filter));
+                    } else if found.is_none() {
                         posted.insert(step, filter);
                         receives.push((step, filter));
                     }
@@ -83,16 +92,13 @@ mod tests {
                         .position(|(_, f)| f.accepts(peer, &envelope));
                     let found = posted.take_match(peer, &envelope);
                     let expected = expected.map(|at| receives.remove(at));
-                    assert_eq!(
-                        found,
-                        expected.map(|(slot, f)| (slot, f.source.is_some())),
-                        "seed {seed}"
-                    );
+                    assert_eq!(found, expected, "seed {seed}");
                     if found.is_none() {
                         unexpected.insert(Arrival {
                             peer,
                             envelope,
                             len: 0,
+                            order: step.into(),
                             body: step,
                         });
                         messages.push((step, peer, envelope));

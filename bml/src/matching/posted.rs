@@ -41,10 +41,20 @@ impl Posted {
         self.queue.push_back((slot, filter));
     }
 
-    /// Removes the oldest receive that accepts the message. Returns its slot, and whether it
-    /// named the peer.
+    /// Makes a receive the oldest, when the message that it had met is withdrawn.
+    pub fn insert_oldest(&mut self, slot: u32, filter: Filter) {
+        self.index.returns += 1;
+        self.index.insert(slot, filter, -self.index.returns);
+    }
+
+    pub fn has_any_source(&self) -> bool {
+        self.index.shapes.iter().any(|(shape, _)| shape.any_source)
+            || self.queue.iter().any(|(_, filter)| filter.source.is_none())
+    }
+
+    /// Removes the oldest receive that accepts the message.
     #[inline(always)]
-    pub fn take_match(&mut self, peer: u32, envelope: &Envelope) -> Option<(u32, bool)> {
+    pub fn take_match(&mut self, peer: u32, envelope: &Envelope) -> Option<(u32, Filter)> {
         if !self.index.shapes.is_empty()
             && let Some(found) = self.index.take_match(peer, envelope.space, envelope.tag)
         {
@@ -53,7 +63,7 @@ impl Posted {
         loop {
             let (slot, filter) = self.queue.front()?;
             if filter.accepts(peer, envelope) {
-                let found = (*slot, filter.source.is_some());
+                let found = (*slot, *filter);
                 self.queue.pop_front();
                 return Some(found);
             }
@@ -76,7 +86,8 @@ impl Posted {
     #[inline(never)]
     fn index_oldest(&mut self) {
         if let Some((slot, filter)) = self.queue.pop_front() {
-            self.index.insert(slot, filter);
+            self.index.posts += 1;
+            self.index.insert(slot, filter, self.index.posts);
         }
     }
 
@@ -88,21 +99,24 @@ impl Posted {
 #[derive(Default)]
 struct Index {
     /// Each receive with its place in the order of posting.
-    receives: Vec<Option<(Filter, u64)>>,
+    receives: Vec<Option<(Filter, i64)>>,
     chains: Chains,
     shapes: Vec<(Shape, u32)>,
-    posts: u64,
+    posts: i64,
+    returns: i64,
 }
 
 impl Index {
-    fn insert(&mut self, slot: u32, filter: Filter) {
+    fn insert(&mut self, slot: u32, filter: Filter, place: i64) {
         if slot as usize >= self.receives.len() {
             self.receives.resize(slot as usize + 1, None);
         }
-        self.posts += 1;
-        self.receives[slot as usize] = Some((filter, self.posts));
-        self.chains
-            .push(slot, hash(filter.source, filter.wanted.tag));
+        self.receives[slot as usize] = Some((filter, place));
+        let hash = hash(filter.source, filter.wanted.tag);
+        match place > 0 {
+            true => self.chains.push(slot, hash),
+            false => self.chains.insert(slot, hash, |_| false),
+        }
         let shape = Shape::of(&filter);
         match self.shapes.iter_mut().find(|(known, _)| *known == shape) {
             Some((_, count)) => *count += 1,
@@ -111,14 +125,14 @@ impl Index {
     }
 
     #[inline(never)]
-    fn take_match(&mut self, peer: u32, space: Space, tag: u64) -> Option<(u32, bool)> {
+    fn take_match(&mut self, peer: u32, space: Space, tag: u64) -> Option<(u32, Filter)> {
         let envelope = Envelope {
             space,
             tag,
             data: None,
         };
         let mut oldest = None;
-        let mut oldest_post = u64::MAX;
+        let mut oldest_post = i64::MAX;
         for (shape, _) in &self.shapes {
             let source = (!shape.any_source).then_some(peer);
             self.chains
@@ -134,7 +148,7 @@ impl Index {
                 });
         }
         let slot = oldest?;
-        Some((slot, self.remove(slot)?.source.is_some()))
+        Some((slot, self.remove(slot)?))
     }
 
     fn remove(&mut self, slot: u32) -> Option<Filter> {

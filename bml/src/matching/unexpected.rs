@@ -10,6 +10,8 @@ pub(crate) struct Arrival<B> {
     pub peer: u32,
     pub envelope: Envelope,
     pub len: u64,
+    /// Rises with each message that comes, so that one which is given back finds its place.
+    pub order: u64,
     pub body: B,
 }
 
@@ -49,6 +51,23 @@ impl<B> Unexpected<B> {
         self.in_order.push(slot, 0);
     }
 
+    /// Puts a message back among those that came before and after it.
+    pub fn restore(&mut self, arrival: Arrival<B>) -> u32 {
+        let (peer, tag, order) = (arrival.peer, arrival.envelope.tag, arrival.order);
+        let slot = self.arrivals.insert((arrival, None)) as u32;
+        let older = |other: u32| self.arrivals[other as usize].0.order < order;
+        self.by_tag.insert(slot, hash(None, tag), older);
+        self.by_peer.insert(slot, hash(Some(peer), 0), older);
+        self.in_order.insert(slot, 0, older);
+        slot
+    }
+
+    /// Any message that is `wanted`, claimed or not. It looks at them all.
+    pub fn search(&self, wanted: impl Fn(&Arrival<B>) -> bool) -> Option<u32> {
+        let found = self.arrivals.iter().find(|(_, (it, _))| wanted(it));
+        found.map(|(slot, _)| slot as u32)
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.arrivals.is_empty()
@@ -79,6 +98,15 @@ impl<B> Unexpected<B> {
         &self.arrivals[slot as usize].0
     }
 
+    pub fn body_mut(&mut self, slot: u32) -> &mut B {
+        &mut self.arrivals[slot as usize].0.body
+    }
+
+    /// The serial number of the message's claim, if it is there and has one.
+    pub fn claim_on(&self, slot: u32) -> Option<u64> {
+        self.arrivals.get(slot as usize)?.1
+    }
+
     pub fn take(&mut self, slot: u32) -> Arrival<B> {
         self.unlist(slot);
         self.arrivals.remove(slot as usize).0
@@ -91,8 +119,7 @@ impl<B> Unexpected<B> {
     }
 
     pub fn take_claimed(&mut self, slot: u32, serial: u64) -> Option<Arrival<B>> {
-        let (_, claim) = self.arrivals.get(slot as usize)?;
-        (*claim == Some(serial)).then(|| self.arrivals.remove(slot as usize).0)
+        (self.claim_on(slot) == Some(serial)).then(|| self.arrivals.remove(slot as usize).0)
     }
 
     fn unlist(&mut self, slot: u32) {

@@ -290,7 +290,7 @@ impl World {
         let engine = self.nodes[n].engine();
         let claim = one_in(&mut self.rng, 4).then(|| engine.claim(&filter));
         let result = match claim {
-            Some(Ok(Some(claim))) => engine.receive_claimed(&claim, buffer, notify),
+            Some(Ok(Some((claim, _)))) => engine.receive_claimed(claim, buffer, notify),
             _ => engine.receive(filter, buffer, notify),
         };
         self.started(token, result);

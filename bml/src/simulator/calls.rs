@@ -28,7 +28,7 @@ pub(super) enum Call {
     },
     Suspend {
         flavour: Flavour,
-        untold: Vec<(u32, Option<(u32, u32)>)>,
+        untold: Vec<(u32, Option<(u32, u64)>)>,
         deadline: Micros,
         time: Micros,
     },
@@ -215,7 +215,7 @@ impl World {
         if let Some(peer) = self.nodes[n].peers[other] {
             let (scope, result) = (
                 self.ledger.scope(n, other),
-                self.nodes[n].engine().take_loss(peer),
+                self.nodes[n].engine().acknowledge_loss(peer),
             );
             self.conclude(n, other, scope, result);
         }

@@ -12,28 +12,28 @@ const OFFER: u8 = 3;
 const LISTING: u8 = 5;
 const STATUS: u8 = 16;
 
-fn numbered(kind: u8, (seq, ack): (u32, u32), body: &[&[u8]]) -> Vec<u8> {
+fn numbered(kind: u8, (seq, ack): (u64, u64), body: &[&[u8]]) -> Vec<u8> {
     [
-        &[kind, 0, 0, 0][..],
-        &seq.to_le_bytes(),
-        &ack.to_le_bytes(),
+        &[kind, 0, (seq >> 32) as u8, (ack >> 32) as u8][..],
+        &(seq as u32).to_le_bytes(),
+        &(ack as u32).to_le_bytes(),
         &body.concat(),
     ]
     .concat()
 }
 
-fn eager(next: (u32, u32), len: u32, payload: &[u8]) -> Vec<u8> {
+fn eager(next: (u64, u64), len: u32, payload: &[u8]) -> Vec<u8> {
     numbered(EAGER, next, &[&len.to_le_bytes(), &[0; 16], payload])
 }
 
 /// Each is given the number and acknowledgement that an honest frame would have.
-type Forge = fn((u32, u32)) -> Vec<u8>;
+type Forge = fn((u64, u64)) -> Vec<u8>;
 
 const FORGERIES: [(&str, Forge); 11] = [
     ("too short", |_| vec![EAGER]),
     ("kind", |_| vec![0xee; 40]),
     ("too short", |next| numbered(OFFER, next, &[&[0; 9]])),
-    ("signal", |_| [&[STATUS, 0xee][..], &[0; 26]].concat()),
+    ("signal", |_| [&[STATUS, 0xee][..], &[0; 30]].concat()),
     ("acknowledges", |(seq, ack)| {
         eager((seq, ack.wrapping_add(1000)), 0, &[])
     }),

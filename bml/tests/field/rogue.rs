@@ -26,7 +26,7 @@ pub struct Script {
     /// How many of those are accepted and not yet closed.
     pub pending: u32,
     /// The number and acknowledgement that the next numbered frame would have.
-    pub next: (u32, u32),
+    pub next: (u64, u64),
     /// Every byte that the endpoint has sent.
     pub sent: Vec<u8>,
 }
@@ -128,7 +128,8 @@ impl Module for Wrapper {
         script.sent.extend_from_slice(frame.payload);
         if let Class::Kept(seq) = frame.class {
             let ack = u32::from_le_bytes(frame.header[8..12].try_into().unwrap());
-            (script.next, self.lane) = ((seq.wrapping_add(1), ack), Some(conn));
+            let whole = |at: usize, low: u32| u64::from(frame.header[at]) << 32 | u64::from(low);
+            (script.next, self.lane) = ((whole(2, seq) + 1, whole(3, ack)), Some(conn));
         }
         self.inner.send(conn, frame, gather)
     }

@@ -1,0 +1,99 @@
+//! Threads and subscribers that share an endpoint.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Level, Metadata, Subscriber};
+
+use crate::*;
+
+/// Runs a function for each warning.
+struct OnWarning<F>(F);
+
+impl<F: Fn() + Send + Sync + 'static> Subscriber for OnWarning<F> {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() == Level::WARN
+    }
+    fn event(&self, _: &Event<'_>) {
+        self.0();
+    }
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+/// `b` meets a failover inside blocking receives, on a thread that has this subscriber.
+fn fail_over_under(subscriber: fn(&Pair)) {
+    let failing = [NO_KEEPER, ("bml_inject", "sm:reset+500ms")];
+    let pair = Arc::new(Pair::new("sm,tcp", &[], &failing));
+    let warnings = Arc::new(AtomicU32::new(0));
+    let (seen, counted) = (Arc::clone(&pair), Arc::clone(&warnings));
+    let on_warning = OnWarning(move || {
+        counted.fetch_add(1, SeqCst);
+        subscriber(&seen);
+    });
+    let worker = std::thread::spawn(move || {
+        let _subscribed = tracing::subscriber::set_default(on_warning);
+        let (sent, mut buffer) = (pattern(LARGE, 1), vec![0; LARGE]);
+        while pair.b.status(pair.to_a).unwrap().failovers == 0 {
+            let send = pair.a.isend(pair.to_b, 1, sent.clone());
+            pair.b.recv(pair.to_a, 1, &mut buffer).unwrap();
+            assert!(buffer == sent && send.wait().0.is_ok());
+        }
+        pair.b.close().unwrap();
+    });
+    eventually(|| {
+        std::thread::sleep(Duration::from_millis(10));
+        worker.is_finished()
+    });
+    worker.join().unwrap();
+    assert!(warnings.load(SeqCst) > 0);
+}
+
+#[test]
+fn a_subscriber_may_call_the_endpoint() {
+    fail_over_under(|pair| drop(pair.b.status(pair.to_a).unwrap()));
+}
+
+#[test]
+fn a_subscriber_may_wait_for_another_thread_that_does() {
+    fail_over_under(|pair| {
+        std::thread::scope(|scope| drop(scope.spawn(|| pair.b.send(pair.to_a, 2, b"log"))));
+    });
+}
+
+#[test]
+fn a_subscriber_may_panic() {
+    fail_over_under(|_| panic!("on purpose"));
+}
+
+#[test]
+fn a_sender_gets_its_turn_between_two_busy_receivers() {
+    let pair = Pair::new("sm", &[], &[]);
+    let stop = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for tag in [1, 2] {
+            let (b, to_a) = (&pair.b, pair.to_a);
+            scope.spawn(move || while b.recv(to_a, tag, &mut [0]).unwrap().len > 0 {});
+        }
+        scope.spawn(|| {
+            while !stop.load(SeqCst) {
+                pair.a.send(pair.to_b, 1, &[0]).unwrap();
+            }
+            [1, 2].map(|tag| pair.a.send(pair.to_b, tag, &[]).unwrap())
+        });
+        let sender = scope.spawn(|| (0..300).for_each(|_| pair.b.send(pair.to_a, 3, &[]).unwrap()));
+        let start = Instant::now();
+        while !sender.is_finished() && start.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let finished = sender.is_finished();
+        stop.store(true, SeqCst);
+        assert!(finished, "the sender starved");
+    });
+}
