@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Barrier, Mutex};
+use std::time::Duration;
 
 use bml::mca_params::Builder;
 use bml::{ErrorKind, Job, Match, Params, Source};
@@ -208,6 +209,28 @@ fn a_rank_that_leaves_fails_the_barrier_even_for_ranks_that_stay_and_never_talk_
             let outcome = job.barrier();
             all_failed.wait();
             assert_eq!(outcome.unwrap_err().peer(), Some(job.peer(3)));
+        },
+    );
+}
+
+#[test]
+fn a_barrier_that_times_out_is_continued_by_the_next() {
+    let (timed_out, arrived) = (Barrier::new(5), AtomicU32::new(0));
+    run(
+        5,
+        |_| params("sm"),
+        |job| {
+            let job = job.unwrap();
+            for _ in 0..if job.rank() == 3 { 0 } else { 3 } {
+                let late = job.barrier_within(Duration::from_millis(20)).unwrap_err();
+                assert_eq!(late.kind(), ErrorKind::TimedOut);
+            }
+            timed_out.wait();
+            for round in 1..=3 {
+                arrived.fetch_add(1, Ordering::SeqCst);
+                job.barrier().unwrap();
+                assert!(round == 1 || arrived.load(Ordering::SeqCst) >= 5 * round);
+            }
         },
     );
 }

@@ -107,6 +107,43 @@ static void messages(void) {
   CHECK(done.token == 5 && done.result == BML_ERR_TRUNCATED && done.len == 6);
 }
 
+static void deadlines(void) {
+  static char large[LARGE];
+  bml_message message = BML_INIT(bml_message);
+  FAILS(bml_send_within(a, to_b, 6, 0, 0, large, LARGE, 1), BML_ERR_TIMED_OUT, "withdrawn");
+  OK(bml_flush_within(a, to_b, BML_FOREVER));
+  OK(bml_send_within(a, to_b, 6, 0, 0, "again", 6, BML_FOREVER));
+  OK(bml_flush_within(a, BML_ANY_PEER, 60000));
+  OK(bml_recv_within(b, to_a, 6, 0, 0, text, sizeof text, 60000, &message));
+  CHECK(message.len == 6 && !strcmp(text, "again"));
+  FAILS(bml_recv_within(b, to_a, 6, 0, 0, large, LARGE, 1, NULL), BML_ERR_TIMED_OUT, "deadline");
+}
+
+// A claim belongs to one endpoint, and outlasts a refusal.
+static void claims_stand(void) {
+  bml_params *params = patient_params();
+  bml_endpoint *full;
+  bml_message message = BML_INIT(bml_message);
+  bml_completion done = BML_INIT(bml_completion);
+  bml_operation filler;
+  bml_claim claim;
+  OK(bml_params_set(params, "bml_max_operations", "1"));
+  OK(bml_endpoint_open(params, &full));
+  bml_params_free(params);
+  bml_peer own = introduce(full, full);
+  OK(bml_send(full, own, 1, "kept", 5));
+  OK(bml_claim_message(full, own, 1, 0, 0, &message, &claim));
+  REFUSED(bml_recv_claimed(b, claim, text, sizeof text), "unknown to this endpoint");
+  OK(bml_irecv(full, own, 2, 0, 0, NULL, 0, 0, &filler));
+  FAILS(bml_recv_claimed(full, claim, text, sizeof text), BML_ERR_EXHAUSTED, "bml_max_operations");
+  FAILS(bml_irecv_claimed(full, claim, text, sizeof text, 0), BML_ERR_EXHAUSTED, "bml_max_operations");
+  OK(bml_cancel(full, filler));
+  OK(bml_wait(full, BML_FOREVER, &done));
+  OK(bml_recv_claimed(full, claim, text, sizeof text));
+  CHECK(!strcmp(text, "kept"));
+  OK(bml_endpoint_free(full));
+}
+
 static void event_loop(const bml_endpoint *endpoint, bml_completion *done) {
   struct pollfd watched = {.events = POLLIN};
   OK(bml_descriptor(endpoint, &watched.fd));
@@ -329,6 +366,7 @@ static void *run_rank(void *view) {
   CHECK(heard == other && !strcmp(rail.transport, "tcp") && rail.bytes_received == sizeof heard);
   REFUSED(bml_endpoint_free((bml_endpoint *)endpoint), "bml_job_free");
   OK(bml_job_barrier(job));
+  OK(bml_job_barrier_within(job, 60000));
   OK(bml_job_free(job));
   return NULL;
 }
@@ -360,6 +398,8 @@ int main(int argc, char **argv) {
   }
   parameters();
   messages();
+  deadlines();
+  claims_stand();
   nonblocking();
   suspending();
   bad_arguments();

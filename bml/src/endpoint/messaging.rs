@@ -99,15 +99,14 @@ impl Endpoint {
         if let Some(outcome) = state.engine.take_outcome(operation) {
             return message_of(outcome);
         }
-        let cancelled = state.engine.cancel(operation);
-        let outcome = self.finish(&mut state, operation);
-        match cancelled {
-            true => Err(Error::new(
+        state.engine.cancel(operation);
+        message_of(self.finish(&mut state, operation)).map_err(|error| match error.kind() {
+            ErrorKind::Cancelled => Error::new(
                 ErrorKind::TimedOut,
                 "no message matched before the deadline",
-            )),
-            false => message_of(outcome),
-        }
+            ),
+            _ => error,
+        })
     }
 
     /// The oldest waiting message that matches, which stays where it is.

@@ -108,9 +108,7 @@ unsafe impl<B: BufferMut> BufferMut for Part<B> {
 }
 
 enum Progress {
-    /// The engine keeps the outcome until the request is waited for or dropped.
-    Started { operation: Operation, ended: bool },
-    /// It ended, or was refused, within the call that made it.
+    Pending(Operation),
     Ended(Outcome),
 }
 
@@ -124,7 +122,8 @@ enum Direction {
 ///
 /// Dropping it loses nothing. A send goes on, and if it fails, `flush` or `close` says so. A receive
 /// is given up, and a message that it had met goes to the oldest receive that accepts it, or back to
-/// its place in line.
+/// its place in line. Once [`test`](Self::test) or [`wait_timeout`](Self::wait_timeout) has said
+/// that a receive has ended, though, its message is the caller's to take or to drop.
 #[must_use = "a request gives its result and its buffer back through `wait`"]
 pub struct Request<'e, B: Buffer, T = ()> {
     endpoint: &'e Endpoint,
@@ -213,10 +212,7 @@ impl Endpoint {
             started
         });
         match started {
-            Ok(Some(operation)) => Progress::Started {
-                operation,
-                ended: false,
-            },
+            Ok(Some(operation)) => Progress::Pending(operation),
             Ok(None) => Progress::Ended(Ok(None)),
             Err(error) => Progress::Ended(Err(error)),
         }
@@ -248,29 +244,30 @@ impl<B: Buffer, T> Request<'_, B, T> {
     }
 
     fn drive(&mut self, drive: impl FnOnce(&Driver, &mut Guard<'_>, Operation)) -> bool {
-        let Progress::Started { operation, ended } = &mut self.progress else {
-            return true;
-        };
-        let driver = &self.endpoint.driver;
-        *ended = *ended
-            || driver.enter().map_or(true, |mut state| {
-                drive(driver, &mut state, *operation);
-                state.engine.is_over(*operation)
+        if let Progress::Pending(operation) = self.progress {
+            let driver = &self.endpoint.driver;
+            let outcome = driver.enter().map(|mut state| {
+                drive(driver, &mut state, operation);
+                state.engine.take_outcome(operation)
             });
-        *ended
+            if let Some(outcome) = outcome.unwrap_or_else(|error| Some(Err(error))) {
+                self.progress = Progress::Ended(outcome);
+            }
+        }
+        matches!(self.progress, Progress::Ended(_))
     }
 
     /// Cancels a receive that has not matched, or a send of which nothing has left. If true,
     /// [`wait`](Self::wait) gives [`Cancelled`](crate::ErrorKind::Cancelled) at once.
     pub fn cancel(&mut self) -> bool {
-        matches!(self.progress, Progress::Started { operation, .. } if self.endpoint.cancel(operation))
+        matches!(self.progress, Progress::Pending(operation) if self.endpoint.cancel(operation))
     }
 
     /// Waits for the request to end, and gives the buffer back.
     pub fn wait(mut self) -> (Result<T>, B) {
         let endpoint = self.endpoint;
         let outcome = match self.progress {
-            Progress::Started { operation, .. } => endpoint.driver.enter().and_then(|mut state| {
+            Progress::Pending(operation) => endpoint.driver.enter().and_then(|mut state| {
                 match (state.engine.take_outcome(operation), self.direction) {
                     (Some(outcome), _) => outcome,
                     (None, Direction::To(_)) => endpoint.finish_send(&mut state, operation),
@@ -300,7 +297,7 @@ impl<B: Buffer, T> Drop for Request<'_, B, T> {
                 }
             }
             (Progress::Ended(_), _) => {}
-            (&Progress::Started { operation, .. }, direction) => {
+            (&Progress::Pending(operation), direction) => {
                 let Some(mut state) = driver.enter_if_usable() else {
                     return;
                 };
@@ -324,7 +321,7 @@ impl<B: Buffer, T> Drop for Request<'_, B, T> {
 
 impl<B: Buffer, T> std::fmt::Debug for Request<'_, B, T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let ended = !matches!(self.progress, Progress::Started { ended: false, .. });
+        let ended = matches!(self.progress, Progress::Ended(_));
         f.debug_struct("Request")
             .field("ended", &ended)
             .finish_non_exhaustive()

@@ -35,7 +35,7 @@ pub(super) struct Offer {
 /// Who gets a message once it is here.
 #[derive(Clone, Copy)]
 pub(super) enum Recipient {
-    /// With what it accepts, unless it is for a claim.
+    /// With what it accepts, if it is to wait again should the message be withdrawn.
     Receive(u32, Option<Filter>),
     /// Its receive was given up, and it waits in this slot among the unexpected messages.
     Waiting(u32),

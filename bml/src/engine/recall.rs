@@ -4,7 +4,7 @@ use btl_core::Fault;
 
 use super::fetch::Recipient;
 use super::ops::Stage;
-use super::receive::{Payload, Stored};
+use super::receive::{Payload, Stored, cancelled};
 use super::send::Notice;
 use super::{Chore, Engine};
 use crate::health::bits;
@@ -43,7 +43,7 @@ impl Engine {
         let arrival = match self.ops.stage(operation) {
             Some(&Stage::Fetching { peer, fetch }) => {
                 let arrival = self.detach_fetch(peer, fetch);
-                self.ops.end(operation.slot, Ok(()));
+                self.ops.end(operation.slot, Err(cancelled()));
                 self.ops.take(operation);
                 Some(arrival)
             }
@@ -151,7 +151,7 @@ impl Engine {
             );
         }
         if !self.cancel(operation) {
-            self.ops.end(op, Ok(()));
+            self.ops.end(op, Err(cancelled()));
         }
         self.ops.take(operation);
         false
@@ -198,7 +198,7 @@ impl Engine {
     }
 
     fn withdrawn(&self, peer: u32) -> Error {
-        let what = "withdrew the claimed message at its send's deadline";
+        let what = "withdrew the message at its send's deadline";
         self.peer_error(peer, ErrorKind::Cancelled, what)
     }
 }

@@ -130,6 +130,13 @@ impl Engine {
             .map(|slot| self.unexpected.get(slot).message()))
     }
 
+    /// As [`peek`](Self::peek), for a caller that is not waiting for anything.
+    #[cfg(test)]
+    pub fn glance(&self, filter: &Filter) -> Option<Received> {
+        let slot = self.unexpected.find(filter).filter(|_| !self.closed)?;
+        Some(self.unexpected.get(slot).message())
+    }
+
     pub fn claim(&mut self, filter: &Filter) -> Result<Option<(ClaimId, Received)>> {
         Ok(self.find_waiting(filter)?.map(|slot| {
             self.claims += 1;
@@ -218,16 +225,16 @@ impl Engine {
                 self.peers.mark_dirty(peer);
                 cancelled
             }
+            Some(&Stage::Fetching { peer, fetch }) => {
+                // If its message is withdrawn, it must end and not wait for another.
+                let fetch = self.peers[peer].channel.fetches.get_mut(fetch);
+                fetch.recipient = Recipient::Receive(operation.slot, None);
+                false
+            }
             _ => false,
         };
         if cancelled {
-            self.ops.end(
-                operation.slot,
-                Err(Error::new(
-                    ErrorKind::Cancelled,
-                    "the operation was cancelled",
-                )),
-            );
+            self.ops.end(operation.slot, Err(self::cancelled()));
         }
         self.finish();
         cancelled
@@ -472,4 +479,8 @@ impl Engine {
         counters.messages_received += 1;
         Ok(operation)
     }
+}
+
+pub(super) fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "the operation was cancelled")
 }

@@ -9,7 +9,7 @@ use super::scenario::{one_in, pick};
 use super::tally::Count;
 use super::world::{Plan, World};
 use super::{MILLISECOND, Micros};
-use crate::engine::{Lasting, Notify};
+use crate::engine::{Lasting, Notify, Tenure};
 use crate::matching::Filter;
 use crate::{Completion, Envelope, Error, ErrorKind, Match, Operation};
 
@@ -137,9 +137,9 @@ impl World {
                 (pick(rng, &[at.saturating_sub(50), soon]), !one_in(rng, 5));
             let extra = match rng.u32(..1000) {
                 0..100 => Some((from, Action::Flush(to))),
-                100..160 => Some((pick(rng, &[from, to]), Action::Cancel)),
-                160..200 => Some((to, Action::Drain)),
-                200..208 => Some((
+                100..260 => Some((pick(rng, &[from, to]), Action::Cancel)),
+                260..300 => Some((to, Action::Drain)),
+                300..308 => Some((
                     from,
                     Action::Flood {
                         to,
@@ -147,7 +147,7 @@ impl World {
                         len: rng.usize(3000..6000),
                     },
                 )),
-                208 => Some((
+                308 => Some((
                     from,
                     Action::Flood {
                         to,
@@ -196,8 +196,10 @@ impl World {
             }
             Action::Cancel => {
                 let own: Vec<_> = self.work.open().filter(|(node, ..)| *node == n).collect();
-                if let Some((_, operation, _)) = self.rng.choice(own) {
-                    self.nodes[n].engine().cancel(operation);
+                match self.rng.choice(own) {
+                    Some((_, operation, _)) if self.rng.bool() => self.give_up(n, operation),
+                    Some((_, operation, _)) => drop(self.nodes[n].engine().cancel(operation)),
+                    None => {}
                 }
             }
             Action::Drain => self.nodes[n].draining = true,
@@ -212,6 +214,33 @@ impl World {
         // The application polls at once, or leaves it to the keeper.
         let poll = self.now + pick(&mut self.rng, &[0, 0, 20, MILLISECOND]);
         self.nodes[n].wake_by(poll);
+    }
+
+    /// Takes an operation's buffer back at once, as a deadline or a dropped request does.
+    fn give_up(&mut self, n: usize, operation: Operation) {
+        let is_it = |it: &Transfer| (it.node, it.operation) == (n, Some(operation));
+        let token = (self.work.transfers.iter().position(is_it)).expect("it is open");
+        let engine = self.nodes[n].engine();
+        match self.work.transfers[token].purpose {
+            Purpose::Receive(filter) => {
+                let quiet = engine.quiesce_receive(operation);
+                engine.give_up_receive(operation, filter.wanted.space);
+                self.ledger.mark(n, None, |pair| pair.rematched = true);
+                if !quiet {
+                    self.disturb(n, None);
+                }
+            }
+            Purpose::Send(id) if self.ledger.messages[id].revocable => {
+                let to = self.ledger.messages[id].to;
+                self.ledger.mark(to, None, |pair| pair.rematched = true);
+                if engine.recall_send(operation) {
+                    self.work.transfers[token].operation = None;
+                    self.work.unfinished -= 1;
+                    self.hand_back(token);
+                }
+            }
+            Purpose::Send(_) => {}
+        }
     }
 
     /// A node's index for another, which it adds unless it has heard from it.
@@ -273,7 +302,11 @@ impl World {
             return;
         }
         let token = self.begin(n, Purpose::Send(id), Buffer::holding(bytes));
-        let buffer = self.work.transfers[token].buffer.outgoing();
+        let mut buffer = self.work.transfers[token].buffer.outgoing();
+        if one_in(&mut self.rng, 4) {
+            self.ledger.messages[id].revocable = true;
+            buffer = buffer.with_tenure(Tenure::Revocable);
+        }
         let result =
             self.nodes[n]
                 .engine()
@@ -290,6 +323,10 @@ impl World {
         let engine = self.nodes[n].engine();
         let claim = one_in(&mut self.rng, 4).then(|| engine.claim(&filter));
         let result = match claim {
+            Some(Ok(Some((claim, _)))) if one_in(&mut self.rng, 4) => {
+                engine.release_claim(claim);
+                engine.receive(filter, buffer, notify)
+            }
             Some(Ok(Some((claim, _)))) => engine.receive_claimed(claim, buffer, notify),
             _ => engine.receive(filter, buffer, notify),
         };
@@ -303,7 +340,7 @@ impl World {
             wanted: Match::any_tag(),
         };
         while self.nodes[n].draining
-            && let Ok(Some(waiting)) = self.nodes[n].engine().peek(&anything)
+            && let Some(waiting) = self.nodes[n].engine().glance(&anything)
         {
             self.receive(n, anything, waiting.len as usize);
         }
@@ -353,7 +390,8 @@ impl World {
             }
             (purpose, _, Err(error)) if error.kind() == ErrorKind::Cancelled => {
                 if let Purpose::Send(id) = purpose {
-                    let arrived = self.ledger.is_delivered(id);
+                    let arrived =
+                        self.ledger.is_delivered(id) && !self.ledger.messages[id].header_only;
                     require!(
                         ExactlyOnce,
                         !arrived,
@@ -371,7 +409,12 @@ impl World {
                 );
                 self.ledger.messages[id].withdrawn = true;
             }
-            (_, _, Err(error)) => self.check_error(n, &error),
+            (purpose, _, Err(error)) => {
+                if let Purpose::Send(id) = purpose {
+                    self.ledger.messages[id].excused = true;
+                }
+                self.check_error(n, &error);
+            }
             (Purpose::Send(_), _, Ok(_)) => {}
             (Purpose::Receive(_), None, Ok(_)) => require!(Whole, false, "a receive got nothing"),
         }

@@ -57,7 +57,6 @@ impl World {
         self.nodes[n].peers[other] = Some(peer);
         if matches!(state, Some(PeerState::Closed | PeerState::Failed)) {
             self.tally.note(Count::ReAdd);
-            self.ledger.doubt(n, other);
         }
     }
 

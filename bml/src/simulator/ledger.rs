@@ -14,6 +14,11 @@ pub(super) struct Message {
     pub len: usize,
     /// The sender was told that it never left.
     pub withdrawn: bool,
+    /// Its send failed, so no later flush answers for it.
+    pub excused: bool,
+    /// It may be withdrawn after its header has left.
+    pub revocable: bool,
+    pub header_only: bool,
     /// The sender was told that it arrived.
     confirmed: bool,
     /// The receive that got it, by its place in the order of posting, and what that accepted.
@@ -38,6 +43,8 @@ pub(super) struct Direction {
     pub may_miss_goodbye: bool,
     pub outlasted_head_start: bool,
     pub unreachable: bool,
+    /// A match was undone, and those that were made meanwhile stand.
+    pub rematched: bool,
 }
 
 pub(super) struct Ledger {
@@ -87,6 +94,9 @@ impl Ledger {
             tag,
             len,
             withdrawn: false,
+            excused: false,
+            revocable: false,
+            header_only: false,
             confirmed: false,
             receipt: None,
         });
@@ -142,9 +152,11 @@ impl Ledger {
             .split_at(message.len.min(buffer.bytes().len()));
         let intact = filled == memory::payload(id, filled.len()) && memory::is_poison(rest);
         require!(Whole, intact, "message {id} has the wrong bytes");
+        // A receive with no room asks for no bytes, so the sender cannot know of it.
+        message.header_only = message.revocable && filled.is_empty();
         require!(
             ExactlyOnce,
-            !message.withdrawn,
+            !message.withdrawn || message.header_only,
             "message {id} was withdrawn, yet arrived"
         );
         let first = message.receipt.replace(receipt).is_none();
@@ -167,7 +179,8 @@ impl Ledger {
     /// For the nodes that stayed to receive everything.
     pub fn check_confirmed(&self, stayed: impl Fn(usize) -> bool) {
         for (id, message) in self.messages.iter().enumerate() {
-            let owed = message.confirmed && !message.withdrawn && stayed(message.to);
+            let owed =
+                message.confirmed && !message.withdrawn && !message.excused && stayed(message.to);
             require!(
                 Confirmed,
                 !owed || message.receipt.is_some(),
@@ -177,7 +190,7 @@ impl Ledger {
     }
 
     pub fn check_order(&self) {
-        for direction in &self.directions {
+        for direction in self.directions.iter().filter(|it| !it.rematched) {
             let mut latest_receive = [None; TAGS as usize];
             for &id in &direction.messages {
                 let Message {

@@ -8,6 +8,7 @@ mod full_ring;
 mod limits;
 mod malformed;
 mod rogue;
+mod unwinding;
 
 use std::time::{Duration, Instant};
 

@@ -27,6 +27,8 @@ pub struct Script {
     pub pending: u32,
     /// The number and acknowledgement that the next numbered frame would have.
     pub next: (u64, u64),
+    /// Panic in the next poll.
+    pub panics: bool,
     /// Every byte that the endpoint has sent.
     pub sent: Vec<u8>,
 }
@@ -147,6 +149,8 @@ impl Module for Wrapper {
     }
 
     fn poll(&mut self, sink: &mut dyn Sink, depth: Depth) -> bool {
+        let panics = std::mem::take(&mut self.control.script().panics);
+        assert!(!panics, "on purpose");
         let (forged, callers) = {
             let mut script = self.control.script();
             (script.forged.take(), std::mem::take(&mut script.callers))

@@ -11,9 +11,8 @@ fn a_receive_that_is_dropped_after_it_matched_loses_nothing() {
     on_each_transport(|transport| {
         let pair = Pair::new(transport, &[], &[]);
         for (len, room) in [(5, 8), (0, 0), (5000, 3), (LARGE, LARGE), (LARGE, 1000)] {
-            let mut request = pair.b.irecv(pair.to_a, 1, vec![0; room]);
+            let request = pair.b.irecv(pair.to_a, 1, vec![0; room]);
             let send = pair.a.isend(pair.to_b, 1, pattern(len, 1));
-            assert!(request.wait_timeout(PATIENCE));
             pair.a.send(pair.to_b, 1, b"later").unwrap();
             send.wait().0.unwrap();
             pair.a.flush().unwrap();
@@ -51,14 +50,13 @@ fn messages_return_in_the_order_sent_whichever_is_dropped_first() {
 #[test]
 fn a_message_that_is_given_up_goes_to_the_oldest_receive_with_its_envelope() {
     let pair = Pair::new("sm", &[], &[]);
-    let [first, second, mut third] =
+    let [first, mut second, mut third] =
         [(); 3].map(|()| pair.b.irecv(Source::Any, Match::untagged(), vec![0; 4]));
     pair.a
         .send(pair.to_b, Envelope::untagged().with_data(7), b"mine")
         .unwrap();
     pair.a.flush().unwrap();
     drop(first);
-    let mut second = second;
     assert!(second.test() && !third.test());
     let (message, bytes) = second.wait();
     assert_eq!((message.unwrap().data, &bytes[..]), (Some(7), &b"mine"[..]));
@@ -84,7 +82,8 @@ fn receives_that_are_dropped_at_random_still_get_every_message_in_order() {
             for n in 0..60 {
                 eventually(|| {
                     let mut request = pair.b.irecv(pair.to_a, 0, vec![0; LARGE]);
-                    if !request.wait_timeout(Duration::from_micros(rng.u64(..200))) || rng.bool() {
+                    std::thread::sleep(Duration::from_micros(rng.u64(..200)));
+                    if rng.bool() || !request.test() {
                         dropped += 1;
                         return false;
                     }
