@@ -15,6 +15,9 @@ run_cases() {
 
   local names=("$@") name status=0
   ((${#names[@]})) || mapfile -t names < <(sed -nE 's/^case_(\w+) *\(\).*/\1/p' "$SCENARIO")
+  # The caller's own job and settings must not leak in. Each case runs the file's exports again.
+  unset "${!BML_MCA_@}" "${!OMPI_@}" "${!PMIX_@}" "${!PMI_@}" "${!SLURM_@}" \
+    BML_RANK BML_SIZE BML_ROOT BML_JOB_KEY
   choose_isolation
   for name in "${names[@]}"; do
     supervise_case "${name#case_}" || status=1
@@ -84,9 +87,6 @@ show_output() {
 enter_case() {
   declare -F "case_$1" >/dev/null || fail "there is no case named $1"
   cd "$CASE_DIR" || exit
-  # The caller's own job and settings must not leak in.
-  unset "${!BML_MCA_@}" "${!OMPI_@}" "${!PMIX_@}" "${!PMI_@}" "${!SLURM_@}" \
-    BML_RANK BML_SIZE BML_ROOT BML_JOB_KEY
   export XDG_CONFIG_HOME=$CASE_DIR/.config TMPDIR=$CASE_DIR RUST_LIB_BACKTRACE=0
   # shellcheck disable=SC2034 # for start_rank
   JOB_KEY=key-$SRANDOM$SRANDOM JOB_ROOT=127.0.0.1:$((20000 + RANDOM % 10000))

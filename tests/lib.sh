@@ -55,9 +55,30 @@ need() {
   done
 }
 
-# expect_json FILE [JQ_OPTION...] FILTER: the filter yields true.
+# jq compiles `a < b` to `_less(a; b)`, and so on, which lets these replace the operators.
+# shellcheck disable=SC2016
+STRICT_JQ='def _at(value; key): key as $key | value
+    | if type == "object" and has($key) or type == "array" and -length <= $key and $key < length
+      then .[$key] else error("there is no \($key | tojson) in \(tojson[:200])") end;
+  def _known: if . == null then error("null has no order") else . end;
+  def _below(a; b): (a | _known) < (b | _known);
+  def _less(a; b): _below(a; b); def _lesseq(a; b): _below(b; a) | not;
+  def _greater(a; b): _below(b; a); def _greatereq(a; b): _below(a; b) | not;
+  def all(items; condition): [items | condition]
+    | if . == [] then error("all of nothing") else map(select(not)) == [] end;
+  def all(condition): all(.[]; condition); def all: all(.);'
+
+# strict_jq FILE [JQ_OPTION...] FILTER: jq, except that a missing key or index, an order with null
+# and `all` of nothing are errors. Where they are meant, write `.key?` or `any(...) | not`.
+strict_jq() {
+  jq "${@:2:$#-2}" "$STRICT_JQ $(FILTER=${*: -1} awk -f "$TESTS/strict-jq.awk")" <"$1"
+}
+
+# expect_json FILE [JQ_OPTION...] FILTER: the filter yields true, under strict_jq.
 expect_json() {
-  [[ $(jq "${@:2}" <"$1") == true ]] || fail "$1 does not satisfy: ${*: -1}"
+  local verdict
+  verdict=$(strict_jq "$@" 2>&1) || true
+  [[ $verdict == true ]] || fail "$1 does not satisfy: ${*: -1}"$'\n'"jq gave: ${verdict:-nothing}"
 }
 
 # expect_text FILE REGEX, expect_no_text FILE REGEX, expect_count N FILE REGEX (matching lines)

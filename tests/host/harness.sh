@@ -19,6 +19,35 @@ case_failures_are_counted() {
   done
 }
 
+case_an_assertion_about_what_is_missing_fails() {
+  local filter
+  echo '{"n": 1, "none": null, "empty": [], "rails": {"tcp:lo": {"bytes": 2}}, "list": [{"a": 1}]}' >r
+  # shellcheck disable=SC2016
+  for filter in '.m < 1' '.m == .k' '.m != 1' '.m | not' '.m + .n == 1' '(.m | length) == 0' \
+    '.none < 1' '1 >= .none' '(.empty | max) <= 1' '.empty | all' '.empty | all(. == 1)' \
+    'all(.empty[]; false)' 'all(.list[]; .b != 1)' '.rails["sm"].bytes != 1' '.rails."sm" == null' \
+    '.list[1] == null' '.list[-2] == null' '. as $r | $r.list[0].b == null' '{m} == {m: null}' \
+    '"\(.m)" == "null"' '.list | map(.b) | unique | length == 1' 'true, .m'; do
+    ! (expect_json r "$filter") 2>complaint || fail "this passed: $filter"
+    expect_text complaint 'there is no|null has no order|all of nothing'
+  done
+  # shellcheck disable=SC2016
+  for filter in '.n < 1.5 and .n <= 1 and .n >= 1 and .n > 0 and .none == null' '.m? == null' \
+    '[.n < 1, .n > 1, .n <= 0, .n >= 2, all(1, 2; . == 1)] | any | not' '.list[-1].a == .n' \
+    '.rails["tcp:lo"].bytes == 2' '.list[:1] == [{a: .n}]' '{n, "k": .n} == {n: 1, k: 1}' \
+    '"a.b \"\(.n)[.c]" == "a.b \"1[" + ".c]"' 'if .n == 1 then [.n] else [] end == [1]' \
+    '.list[.n - 1] | (.a |= . + 1) == {a: 2}' 'any(.empty[]; .a) | not'; do
+    expect_json r "$filter"
+  done
+}
+
+case_a_case_has_the_settings_of_its_file_and_not_the_callers() {
+  # shellcheck disable=SC2016
+  scenario '[[ ${!BML_MCA_*} == BML_MCA_files ]]'
+  sed -i '1a export BML_MCA_files=1' scenario.sh
+  run runner BML_MCA_callers=1 "$TESTS/run" scenario.sh
+}
+
 case_a_slow_case_is_stopped() {
   LIMIT=1 scenario 'sleep 600'
   run_expecting 1 runner "$TESTS/run" scenario.sh

@@ -62,7 +62,7 @@ case_a_low_descriptor_limit_is_diagnosed() {
 case_a_selection_without_a_standby_is_diagnosed() {
   two_hosts 2
   run both --on a "$BML" info --json --mca btl tcp,self
-  expect_json both.out 'all(.diagnosis[]; .kind != "no_standby")'
+  expect_json both.out 'any(.diagnosis[]; .kind == "no_standby") | not'
   run one --on a "$BML" info --json --mca btl tcp,self --mca btl_tcp_if_include rail1
   expect_json one.out 'any(.diagnosis[]; .kind == "no_standby" and (.problem | test("tcp:rail1")))'
 }

@@ -13,7 +13,7 @@ case_a_ring_of_256_agrees_and_unused_peers_cost_no_descriptor() {
   release start
   finish_quietly
   local few
-  few=$(jq 'map(.descriptors_at_start) | max' job.json)
+  few=$(strict_jq job.json 'map(.descriptors_at_start) | max')
 
   hold start end
   start_local_job "$RING" "$RANK" exchange

@@ -248,7 +248,7 @@ case_strangers_are_closed_while_the_job_goes_on() {
   finish_stream
   for rank in 0 1; do
     expect_no_text rank$rank.err WARN
-    expect_json rank$rank.json 'all(.events[]; .kind == "peer_closed")'
+    expect_json rank$rank.json 'any(.events[]; .kind != "peer_closed") | not'
   done
 }
 

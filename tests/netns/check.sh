@@ -35,6 +35,6 @@ case_a_link_that_goes_down_is_an_event() {
     | .["tcp:rail0"].state != "active" and .["tcp:rail1"].bytes_sent > 0)'
 }
 
-has_carried() { (($(ip -n a -json -stats link show "$1" | jq '.[0].stats64.rx.bytes') > 1000000)); }
+has_carried() { (($(ip -n a -json -stats link show "$1" | strict_jq /dev/stdin '.[0].stats64.rx.bytes') > 1000000)); }
 
 run_cases "$@"
