@@ -40,10 +40,10 @@ limit_rail() {
 }
 
 # holds RANK JQ_CONDITION: true if the rank's latest report says so.
-holds() { [[ -e rank$1.json && $(jq "$2" "rank$1.json") == true ]]; }
+holds() { [[ -e rank$1.json && $(strict_jq "rank$1.json" "$2") == true ]]; }
 
 # reading RANK JQ_FILTER
-reading() { jq -r "$2" "rank$1.json"; }
+reading() { strict_jq "rank$1.json" -r "$2"; }
 
 # until_rank RANK JQ_CONDITION: waits for it, and fails at once if the rank has ended.
 until_rank() {
