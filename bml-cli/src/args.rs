@@ -105,7 +105,8 @@ pub struct Run {
     /// Pin each rank to one core
     #[arg(long)]
     pub bind: bool,
-    /// How long ranks have to exit after a signal or a failure, before they are killed
+    /// How long ranks have to exit after a signal or a failure, and what they leave running has
+    /// after their end, before being killed
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration)]
     pub grace: Duration,
     #[command(flatten)]

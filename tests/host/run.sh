@@ -105,9 +105,16 @@ case_a_rank_that_ignores_the_signal_is_killed() {
 
 case_nothing_outlives_a_job_that_ends() {
   write_family
-  run job "$BML" run -n 2 -- sh family 'exit 0'
+  run job "$BML" run -n 2 --grace 200ms -- sh family 'exit 0'
+  expect_count 1 job.err 'warning: killing the processes that the ranks left running'
   has_lines 6 pids || fail "the ranks started nothing"
   all_are_gone || fail "a descendant survived"
+}
+
+case_what_a_rank_leaves_behind_may_finish() {
+  run job "$BML" run -n 2 --grace 100s -- bash -c 'echo result > >(sleep 0.5; cat >>results)'
+  expect_count 2 results result
+  expect_no_text job.err .
 }
 
 case_nothing_outlives_a_killed_launcher() {

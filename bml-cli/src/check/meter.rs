@@ -64,6 +64,15 @@ impl<'a> Meter<'a> {
         self.read_at + period
     }
 
+    /// The payload that has crossed any rail so far, whole messages or not.
+    pub fn bytes_moved(&self) -> u64 {
+        let statuses = (self.job.peers_in_use().into_iter()).flat_map(|peer| self.job.status(peer));
+        let rails = statuses.flat_map(|status| status.rails);
+        rails
+            .map(|rail| rail.bytes_sent + rail.bytes_received)
+            .sum()
+    }
+
     pub fn finish(&mut self, findings: &mut Findings) {
         let now = Instant::now();
         self.read(now, findings);

@@ -127,7 +127,7 @@ struct Traffic<'a> {
 
 impl Traffic<'_> {
     fn run(&mut self, patience: Duration) {
-        let mut last_news = Instant::now();
+        let (mut last_news, mut moved) = (Instant::now(), 0);
         loop {
             let now = Instant::now();
             self.feed_starved(now);
@@ -136,6 +136,12 @@ impl Traffic<'_> {
                 return;
             };
             if now - last_news > patience {
+                // On a slow link one message can take longer than that.
+                let before = std::mem::replace(&mut moved, self.meter.bytes_moved());
+                if moved != before {
+                    last_news = now;
+                    continue;
+                }
                 let (rank, peer) = (self.script.rank, unfinished.from.index());
                 let text = format!(
                     "nothing came from rank {peer} for {patience:?}, though bml reports no failure"

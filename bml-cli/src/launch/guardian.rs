@@ -13,6 +13,7 @@ use super::mailbox::Mailbox;
 use super::system::{self, Signals, signal_name};
 use super::{Plan, orphans, raise_descriptor_limit};
 use crate::failure::{Told, Usage};
+use crate::output;
 
 /// Enough for a rank's connections to one peer on every rail, with some to spare.
 const DESCRIPTORS_PER_PEER: u64 = 16;
@@ -36,6 +37,7 @@ pub(super) fn guard(plan: &Plan, front: Pid, signals: &Signals) -> Result<()> {
         // The ranks stay in the terminal's group. This process must survive that group's killing.
         process::setpgid(None, None).ok();
         job.watch(front, signals);
+        job.await_orphans(front, signals);
     }
     job.signal_all(Signal::KILL);
     orphans::kill_all();
@@ -127,6 +129,21 @@ impl Guardian<'_> {
             if caught.ends_job() && self.kill_at.is_none() {
                 self.stopped_by = Some(caught.signal);
                 self.begin_grace();
+            }
+        }
+    }
+
+    /// What a rank leaves behind may still be writing its results, as in `app > >(gzip >out)`.
+    fn await_orphans(&self, front: Pid, signals: &Signals) {
+        let grace = self.plan.grace;
+        let kill_at = self.kill_at.unwrap_or_else(|| Instant::now() + grace);
+        while self.failure.is_none() && process::getppid() == Some(front) && orphans::remain() {
+            let left = kill_at.saturating_duration_since(Instant::now());
+            if left.is_zero() || signals.wait(Some(left)).is_some_and(|it| it.ends_job()) {
+                return output::note(&format!(
+                    "bml: warning: killing the processes that the ranks left running; wait for \
+                     them in the rank, or raise --grace from {grace:?}\n"
+                ));
             }
         }
     }

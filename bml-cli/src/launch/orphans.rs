@@ -14,6 +14,16 @@ pub fn adopt() -> Result<()> {
     process::set_child_subreaper(Some(process::getpid())).context("cannot become a subreaper")
 }
 
+/// Reaps the children that have ended, and says whether any still runs.
+pub fn remain() -> bool {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            waited => return waited.is_ok(),
+        }
+    }
+}
+
 /// Kills and reaps this process's children, and then theirs as they are handed over.
 pub fn kill_all() {
     let deadline = Instant::now() + PATIENCE;
