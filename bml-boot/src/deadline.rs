@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -23,6 +22,11 @@ impl Deadline {
 
     pub fn remaining(self) -> Duration {
         self.0.saturating_duration_since(Instant::now())
+    }
+
+    /// This deadline, or the end of `wait` if that comes first.
+    pub fn at_most(self, wait: Duration) -> Self {
+        Self::after(wait.min(self.remaining()))
     }
 
     pub fn has_passed(self) -> bool {
@@ -48,15 +52,16 @@ impl Deadline {
         Ok(())
     }
 
-    /// Runs a call that has no deadline of its own. If it is late, it is left behind on its thread.
+    /// Runs a library's call that has no deadline of its own, and may open descriptors or start
+    /// threads. If it is late, it is left behind on its thread.
     pub fn run<T: Send + 'static>(
         self,
         call: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<T> {
         let (sender, receiver) = mpsc::channel();
-        let thread = thread::Builder::new()
-            .name("bml-boot".into())
-            .spawn(move || drop(sender.send(call())))?;
+        let thread = bml_host::spawn("bml-boot", move || {
+            drop(sender.send(bml_host::above_standard(call)));
+        })?;
         match receiver.recv_timeout(self.remaining()) {
             Ok(result) => {
                 let _ = thread.join();

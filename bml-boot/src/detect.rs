@@ -7,6 +7,7 @@ use mca_params::Params;
 
 use crate::deadline::Deadline;
 use crate::limits::check_place;
+use crate::nesting::{self, Source};
 use crate::rendezvous::{self, Invitation, JobKey, Root};
 use crate::session::{Joined, Session};
 use crate::{ALONE, Error, ErrorKind, Launcher, PMIX_LIBRARY, TIMEOUT, pmi, pmix};
@@ -15,19 +16,27 @@ use crate::{ALONE, Error, ErrorKind, Launcher, PMIX_LIBRARY, TIMEOUT, pmi, pmix}
 ///
 /// # Errors
 ///
-/// A launcher that is evident but unusable is an error, never a job of one. So is failing to reach
-/// the launcher within `bml_boot_timeout`.
+/// A launcher that is evident but unusable is an error, never a job of one. So are variables that
+/// belong to an outer launcher or an earlier job, and failing to reach the launcher within
+/// `bml_boot_timeout`.
 pub fn detect(params: &Params) -> Result<Box<dyn Launcher>, Error> {
     let timeout = params.get(&TIMEOUT);
     let deadline = Deadline::after(timeout);
+    let variables = Variables::of_process();
     let found = if params.get(&ALONE) {
         Found::Nothing
     } else {
-        Variables(&|name| std::env::var_os(name)).recognise()?
+        variables.recognise()?
     };
     let joined = match found {
-        Found::Rendezvous(invitation) => rendezvous::join(&invitation, deadline)?,
-        Found::Pmix => pmix::join(params.get(&PMIX_LIBRARY), deadline)?,
+        Found::Rendezvous(invitation) => rendezvous::join(&invitation, deadline)
+            .map_err(|error| variables.suspect_leftovers(error))?,
+        Found::Pmix => {
+            let joined = pmix::join(params.get(&PMIX_LIBRARY), deadline)?;
+            // Only the launcher knows the size.
+            variables.refuse_conflict(nesting::PMIX, joined.size == 1)?;
+            joined
+        }
         Found::Pmi { fd, rank, size } => pmi::join(fd, rank, size, deadline)?,
         Found::Nothing => Joined::alone(),
     };
@@ -91,19 +100,28 @@ const TRACES: &[Trace] = &[
     },
 ];
 
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<OsString>);
+pub(crate) struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<OsString>);
 
 impl Variables<'_> {
+    pub fn of_process() -> Self {
+        Self(&|name| std::env::var_os(name))
+    }
+
     fn recognise(&self) -> Result<Found, Error> {
         // A key or an address alone may be a site's standing setting; a rank or size never is.
         if self.has("BML_RANK") || self.has("BML_SIZE") {
             return self.rendezvous();
         }
-        if self.has("PMIX_NAMESPACE") || self.has("PMIX_RANK") {
+        // PMIx launchers pass on no descriptor, so one that is open comes from further in.
+        if (self.has("PMIX_NAMESPACE") || self.has("PMIX_RANK"))
+            && !self.number("PMI_FD").is_ok_and(pmi::is_inherited)
+        {
+            self.refuse_conflict(nesting::PMIX, false)?;
             return Ok(Found::Pmix);
         }
         if self.has("PMI_FD") {
             let (rank, size) = self.place("PMI_RANK", "PMI_SIZE")?;
+            self.refuse_conflict(nesting::PMI, size == 1)?;
             return Ok(Found::Pmi {
                 fd: self.number("PMI_FD")?,
                 rank,
@@ -129,6 +147,7 @@ impl Variables<'_> {
             && !self.has("BML_ROOT")
             && self.place("BML_RANK", "BML_SIZE")? == (0, 1)
         {
+            self.refuse_conflict(nesting::OWN, true)?;
             return Ok(Found::Nothing);
         }
         let (set, unset): (Vec<_>, Vec<_>) =
@@ -141,14 +160,34 @@ impl Variables<'_> {
             )));
         }
         let (rank, size) = self.place("BML_RANK", "BML_SIZE")?;
-        let root = self.text("BML_ROOT");
+        self.refuse_conflict(nesting::OWN, size == 1)?;
         Ok(Found::Rendezvous(Invitation {
             rank,
             size,
-            root: Root::parse(&root)?,
+            root: Root::parse(&self.text("BML_ROOT"))?,
             key: JobKey::new(&(self.0)("BML_JOB_KEY").unwrap_or_default().into_vec()),
-            served: self.text(rendezvous::SERVED_VARIABLE) == root,
+            served: self.is_served(),
         }))
+    }
+
+    pub fn is_served(&self) -> bool {
+        self.has("BML_ROOT") && self.text(rendezvous::SERVED_VARIABLE) == self.text("BML_ROOT")
+    }
+
+    fn refuse_conflict(&self, chosen: Source, alone: bool) -> Result<(), Error> {
+        nesting::conflict(self, chosen, alone).map_or(Ok(()), |text| Err(misconfigured(text)))
+    }
+
+    /// A wrapper may number the ranks its own way, so a difference is only a hint.
+    fn suspect_leftovers(&self, error: Error) -> Error {
+        let Some(other) = nesting::dissenter(self, nesting::OWN) else {
+            return error;
+        };
+        let message = format!(
+            "{error}. The process has another rank under {other}; if BML_RANK and BML_SIZE are \
+             left from another job, unset them"
+        );
+        Error::new(error.kind(), message).with_ranks(error.ranks().iter().copied())
     }
 
     fn refuse_traces(&self) -> Result<(), Error> {
@@ -178,12 +217,12 @@ impl Variables<'_> {
         !self.text(name).is_empty()
     }
 
-    fn text(&self, name: &str) -> String {
+    pub fn text(&self, name: &str) -> String {
         let value = (self.0)(name).unwrap_or_default();
         value.to_string_lossy().trim().to_owned()
     }
 
-    fn number(&self, name: &str) -> Result<u32, Error> {
+    pub fn number(&self, name: &str) -> Result<u32, Error> {
         let text = self.text(name);
         text.parse().map_err(|_| {
             misconfigured(format!(
@@ -225,7 +264,7 @@ mod tests {
 
     #[test]
     fn launchers_are_tried_in_order() {
-        let pmi = "PMI_FD=5 PMI_RANK=0 PMI_SIZE=2 SLURM_PROCID=0 SLURM_NTASKS=2";
+        let pmi = "PMI_FD=999999 PMI_RANK=0 PMI_SIZE=2 SLURM_PROCID=0 SLURM_NTASKS=2";
         assert_eq!(
             recognise(&format!("{OWN} PMIX_NAMESPACE=x {pmi}")),
             Ok("rendezvous")
@@ -249,6 +288,29 @@ mod tests {
         ] {
             assert_eq!(recognise(settings), Ok("none"), "{settings}");
         }
+    }
+
+    #[test]
+    fn a_job_of_one_among_siblings_needs_proof_that_it_is_the_inner_job() {
+        let served = format!("{OWN} BML_RANK=0 BML_SIZE=1 BML_ROOT_SERVED=127.0.0.1:7");
+        for launcher in [
+            "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2",
+            "PMIX_RANK=1",
+            "PMI_RANK=0 PMI_SIZE=2",
+            "PMI_ID=1",
+            "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2",
+            "MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2",
+            "RANK=0 WORLD_SIZE=2",
+        ] {
+            let inner = format!("{served} {}=[]", nesting::OUTER_VARIABLE);
+            for own in ["BML_RANK=0 BML_SIZE=1", &served, &inner] {
+                let error = recognise(&format!("{own} {launcher}")).unwrap_err();
+                assert!(error.to_string().contains(launcher), "{error}");
+            }
+            assert_eq!(recognise(&format!("{OWN} {launcher}")), Ok("rendezvous"));
+        }
+        let batch_script = "BML_RANK=0 BML_SIZE=1 SLURM_PROCID=0 SLURM_NTASKS=8";
+        assert_eq!(recognise(batch_script), Ok("none"));
     }
 
     #[test]

@@ -5,8 +5,8 @@
 //! | Seen in the environment | Launcher | Started by |
 //! |---|---|---|
 //! | `BML_RANK` | the built-in rendezvous | `bml run`, a script, an orchestrator |
-//! | `PMIX_NAMESPACE` | PMIx, loaded at run time | Open MPI's `mpirun`, `srun --mpi=pmix` |
 //! | `PMI_FD` | PMI-1 | MPICH's `mpiexec`, `srun --mpi=pmi2` |
+//! | `PMIX_NAMESPACE` | PMIx, loaded at run time | Open MPI's `mpirun`, `srun --mpi=pmix` |
 //! | none of these | a job of one | |
 //!
 //! ```no_run
@@ -26,8 +26,10 @@ mod error;
 #[doc(hidden)]
 pub mod fuzz;
 mod gathered;
+mod interfaces;
 mod launcher;
 mod limits;
+mod nesting;
 mod pmi;
 mod pmix;
 mod rendezvous;

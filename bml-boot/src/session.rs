@@ -1,7 +1,9 @@
 //! What the built-in launchers share: deadlines, limits, lasting failure, and leaving.
 
 use std::time::Duration;
-use std::{mem, process, thread};
+use std::{mem, thread};
+
+use bml_host::Process;
 
 use crate::deadline::Deadline;
 use crate::{Error, ErrorKind, Gathered, Launcher, MAX_CONTRIBUTION};
@@ -59,7 +61,7 @@ pub(crate) struct Session {
     timeout: Duration,
     /// Joining and the first exchange both wait for late ranks, so they share one timeout.
     first_timeout: Option<Duration>,
-    owner: u32,
+    owner: Process,
 }
 
 impl Session {
@@ -83,7 +85,7 @@ impl Session {
             exchange: Ok(exchange),
             timeout,
             first_timeout: Some(unspent),
-            owner: process::id(),
+            owner: Process::current(),
         }
     }
 
@@ -91,7 +93,12 @@ impl Session {
     fn end(&mut self, why: Error) -> Option<Box<dyn Exchange>> {
         self.exchange.as_ref().ok()?;
         let exchange = mem::replace(&mut self.exchange, Err(why)).ok()?;
-        (self.owner == process::id()).then_some(exchange)
+        if !self.owner.is_current() {
+            // It belongs to the parent, and to threads that the child lacks.
+            mem::forget(exchange);
+            return None;
+        }
+        Some(exchange)
     }
 
     fn fail(&mut self, why: Error) {
@@ -120,6 +127,10 @@ impl Launcher for Session {
     }
 
     fn all_gather(&mut self, contribution: &[u8]) -> Result<Gathered, Error> {
+        if !self.owner.is_current() {
+            let message = "a forked child cannot use its parent's launcher; exchange in the parent";
+            return Err(Error::new(ErrorKind::Environment, message));
+        }
         let exchange = self.exchange.as_mut().map_err(|error| error.clone())?;
         let result = if contribution.len() <= MAX_CONTRIBUTION {
             let timeout = self.first_timeout.take().unwrap_or(self.timeout);

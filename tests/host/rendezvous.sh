@@ -1,9 +1,7 @@
 #!/usr/bin/env bash
 # The BML_* rendezvous between real processes, with rank 0 serving.
-# shellcheck source=tests/lib.sh
-source "$(dirname "$0")/../lib.sh"
-
-GATHER=$BML_BIN/all-gather
+# shellcheck source=tests/launched.sh
+source "$(dirname "$0")/../launched.sh"
 
 case_a_lone_process_is_a_job_of_one() {
   run alone "$GATHER" 10 2
@@ -69,6 +67,33 @@ case_a_stopped_rank_0_is_named() {
   start_job - - -- BML_MCA_bml_boot_timeout=5s "$GATHER" 1 2 stop@0
   await rank1 failure
   expect_text rank1.err 'rank 0, which serves the rendezvous, did not answer'
+}
+
+case_start_up_is_a_good_guest() {
+  build_start $((3 << 20))
+  start_job - - -- BML_MCA_bml_progress_thread=0 ./start guest
+  wait_job
+}
+
+case_a_forked_child_is_refused_and_the_job_goes_on() {
+  start_job - - -- "$GATHER" 10 2 fork
+  wait_job
+}
+
+# Each has sent more than a handshake, so it has been admitted.
+both_have_joined() { ss -Htni "dport = :${JOB_ROOT#*:}" | grep -Ec 'bytes_acked:[0-9]{3}' | grep -qx 2; }
+
+case_a_forked_child_does_not_hide_a_death() {
+  need ss
+  build_start 1
+  start_rank 0 3 - BML_MCA_bml_boot_timeout=3600s ./start fork
+  start_rank 1 3 - BML_MCA_bml_boot_timeout=3600s "$GATHER" 500 1
+  eventually both_have_joined
+  touch fork
+  eventually test ! -e fork
+  kill -KILL "${PID[rank0]}"
+  await rank1 failure
+  expect_text rank1.err 'rank 0 ended'
 }
 
 run_cases "$@"

@@ -77,4 +77,33 @@ case_a_launched_rank_that_leaves_early_is_named_at_once() {
   expect_text job.err 'rank 3 .*exit status 0'
 }
 
+case_a_broken_loopback_is_named_at_once() {
+  need_namespaces
+  add_host a
+  # A default route takes in silence what loopback would have carried.
+  ip -n a link add out up type veth peer name sink
+  ip -n a link set sink up
+  ip -n a address add 198.18.0.1/24 dev out
+  ip -n a route add default via 198.18.0.2
+
+  ip -n a address delete 127.0.0.1/8 dev lo
+  run_expecting 1 job --on a "$BML" check -n 2
+  expect_count 1 job.err 'lo lacks the address 127.0.0.1; run .ip address add'
+
+  ip -n a address add 127.0.0.1/8 dev lo
+  ip -n a link set lo down
+  run_expecting 1 job --on a "$BML" check -n 2
+  expect_count 1 job.err 'lo is down; run .ip link set lo up'
+  for JOB_ROOT in 127.0.0.1:7400 '[::1]:7400' 198.18.0.1:7400 testhost:7400; do
+    start_job a a -- "$BML" check
+    wait_job 1
+    expect_text rank0.err 'lo is down'
+    expect_text rank1.err 'lo is down'
+  done
+  run alone --on a "$BML" check
+
+  unshare --net "$BML" check -n 2 2>fresh.err && fail "a job ran with no loopback"
+  expect_count 1 fresh.err 'lo is down'
+}
+
 run_cases "$@"

@@ -53,4 +53,9 @@ case_pmi_on_a_port_is_an_error() {
   expect_no_text job.out size
 }
 
+case_start_up_is_a_good_guest() {
+  hydra
+  expect_a_good_guest
+}
+
 run_cases "$@"

@@ -84,4 +84,9 @@ case_an_unreachable_server_is_an_error() {
   expect_no_text job.out size
 }
 
+case_start_up_is_a_good_guest() {
+  one_host
+  expect_a_good_guest
+}
+
 run_cases "$@"

@@ -74,4 +74,20 @@ case_several_tasks_without_pmi_are_an_error() {
   expect_count 2 job.out '"size": 1'
 }
 
+case_nesting() {
+  cluster none
+  expect_leftovers_refused
+  expect_inner_variables_to_count SLURM_PROCID
+  expect_refused "${LAUNCH[@]}" --mpi=pmix -n 1 srun --overlap --mpi=none -n 2 --overcommit
+}
+
+case_an_allocation_is_no_launcher() {
+  cluster none
+  local allocate=("$TESTS/on-host" a salloc -n 4)
+  expect_jobs 1 1 "${allocate[@]}" "$BML" run -n 1 --
+  expect_jobs 1 1 BML_RANK=0 BML_SIZE=1 "${allocate[@]}"
+  expect_jobs 1 1 "${allocate[@]}" mpiexec.hydra -n 1
+  expect_jobs 1 2 "${allocate[@]}" srun --mpi=pmix -n 2
+}
+
 run_cases "$@"

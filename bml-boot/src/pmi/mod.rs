@@ -9,6 +9,7 @@ pub(crate) mod line;
 use std::io;
 use std::os::fd::AsFd;
 
+pub(crate) use self::descriptor::is_inherited;
 use self::line::Reply;
 use crate::deadline::Deadline;
 use crate::limits::check_total;
@@ -139,6 +140,7 @@ impl<S: AsFd> Client<S> {
 
 impl<S: AsFd + Send> Exchange for Client<S> {
     fn all_gather(&mut self, contribution: &[u8], deadline: Deadline) -> Result<Gathered, Error> {
+        let timeout = deadline.remaining();
         self.put(contribution, deadline)?;
         self.ask("barrier_in", "barrier_out", deadline)?;
         let (mut all, mut total) = (Gathered::default(), 0);
@@ -146,7 +148,8 @@ impl<S: AsFd + Send> Exchange for Client<S> {
             let bytes = if rank == self.rank {
                 contribution.to_vec()
             } else {
-                self.get(rank, deadline).map_err(|error| {
+                // Every rank has arrived. A launcher that still answers is slow, and not stuck.
+                self.get(rank, Deadline::after(timeout)).map_err(|error| {
                     let message = format!("cannot read the start-up data of rank {rank}: {error}");
                     Error::new(error.kind(), message).with_ranks([rank])
                 })?

@@ -8,6 +8,7 @@ mod library;
 
 use std::ffi::CString;
 use std::io;
+use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc;
 
@@ -15,6 +16,7 @@ use self::abi::Proc;
 use self::library::Library;
 use crate::deadline::{Deadline, GRACE};
 use crate::error::name_ranks;
+use crate::interfaces::Interfaces;
 use crate::limits::{check_place, check_total};
 use crate::session::{Exchange, Joined};
 use crate::{Error, ErrorKind, Gathered};
@@ -33,7 +35,8 @@ fn key(round: u32) -> CString {
 }
 
 pub(crate) fn join(library: String, deadline: Deadline) -> Result<Joined, Error> {
-    let library = Library::load(&library).map_err(|error| {
+    // On this thread, which may hold the dynamic linker's lock.
+    let library = bml_host::above_standard(|| Library::load(&library)).map_err(|error| {
         let message = format!(
             "a PMIx launcher started this process, but the PMIx library does not load ({error}); \
              install it (libpmix2 on Debian), or set bml_boot_pmix_library to the launcher's own"
@@ -42,10 +45,14 @@ pub(crate) fn join(library: String, deadline: Deadline) -> Result<Joined, Error>
     })?;
     let (me, size) = call(deadline, move || {
         let me = library.init().map_err(|error| {
+            let loopback = Interfaces::list().loopback_fault(Ipv4Addr::LOCALHOST.into());
             let message = format!(
-                "cannot reach the launcher that the PMIX_* variables name ({error}); let those \
-                 variables and its temporary folder through to this process, or set \
-                 bml_boot_pmix_library to the launcher's own library"
+                "cannot reach the launcher that the PMIX_* variables name ({error}); {}",
+                loopback.as_deref().unwrap_or(
+                    "let those variables and its temporary folder through to this process, set \
+                     bml_boot_pmix_library to the launcher's own library, or unset them if they \
+                     are left from another job"
+                )
             );
             Error::new(ErrorKind::Environment, message)
         })?;
@@ -164,12 +171,14 @@ impl Exchange for Client {
         let client = *self;
         let key = key(ROUND.fetch_add(1, Ordering::Relaxed));
         let (own_key, mut value) = (key.clone(), [&[VERSION], contribution].concat());
+        let timeout = deadline.remaining();
         let fenced = call(deadline, move || {
             client.pmix.publish(&own_key, &mut value)?;
             client.pmix.fence(&client.me)
         });
         match fenced {
-            Ok(()) => call(deadline, move || client.collect(&key)),
+            // The wait for a late rank must not use up the time for reading.
+            Ok(()) => call(Deadline::after(timeout), move || client.collect(&key)),
             Err(error) => Err(client.explain_fence(key, &error)),
         }
     }

@@ -1,18 +1,25 @@
 //! A rank's side of the rendezvous.
 
-use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 use std::{io, thread};
+
+use bml_host::Descriptor;
+use socket2::{Domain, Socket, Type};
 
 use super::server::Service;
 use super::wire::{self, Cipher, Malformed, Opening, Reply, Request};
 use super::{Invitation, Root, random, roll};
 use crate::deadline::{Deadline, GRACE};
+use crate::interfaces::Interfaces;
 use crate::session::{Exchange, Joined};
 use crate::{Error, ErrorKind, Gathered};
 
-/// One address that drops packets must not keep a name's other addresses from being tried.
+/// One address that drops packets must not keep a name's other addresses from being tried. It doubles
+/// after each round that it cut short, so that a slow link gets through.
 const CONNECT_TIME: Duration = Duration::from_secs(4);
+/// A launcher's server is up before its ranks are, so refusals for this long mean that it has ended.
+const REFUSAL_TIME: Duration = Duration::from_secs(20);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
@@ -24,12 +31,18 @@ pub(crate) fn join(invitation: &Invitation, deadline: Deadline) -> Result<Joined
         key,
         served,
     } = invitation;
-    let service = (*rank == 0 && !served).then(|| Service::start(root, key.clone(), *size, false));
-    let service = service.transpose()?;
+    let service =
+        (*rank == 0 && !served).then(|| Service::start(root, key.clone(), *size, false, deadline));
+    let mut service = service.transpose()?;
     let target = service
         .as_ref()
         .map_or(root.clone(), |own| Root::Address(own.address));
-    let mut client = dial_until(invitation, &target, deadline)?;
+    let mut client = dial_until(invitation, &target, deadline).inspect_err(|_| {
+        // The job may have failed before rank 0 got in, and other ranks are still to hear why.
+        if let Some(service) = &mut service {
+            service.stop(Deadline::after(GRACE));
+        }
+    })?;
     client.service = service;
     Ok(Joined {
         name: "rendezvous",
@@ -62,19 +75,31 @@ impl From<Malformed> for Trouble {
 fn dial_until(invitation: &Invitation, target: &Root, deadline: Deadline) -> Result<Client, Error> {
     let mut pause = FIRST_PAUSE;
     let mut cause: Option<io::Error> = None;
+    let (mut connect_time, mut refusals) = (CONNECT_TIME, None);
+    let interfaces = Interfaces::list();
     loop {
+        let mut timed_out = false;
         let mut note = |error: io::Error| {
+            timed_out |= error.kind() == io::ErrorKind::TimedOut;
             // An attempt that the deadline cut short says less than the one before it.
             if cause.is_none() || !deadline.has_passed() {
                 cause = Some(error);
             }
         };
-        for address in target
-            .resolve(deadline)
-            .map_err(&mut note)
-            .unwrap_or_default()
-        {
-            match Client::dial(invitation, address, deadline) {
+        let addresses = (target.resolve(deadline).map_err(&mut note)).unwrap_or_default();
+        // Before dialling, since a dial through a broken loopback can be met with silence.
+        let faults: Option<Vec<_>> = (addresses.iter())
+            .map(|address| interfaces.loopback_fault(address.ip()))
+            .collect();
+        if let Some([fault, ..]) = faults.as_deref() {
+            let message = format!(
+                "cannot reach the rendezvous at {}: {fault}",
+                invitation.root
+            );
+            return Err(Error::new(ErrorKind::Launcher, message));
+        }
+        for address in addresses {
+            match Client::dial(invitation, address, connect_time, deadline) {
                 Ok(client) => return Ok(client),
                 Err(Trouble::Io(error)) => note(error),
                 Err(Trouble::Wire(problem)) => {
@@ -82,6 +107,20 @@ fn dial_until(invitation: &Invitation, target: &Root, deadline: Deadline) -> Res
                 }
                 Err(Trouble::Told(error)) => return Err(error),
             }
+        }
+        if timed_out {
+            connect_time = connect_time.saturating_mul(2);
+        }
+        let refused = |cause: &io::Error| cause.kind() == io::ErrorKind::ConnectionRefused;
+        refusals = (invitation.served && cause.as_ref().is_some_and(refused))
+            .then(|| refusals.unwrap_or_else(|| Deadline::after(REFUSAL_TIME)));
+        if refusals.is_some_and(Deadline::has_passed) {
+            let problem = format!(
+                "refuses connections at {}; if it has ended, unset the BML_* variables that it \
+                 left, and otherwise run the rank on its host and let loopback through the firewall",
+                invitation.root
+            );
+            return Err(blame_server(true, ErrorKind::Launcher, &problem));
         }
         thread::sleep(pause.min(deadline.remaining()));
         pause = LONGEST_PAUSE.min(pause * 2);
@@ -135,7 +174,7 @@ fn blame_server(served: bool, kind: ErrorKind, problem: &str) -> Error {
 }
 
 struct Client {
-    stream: TcpStream,
+    stream: Descriptor<Socket>,
     input: Vec<u8>,
     requests: Cipher,
     replies: Cipher,
@@ -151,6 +190,7 @@ impl Client {
     fn dial(
         invitation: &Invitation,
         address: SocketAddr,
+        connect_time: Duration,
         deadline: Deadline,
     ) -> Result<Self, Trouble> {
         let Invitation {
@@ -160,18 +200,22 @@ impl Client {
             ref key,
             ..
         } = *invitation;
-        let patience = deadline.remaining().clamp(FIRST_PAUSE, CONNECT_TIME);
-        let stream = TcpStream::connect_timeout(&address, patience)?;
+        let patience = deadline.remaining().clamp(FIRST_PAUSE, connect_time);
+        let stream =
+            Descriptor::open(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
+        stream.connect_timeout(&address.into(), patience)?;
         // Dialling a closed local port can connect a socket to itself, which would hold the port.
         if stream.local_addr()? == stream.peer_addr()? {
-            socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
+            stream.set_linger(Some(Duration::ZERO))?;
             return Err(io::Error::from(io::ErrorKind::ConnectionRefused).into());
         }
-        stream.set_nodelay(true)?;
+        stream.set_tcp_nodelay(true)?;
 
         let mut input = Vec::new();
+        // The server speaks first, so nothing else would show that its kernel dropped the connection.
+        let greeted_by = deadline.at_most(connect_time.saturating_mul(4));
         let theirs = loop {
-            deadline.receive(&stream, &mut input)?;
+            greeted_by.receive(&stream, &mut input)?;
             if let Some(opening) = Opening::parse(&input)? {
                 break opening;
             }
@@ -249,7 +293,7 @@ impl Client {
     }
 
     fn leave(self, deadline: Deadline) {
-        // Closing alone would tell the server nothing, if a forked child holds the socket too.
+        // Closing alone would tell the server nothing, while a child that is being started holds it.
         let _ = self.stream.shutdown(Shutdown::Both);
         if let Some(mut service) = self.service {
             service.stop(deadline);
@@ -261,6 +305,9 @@ impl Exchange for Client {
     fn all_gather(&mut self, contribution: &[u8], deadline: Deadline) -> Result<Gathered, Error> {
         let result = self.exchange(contribution, deadline);
         self.failed = result.is_err();
+        if let (Ok(_), Some(service)) = (&result, &self.service) {
+            service.drain(deadline);
+        }
         result.map_err(|trouble| self.explain(trouble))
     }
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use bml_host::Descriptor;
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -21,8 +21,9 @@ use crate::{Error, ErrorKind};
 
 /// Unproven connections allowed beyond one for each absent rank. Past that the oldest is closed.
 pub(super) const SPARE_HANDSHAKES: usize = 64;
-/// A real rank that is this slow merely dials again.
+/// A real rank that is this slow dials again, and is given twice as long.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const LONGEST_HANDSHAKE_TIME: Duration = Duration::from_secs(160);
 /// The pause in accepting after descriptors or memory run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -31,6 +32,8 @@ const WAKER: u64 = 1;
 
 pub(super) enum Command {
     Exited(u32, String),
+    /// Drop the sender once every rank has been sent what it is owed.
+    Drain(mpsc::Sender<()>),
     /// Stop once every rank has been sent what it is owed, or at the deadline.
     Stop(Deadline),
 }
@@ -41,7 +44,7 @@ enum Stage {
 }
 
 struct Connection {
-    stream: TcpStream,
+    stream: Descriptor<TcpStream>,
     stage: Stage,
     input: Vec<u8>,
     output: VecDeque<Arc<[u8]>>,
@@ -66,27 +69,29 @@ impl From<Malformed> for Close {
 }
 
 pub(super) struct Hub {
-    epoll: OwnedFd,
-    listener: TcpListener,
+    epoll: Descriptor,
+    listener: Descriptor<TcpListener>,
     accept_resumes: Option<Deadline>,
-    waker: Arc<OwnedFd>,
+    waker: Arc<Descriptor>,
     key: JobKey,
     roll: Roll,
     broadcast: Cipher,
     connections: HashMap<u64, Connection>,
-    /// Tokens only grow, so the first entry is the oldest.
-    handshakes: BTreeMap<u64, Deadline>,
+    /// Tokens only grow, so the first entry is the oldest. Each has the time that it was given.
+    handshakes: BTreeMap<u64, (Deadline, Duration)>,
+    handshake_time: Duration,
+    draining: Option<mpsc::Sender<()>>,
     next_token: u64,
 }
 
 impl Hub {
     pub fn new(
-        listener: TcpListener,
-        waker: Arc<OwnedFd>,
+        listener: Descriptor<TcpListener>,
+        waker: Arc<Descriptor>,
         key: JobKey,
         roll: Roll,
     ) -> io::Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
         epoll::add(
             &epoll,
             &listener,
@@ -104,6 +109,8 @@ impl Hub {
             broadcast: Cipher::new(random()?, 0),
             connections: HashMap::new(),
             handshakes: BTreeMap::new(),
+            handshake_time: HANDSHAKE_TIME,
+            draining: None,
             next_token: WAKER + 1,
         })
     }
@@ -115,21 +122,29 @@ impl Hub {
                 Some(stop) => break stop,
                 None => self.broadcast(),
             }
+            if self.draining.is_some() && !self.owes_output() {
+                self.draining = None;
+            }
         };
         self.broadcast();
         let grace = Deadline::after(GRACE);
         while self.roll.expects_latecomers() && !grace.has_passed() && !stop.has_passed() {
             self.turn(Some(grace))?;
         }
-        while self.connections.values().any(|c| !c.output.is_empty()) && !stop.has_passed() {
+        while self.owes_output() && !stop.has_passed() {
             self.turn(Some(stop))?;
         }
         Ok(())
     }
 
+    fn owes_output(&self) -> bool {
+        self.connections.values().any(|c| !c.output.is_empty())
+    }
+
     fn obey(&mut self, command: Command) -> Option<Deadline> {
         match command {
             Command::Exited(rank, how) => self.roll.exited(rank, &how),
+            Command::Drain(done) => self.draining = Some(done),
             Command::Stop(deadline) => return Some(deadline),
         }
         None
@@ -139,7 +154,7 @@ impl Hub {
         let timers = [
             limit,
             self.accept_resumes,
-            self.handshakes.values().next().copied(),
+            self.handshakes.values().next().map(|entry| entry.0),
         ];
         let wait = timers.into_iter().flatten().map(Deadline::remaining).min();
         let wait = wait.and_then(|wait| Timespec::try_from(wait).ok());
@@ -182,10 +197,8 @@ impl Hub {
 
     /// Takes one connection a turn, so that a flood of them cannot starve the ranks.
     fn accept(&mut self) -> io::Result<()> {
-        let Err(error) = self
-            .listener
-            .accept()
-            .and_then(|(stream, _)| self.challenge(stream))
+        let Err(error) = Descriptor::open(|| self.listener.accept().map(|(stream, _)| stream))
+            .and_then(|stream| self.challenge(stream))
         else {
             return Ok(());
         };
@@ -205,7 +218,7 @@ impl Hub {
         Ok(())
     }
 
-    fn challenge(&mut self, stream: TcpStream) -> io::Result<()> {
+    fn challenge(&mut self, stream: Descriptor<TcpStream>) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let opening = Opening::new(random()?);
         send_small(&stream, &opening.0)?;
@@ -226,16 +239,19 @@ impl Hub {
             sent: 0,
         };
         self.connections.insert(token, connection);
-        self.handshakes
-            .insert(token, Deadline::after(HANDSHAKE_TIME));
+        let time = self.handshake_time;
+        self.handshakes.insert(token, (Deadline::after(time), time));
         Ok(())
     }
 
     fn expire_handshakes(&mut self) {
-        while let Some((&token, deadline)) = self.handshakes.first_key_value()
+        while let Some((&token, &(deadline, time))) = self.handshakes.first_key_value()
             && (deadline.has_passed()
                 || self.handshakes.len() > self.roll.absent() + SPARE_HANDSHAKES)
         {
+            if deadline.has_passed() && self.roll.absent() > 0 {
+                self.handshake_time = (time * 2).clamp(self.handshake_time, LONGEST_HANDSHAKE_TIME);
+            }
             self.close(token);
         }
     }
@@ -355,7 +371,7 @@ impl Hub {
         let Some(connection) = self.connections.remove(&token) else {
             return;
         };
-        // Closing alone would not do, if a forked child still holds the socket.
+        // Closing alone would not do, while a child that is being started holds the socket.
         let _ = epoll::delete(&self.epoll, &connection.stream);
         if let Stage::Member { rank, .. } = connection.stage {
             self.roll.disconnected(rank);

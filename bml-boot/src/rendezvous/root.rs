@@ -3,7 +3,8 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::{fmt, io};
 
-use socket2::{Domain, Socket, Type};
+use bml_host::Descriptor;
+use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::deadline::Deadline;
 use crate::{Error, ErrorKind};
@@ -65,7 +66,7 @@ impl Root {
 
     /// Listens on the address given. Other hosts may resolve a name to any of this host's
     /// addresses, so for a name it listens on all. Also returns an address for this host to dial.
-    pub fn listen(&self) -> io::Result<(TcpListener, SocketAddr)> {
+    pub fn listen(&self) -> io::Result<(Descriptor<TcpListener>, SocketAddr)> {
         match *self {
             Self::Address(address) => {
                 let listener = listen_on(address)?;
@@ -81,12 +82,12 @@ impl Root {
     }
 }
 
-fn listen_on(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(
-        Domain::for_address(address),
-        Type::STREAM.nonblocking(),
-        None,
-    )?;
+fn listen_on(address: SocketAddr) -> io::Result<Descriptor<TcpListener>> {
+    let listener = Descriptor::open(|| {
+        let kind = Type::STREAM.nonblocking();
+        Socket::new(Domain::for_address(address), kind, None).map(TcpListener::from)
+    })?;
+    let socket = SockRef::from(&listener);
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
@@ -94,7 +95,7 @@ fn listen_on(address: SocketAddr) -> io::Result<TcpListener> {
     socket.bind(&address.into())?;
     // The kernel lowers this to its own limit.
     socket.listen(i32::MAX)?;
-    Ok(socket.into())
+    Ok(listener)
 }
 
 impl fmt::Display for Root {

@@ -1,14 +1,14 @@
 //! The handle to a rendezvous server's thread.
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{fmt, io, mem, process};
+use std::{fmt, io, mem};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bml_host::{Descriptor, Process};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, getrlimit};
 
@@ -16,11 +16,16 @@ use super::hub::{Command, Hub, SPARE_HANDSHAKES};
 use super::roll::Roll;
 use super::{JobKey, Root, SERVED_VARIABLE, random};
 use crate::deadline::Deadline;
+use crate::interfaces::Interfaces;
 use crate::limits::check_place;
+use crate::nesting::{OUTER_VARIABLE, outer_places};
 use crate::{Error, ErrorKind};
 
 /// Descriptors left for the rest of the serving process.
 const OTHER_DESCRIPTORS: u64 = 32;
+/// How long an address that no interface has may take to appear, as from DHCP or a container's setup.
+const ADDRESS_TIME: Duration = Duration::from_secs(10);
+const ADDRESS_PAUSE: Duration = Duration::from_millis(100);
 
 /// Serves the rendezvous for ranks that this process starts on this host.
 ///
@@ -54,7 +59,8 @@ impl Server {
         let root = Root::Address((Ipv4Addr::LOCALHOST, 0).into());
         let key = random::<32>().map_err(|error| cannot_serve(&root, &error))?;
         let key = URL_SAFE_NO_PAD.encode(key);
-        let service = Service::start(&root, JobKey::new(key.as_bytes()), size, true)?;
+        let at_once = Deadline::after(Duration::ZERO);
+        let service = Service::start(&root, JobKey::new(key.as_bytes()), size, true, at_once)?;
         Ok(Self { service, size, key })
     }
 
@@ -66,6 +72,7 @@ impl Server {
             ("BML_SIZE", self.size.to_string()),
             ("BML_ROOT", root.clone()),
             (SERVED_VARIABLE, root),
+            (OUTER_VARIABLE, outer_places()),
             ("BML_JOB_KEY", self.key.clone()),
         ]
         .into_iter()
@@ -92,13 +99,19 @@ pub(super) struct Service {
     /// Where a process on this host reaches it.
     pub address: SocketAddr,
     commands: mpsc::Sender<Command>,
-    waker: Arc<OwnedFd>,
+    waker: Arc<Descriptor>,
     thread: Option<JoinHandle<()>>,
-    owner: u32,
+    owner: Process,
 }
 
 impl Service {
-    pub fn start(root: &Root, key: JobKey, size: u32, reusable: bool) -> Result<Self, Error> {
+    pub fn start(
+        root: &Root,
+        key: JobKey,
+        size: u32,
+        reusable: bool,
+        deadline: Deadline,
+    ) -> Result<Self, Error> {
         let needed = u64::from(size) + SPARE_HANDSHAKES as u64 + OTHER_DESCRIPTORS;
         if let Some(limit) = getrlimit(Resource::Nofile)
             .current
@@ -110,35 +123,46 @@ impl Service {
             );
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        Self::spawn(root, key, Roll::new(size, reusable))
+        let (listener, address) = listen_until(root, deadline)?;
+        Self::spawn(listener, address, key, Roll::new(size, reusable))
             .map_err(|error| cannot_serve(root, &error))
     }
 
-    fn spawn(root: &Root, key: JobKey, roll: Roll) -> io::Result<Self> {
-        let (listener, address) = root.listen()?;
-        let waker = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+    fn spawn(
+        listener: Descriptor<TcpListener>,
+        address: SocketAddr,
+        key: JobKey,
+        roll: Roll,
+    ) -> io::Result<Self> {
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+        let waker = Arc::new(Descriptor::open(|| eventfd(0, flags))?);
         let hub = Hub::new(listener, waker.clone(), key, roll)?;
         let (commands, receiver) = mpsc::channel();
-        let thread = thread::Builder::new()
-            .name("bml-rendezvous".into())
-            .spawn(move || {
-                if let Err(error) = hub.run(&receiver) {
-                    bml_host::log!(ERROR, "the rendezvous stopped: {error}");
-                }
-            })?;
+        let thread = bml_host::spawn("bml-rendezvous", move || {
+            if let Err(error) = hub.run(&receiver) {
+                bml_host::log!(ERROR, "the rendezvous stopped: {error}");
+            }
+        })?;
         Ok(Self {
             address,
             commands,
             waker,
             thread: Some(thread),
-            owner: process::id(),
+            owner: Process::current(),
         })
     }
 
     fn send(&self, command: Command) {
-        if self.commands.send(command).is_ok() {
+        if self.owner.is_current() && self.commands.send(command).is_ok() {
             let _ = rustix::io::write(&self.waker, &1u64.to_ne_bytes());
         }
+    }
+
+    /// Returns when the kernel has all that the ranks are owed, so that this process may exit.
+    pub fn drain(&self, deadline: Deadline) {
+        let (done, waiter) = mpsc::channel();
+        self.send(Command::Drain(done));
+        let _ = waiter.recv_timeout(deadline.remaining());
     }
 
     /// Returns when the ranks have been sent what they are owed, or at the deadline.
@@ -146,7 +170,7 @@ impl Service {
         let Some(thread) = self.thread.take() else {
             return;
         };
-        if self.owner == process::id() {
+        if self.owner.is_current() {
             self.send(Command::Stop(deadline));
             let _ = thread.join();
         } else {
@@ -159,6 +183,46 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         self.stop(Deadline::after(Duration::ZERO));
+    }
+}
+
+/// Waits for an address that is not usable yet. A new IPv6 address is tentative for a second or
+/// more, and for as long as its link has no carrier.
+fn listen_until(
+    root: &Root,
+    deadline: Deadline,
+) -> Result<(Descriptor<TcpListener>, SocketAddr), Error> {
+    let appears_by = deadline.at_most(ADDRESS_TIME);
+    loop {
+        let (error, ip) = match (root.listen(), root) {
+            (Ok(listening), _) => return Ok(listening),
+            (Err(error), Root::Address(address))
+                if error.kind() == io::ErrorKind::AddrNotAvailable =>
+            {
+                (error, address.ip())
+            }
+            (Err(error), _) => return Err(cannot_serve(root, &error)),
+        };
+        let interfaces = Interfaces::list();
+        let unusable = |kind, problem: &str| {
+            Error::new(
+                kind,
+                format!("cannot serve the rendezvous at {root}: {problem}"),
+            )
+        };
+        if let Some(fault) = interfaces.loopback_fault(ip) {
+            return Err(unusable(ErrorKind::Launcher, &fault));
+        }
+        match interfaces.has(ip) {
+            false if appears_by.has_passed() => return Err(cannot_serve(root, &error)),
+            true if deadline.has_passed() => {
+                let problem = "the address is still tentative after bml_boot_timeout; check that \
+                               its link is up, and that no other host has it (`ip address` then \
+                               shows dadfailed)";
+                return Err(unusable(ErrorKind::TimedOut, problem));
+            }
+            _ => thread::sleep(ADDRESS_PAUSE.min(deadline.remaining())),
+        }
     }
 }
 

@@ -3,7 +3,8 @@
 //! Rank r gives `r % 4 * BYTES` bytes to each exchange and checks what all the others gave. Rank 0
 //! prints a line of JSON. The rank named in the action does this in place of the last exchange:
 //! `die` (is killed), `abort`, `stop` (is stopped). With `signals`, a timer interrupts it throughout.
-//! With `twice`, the process joins and leaves another job first.
+//! With `twice`, the process joins and leaves another job first. With `exit` it ends without
+//! leaving, and with `fork` a child first tries the launcher.
 
 #![allow(unsafe_code)]
 
@@ -49,11 +50,26 @@ fn raise(signal: libc::c_int) {
     unsafe { libc::raise(signal) };
 }
 
+fn try_in_child(launcher: &mut dyn bml_boot::Launcher) -> Result<()> {
+    let mut status = -1;
+    // SAFETY: the child only calls the launcher, which must allow that, and exits.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            let refused = launcher.all_gather(b"").is_err() && launcher.finalize().is_ok();
+            libc::_exit(i32::from(!refused));
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    ensure!(status == 0, "a child used its parent's launcher");
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [bytes, rounds, rest @ ..] = &arguments[..] else {
         bail!(
-            "usage: all-gather BYTES ROUNDS [die@RANK | abort@RANK | stop@RANK | signals | twice]"
+            "usage: all-gather BYTES ROUNDS [die@RANK | abort@RANK | stop@RANK | signals | twice | exit | fork]"
         );
     };
     let (bytes, rounds): (u32, u32) = (bytes.parse()?, rounds.parse()?);
@@ -67,6 +83,9 @@ fn main() -> Result<()> {
 
     let mut launcher = bml_boot::detect(&Params::load()?)?;
     let (rank, size) = (launcher.rank(), launcher.size());
+    if action == "fork" {
+        try_in_child(launcher.as_mut())?;
+    }
     let mut milliseconds = Vec::new();
     for round in 0..rounds {
         match action
@@ -84,6 +103,9 @@ fn main() -> Result<()> {
         let mine = contribution(rank, round, bytes);
         let start = Instant::now();
         let all = launcher.all_gather(&mine)?;
+        if action == "exit" && round + 1 == rounds {
+            std::process::exit(0);
+        }
         milliseconds.push(start.elapsed().as_secs_f64() * 1e3);
         ensure!(all.len() == size as usize, "{all:?}");
         for other in 0..size {
