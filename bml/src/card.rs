@@ -142,11 +142,19 @@ impl Card {
     /// The card's addresses that `local` can dial, best first, each with the module to use.
     pub(crate) fn first_contacts(&self, local: &Listing) -> Vec<Contact> {
         let same_host = self.host() == local.host;
+        // Two hosts can have one id, so an address that is not ours is dialled as another host's.
+        let dialler = |entry: &Entry| {
+            let may_be_far = match ip(&entry.address) {
+                Some(_) => local.can_dial_elsewhere(&entry.address),
+                None => !same_host,
+            };
+            let across = may_be_far.then(|| best_dialler(entry, local, false));
+            (across.flatten()).or_else(|| same_host.then(|| best_dialler(entry, local, true))?)
+        };
         let mut found: Vec<_> = Entry::read_all(&self.entries)
             .unwrap_or_default()
             .into_iter()
-            .filter(|entry| same_host || local.can_dial_elsewhere(&entry.address))
-            .filter_map(|entry| Some((best_dialler(&entry, local, same_host)?, entry)))
+            .filter_map(|entry| Some((dialler(&entry)?, entry)))
             .collect();
 
         let over_loopback = |(dialler, entry): &(Dialler<'_>, Entry)| {
@@ -155,7 +163,9 @@ impl Card {
         let served: Vec<u8> = (found.iter().filter(|found| over_loopback(found)))
             .map(|(_, entry)| entry.tag)
             .collect();
-        found.retain(|found| over_loopback(found) || !served.contains(&found.1.tag));
+        found.retain(|found| {
+            over_loopback(found) || !found.0.within_host || !served.contains(&found.1.tag)
+        });
         found.sort_by_key(|(dialler, _)| {
             let exclusivity = dialler.module.info.ranking.exclusivity;
             (Reverse(exclusivity), dialler.closeness)
@@ -183,6 +193,7 @@ struct Dialler<'a> {
     id: u8,
     module: &'a Listed,
     closeness: Closeness,
+    within_host: bool,
 }
 
 fn best_dialler<'a>(entry: &Entry, local: &'a Listing, same_host: bool) -> Option<Dialler<'a>> {
@@ -199,6 +210,7 @@ fn best_dialler<'a>(entry: &Entry, local: &'a Listing, same_host: bool) -> Optio
                 id,
                 module,
                 closeness,
+                within_host: same_host,
             })
         })
         .min_by_key(|dialler| {

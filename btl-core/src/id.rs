@@ -35,6 +35,9 @@ impl fmt::Debug for EndpointId {
 }
 
 /// One network namespace of one running kernel: the processes that share a loopback.
+///
+/// Equal values are no proof: clones of a running machine have one, and so do hosts of one name
+/// that have no `/proc`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Host([u8; 6]);
 

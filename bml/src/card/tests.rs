@@ -82,6 +82,22 @@ fn the_same_host_uses_loopback_for_tcp() {
 }
 
 #[test]
+fn a_host_with_our_id_and_other_addresses_is_dialled_over_the_network_too() {
+    let clone = Listing {
+        host: node(1).host,
+        ..node(2)
+    };
+    let expected = [
+        "sm > ",
+        "ib0:1 > 10.8.0.2:4000",
+        "lo > 127.0.0.1:4000",
+        "eth0 > 10.0.0.2:4000",
+        "eth1 > 10.1.0.2:4000",
+    ];
+    assert_eq!(contacts(&node(1), &clone), expected);
+}
+
+#[test]
 fn a_failed_module_or_another_fabric_does_not_dial() {
     let mut from = node(1);
     from.modules[0] = failed(from.modules[0].clone());

@@ -7,6 +7,7 @@
 mod tests;
 
 use std::cmp::Reverse;
+use std::net::IpAddr;
 
 use btl_core::{Address, EndpointId, ModuleInfo};
 
@@ -158,25 +159,42 @@ struct Candidate<'a> {
     speed: (u32, Reverse<u32>),
     /// Its tier within the component.
     level: u8,
+    /// It joins the two only if they are on two hosts after all.
+    if_apart: bool,
 }
 
 fn plan_in_order(a: &Listing, b: &Listing, allowed: &dyn Fn(u8, u8) -> bool) -> Vec<RailPlan> {
-    let mut candidates = candidates(a, b);
-    candidates.retain(|c| allowed(c.ids.0, c.ids.1));
-    // Equal ids first: on hosts that are built alike, those are the ports that are cabled alike.
-    candidates.sort_by_key(|c| (c.component, c.exclusivity, c.speed, c.ids.0 != c.ids.1));
-    let components = || candidates.chunk_by(|x, y| x.component == y.component);
+    let sorted = |same_host| {
+        let mut candidates = candidates(a, b, same_host);
+        candidates.retain(|c| allowed(c.ids.0, c.ids.1));
+        // Equal ids first: on hosts that are built alike, those are the ports that are cabled alike.
+        candidates.sort_by_key(|c| (c.component, c.exclusivity, c.speed, c.ids.0 != c.ids.1));
+        candidates
+    };
+    let same_host = a.host == b.host;
+    let candidates = sorted(same_host);
+    let components = || by_component(&candidates);
 
-    let mut rails: Vec<_> = if a.host == b.host {
+    let mut rails: Vec<_> = if same_host {
         components().flat_map(within_host).collect()
     } else {
         components().flat_map(between_hosts).collect()
     };
-    if rails.is_empty() && a.host == b.host {
+    if rails.is_empty() && same_host {
         // Processes that were given different interfaces of one host.
         let plausible =
             |c: &Candidate<'_>| c.closeness != Closeness::Routed || c.host_only.0 || c.host_only.1;
         rails = (components().flat_map(|all| in_levels([select(all, plausible)]))).collect();
+    }
+    if same_host && may_be_apart(a, b) {
+        let below = rails.iter().map(|c| c.level + 1).max().unwrap_or(0);
+        let mut across: Vec<_> = (by_component(&sorted(false)).flat_map(between_hosts)).collect();
+        across.retain(|c| rails.iter().all(|rail| rail.ids != c.ids));
+        rails.extend(across.into_iter().map(|c| Candidate {
+            level: below + c.level,
+            if_apart: true,
+            ..c
+        }));
     }
     rails.sort_by_key(|c| (c.exclusivity, c.level, c.speed));
     cap(&mut rails);
@@ -193,8 +211,26 @@ fn plan_in_order(a: &Listing, b: &Listing, allowed: &dyn Fn(u8, u8) -> bool) -> 
         .collect()
 }
 
-fn candidates<'a>(a: &'a Listing, b: &'a Listing) -> Vec<Candidate<'a>> {
-    let same_host = a.host == b.host;
+fn by_component<'a, 'b>(all: &'b [Candidate<'a>]) -> impl Iterator<Item = &'b [Candidate<'a>]> {
+    all.chunk_by(|x, y| x.component == y.component)
+}
+
+/// Two hosts can have one id: clones of a running machine do, and namesakes with no `/proc`. So the
+/// id is believed outright only if some component has the same network addresses at both ends.
+fn may_be_apart(a: &Listing, b: &Listing) -> bool {
+    fn network<'a>(of: &'a Listing, component: &'a str) -> impl Iterator<Item = IpAddr> {
+        (of.modules.iter())
+            .filter(move |module| module.component == component && !module.info.host_only)
+            .flat_map(|module| module.info.addresses.iter().filter_map(ip))
+    }
+    let is_alike = |component: &str| {
+        network(a, component).next().is_some() && network(a, component).eq(network(b, component))
+    };
+    let reaches_out = |of: &Listing| of.modules.iter().any(|module| !module.info.host_only);
+    reaches_out(a) && reaches_out(b) && !a.modules.iter().any(|module| is_alike(&module.component))
+}
+
+fn candidates<'a>(a: &'a Listing, b: &'a Listing, same_host: bool) -> Vec<Candidate<'a>> {
     let mut found = Vec::new();
     for (i, ours) in a.usable() {
         for (j, theirs) in b.usable() {
@@ -217,6 +253,7 @@ fn candidates<'a>(a: &'a Listing, b: &'a Listing) -> Vec<Candidate<'a>> {
                     Reverse(x.ranking.bandwidth.min(y.ranking.bandwidth)),
                 ),
                 level: 0,
+                if_apart: false,
             }));
         }
     }
@@ -271,13 +308,14 @@ fn select<'a>(all: &[Candidate<'a>], keep: impl Fn(&Candidate<'a>) -> bool) -> V
 
 /// Keeps each component's best rail, then the best by level, so that a fabric with many ports
 /// cannot crowd out the transport that it falls back to.
-fn cap(rails: &mut Vec<Candidate<'_>>) {
+fn cap<'a>(rails: &mut Vec<Candidate<'a>>) {
     if rails.len() <= MAX_RAILS {
         return;
     }
     let mut kept: Vec<usize> = (0..rails.len()).collect();
     kept.sort_by_cached_key(|&at| {
-        let repeats = (rails[..at].iter()).any(|c| c.component == rails[at].component);
+        let kind = |c: &Candidate<'a>| (c.component, c.if_apart);
+        let repeats = (rails[..at].iter()).any(|c| kind(c) == kind(&rails[at]));
         (repeats, rails[at].level)
     });
     kept.truncate(MAX_RAILS);

@@ -53,6 +53,32 @@ fn within_a_host_modules_pair_by_address_and_loopback_serves_alone() {
 }
 
 #[test]
+fn one_host_id_with_other_addresses_gets_the_network_too() {
+    let clone = Listing {
+        host: node(1).host,
+        ..node(2)
+    };
+    let expected = [
+        "0 sm sm",
+        "1 ib0 ib0",
+        "1 ib1 ib1",
+        "2 ib0 ib1",
+        "2 ib1 ib0",
+        "3 lo lo",
+        "4 eth0 eth0",
+    ];
+    assert_eq!(rails(&node(1), &clone), expected);
+}
+
+#[test]
+fn ranks_with_an_adapter_each_are_still_on_one_host() {
+    let (mut a, mut b) = (node(1), node(1));
+    a.modules.remove(0);
+    b.modules.remove(1);
+    assert_eq!(rails(&a, &b), ["0 sm sm", "1 lo lo"]);
+}
+
+#[test]
 fn different_interfaces_of_one_host_pair_as_a_last_resort() {
     let other = listing(1, [tcp("eth0", "10.0.0.1/24")]);
     assert_eq!(rails(&listing(1, [lo()]), &other), ["0 lo eth0"]);
@@ -105,6 +131,12 @@ fn the_cap_leaves_every_component_a_rail() {
     let rails = rails(&big(1), &big(2));
     assert_eq!(rails.len(), MAX_RAILS);
     assert_eq!(rails[14..], ["0 ib14 ib14", "1 eth0 eth0"]);
+
+    let (mut a, mut clone) = (big(1), big(2));
+    clone.host = a.host;
+    a.modules.push(lo());
+    clone.modules.push(lo());
+    assert_eq!(self::rails(&a, &clone)[14..], ["1 lo lo", "2 eth0 eth0"]);
 }
 
 #[test]
