@@ -9,7 +9,10 @@
 //           releases add fields at the end, and never write past `size`. Text that does not fit
 //           its field is cut.
 // Threads   Any number may call an endpoint or a job at once, until one frees it.
-// Fork      A child may free the handles that it inherits, and must not use them otherwise.
+// Fork      In a child, what it inherits is closed: it may free that, and other calls fail.
+// Exit      What is still open is closed after the program's own exit handlers. Completed sends are
+//           delivered. Unfinished ones are not, since their buffers may be gone.
+// errno     No call changes it.
 // Logging   Warnings go to standard error. The parameter btl_base_verbose sets how much, as the
 //           process's first endpoint has it.
 //
@@ -334,7 +337,7 @@ typedef struct {
 // A transport could not be suspended or resumed.
 #define BML_ERR_TRANSPORT -12
 
-// The endpoint is closed.
+// The endpoint is closed, as it is in a forked child.
 #define BML_ERR_CLOSED -13
 
 // A bug in bml. The endpoint can still be freed.
@@ -404,6 +407,10 @@ bml_result bml_job_fallback_at(const bml_job *job, size_t index, bml_fallback_in
 // on their way: for that, see `bml_flush`.
 bml_result bml_job_barrier(const bml_job *job);
 
+// As `bml_job_barrier`, but returns after the timeout at the latest. After `BML_ERR_TIMED_OUT` this
+// rank has still arrived, and its next call of either kind goes on with the same barrier.
+bml_result bml_job_barrier_within(const bml_job *job, int timeout_ms);
+
 // As `bml_endpoint_free`, for a job. It does not wait for other ranks, so call `bml_job_barrier`
 // first if they may still send to this one.
 bml_result bml_job_free(bml_job *job);
@@ -411,9 +418,10 @@ bml_result bml_job_free(bml_job *job);
 // Opens an endpoint that needs no launcher. Swap cards with other processes by any means.
 bml_result bml_endpoint_open(const bml_params *params, bml_endpoint **endpoint);
 
-// Finishes what is under way, says goodbye to every peer within `bml_close_timeout`, and releases
-// the transports. Unfinished operations fail, which ends other threads' waits. Counters can still
-// be read. `BML_ERR_UNCONFIRMED` says that messages may not have arrived.
+// Finishes what is under way, says goodbye to every peer, and releases the transports. A live peer
+// that is owed messages is waited for until it has taken none for `bml_peer_timeout`, unless
+// `bml_close_timeout` is set. Unfinished operations fail, which ends other threads' waits. Counters
+// can still be read. `BML_ERR_UNCONFIRMED` says that messages may not have arrived.
 bml_result bml_endpoint_close(const bml_endpoint *endpoint);
 
 // Closes an endpoint if it is open, and frees it whatever the result, with all the memory that
@@ -456,6 +464,18 @@ bml_result bml_send_with(const bml_endpoint *endpoint,
                          const void *buffer,
                          size_t len);
 
+// As `bml_send_with`, but returns after the timeout at the latest. After `BML_ERR_TIMED_OUT` the
+// message is withdrawn, and no receive will get it. If the peer has begun to receive it by then, the
+// rest goes from a copy, and the send succeeds.
+bml_result bml_send_within(const bml_endpoint *endpoint,
+                           bml_peer peer,
+                           uint64_t tag,
+                           uint64_t data,
+                           uint32_t flags,
+                           const void *buffer,
+                           size_t len,
+                           int timeout_ms);
+
 // Waits for the oldest message from `source` with this tag. `message` may be NULL; it is filled
 // after `BML_ERR_TRUNCATED` too.
 bml_result bml_recv(const bml_endpoint *endpoint,
@@ -477,6 +497,18 @@ bml_result bml_recv_with(const bml_endpoint *endpoint,
                          int timeout_ms,
                          bml_message *message);
 
+// As `bml_recv_with`, but the timeout limits the transfer too. After `BML_ERR_TIMED_OUT` nothing
+// touches the buffer, and a message that had begun to arrive is kept whole for the next receive.
+bml_result bml_recv_within(const bml_endpoint *endpoint,
+                           bml_peer source,
+                           uint64_t tag,
+                           uint64_t ignore,
+                           uint32_t flags,
+                           void *buffer,
+                           size_t capacity,
+                           int timeout_ms,
+                           bml_message *message);
+
 // Describes the oldest waiting message that matches and leaves it there, or returns `BML_AGAIN`.
 bml_result bml_peek(const bml_endpoint *endpoint,
                     bml_peer source,
@@ -494,7 +526,7 @@ bml_result bml_claim_message(const bml_endpoint *endpoint,
                              bml_message *message,
                              bml_claim *claim);
 
-// As `bml_recv`, for a claimed message.
+// As `bml_recv`, for a claimed message. After `BML_ERR_EXHAUSTED` the claim can be tried again.
 bml_result bml_recv_claimed(const bml_endpoint *endpoint,
                             bml_claim claim,
                             void *buffer,
@@ -504,8 +536,15 @@ bml_result bml_recv_claimed(const bml_endpoint *endpoint,
 bml_result bml_discard(const bml_endpoint *endpoint, bml_claim claim);
 
 // Waits until a peer, or with `BML_ANY_PEER` each peer, has every message sent to it so far. A
-// large message gets there only when it is received.
+// large message gets there only when it is received. After `BML_ERR_UNCONFIRMED` every later flush,
+// and the close, fail too, until the peer is removed or added again.
 bml_result bml_flush(const bml_endpoint *endpoint, bml_peer peer);
+
+// As `bml_flush`, but returns after the timeout at the latest. After `BML_ERR_TIMED_OUT` the messages
+// are still on their way.
+bml_result bml_flush_within(const bml_endpoint *endpoint,
+                            bml_peer peer,
+                            int timeout_ms);
 
 // Starts a `bml_send_with`. If `*operation` is then 0, the send is complete already and there is
 // no completion. Otherwise leave the buffer unchanged until the completion with `token` is taken.
@@ -531,7 +570,7 @@ bml_result bml_irecv(const bml_endpoint *endpoint,
                      uint64_t token,
                      bml_operation *operation);
 
-// As `bml_irecv`, for a claimed message.
+// As `bml_irecv`, for a claimed message. After `BML_ERR_EXHAUSTED` the claim can be tried again.
 bml_result bml_irecv_claimed(const bml_endpoint *endpoint,
                              bml_claim claim,
                              void *buffer,
