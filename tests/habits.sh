@@ -12,7 +12,7 @@ readonly PEER_FAILED=-5 PEER_CLOSED=-6 UNCONFIRMED=-7 TIMED_OUT=-10 CLOSED=-13
 # shellcheck disable=SC2120
 build_habits() {
   need cc jq "$BML"
-  ln -sf "$BML_BIN/libbml.so" libbml.so.0
+  ln -sf "$BML_BIN/libbml_ffi.so" libbml.so.0
   cc -O1 -Wall -Wextra -Werror "$@" -I"$REPO/bml-ffi/include" "$TESTS/c/habits.c" -o habits \
     libbml.so.0 -Wl,-rpath,"$PWD" -pthread -lm
 }

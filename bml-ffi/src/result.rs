@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bml::ErrorKind;
+use bml_host::{SavedErrno, Uncancellable};
 
 /// `BML_OK`, `BML_AGAIN`, `BML_END`, or a `BML_ERR_` code. Treat any negative value as a failure.
 pub type bml_result = i32;
@@ -125,7 +126,7 @@ pub(crate) fn ok(result: bml::Result<()>) -> Result {
 /// `errno` stays as the caller had it.
 #[inline]
 pub(crate) fn guard(body: impl FnOnce() -> Result) -> bml_result {
-    let _errno = bml_host::SavedErrno::now();
+    let _callers = (SavedErrno::now(), Uncancellable::now());
     let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref().copied()).unwrap_or("a panic");

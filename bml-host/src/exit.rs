@@ -50,6 +50,7 @@ extern "C" fn run_without_status() {
 
 extern "C" fn run(status: c_int, _: *mut c_void) {
     if let Some(hook) = HOOK.get() {
+        let _uncancellable = crate::Uncancellable::now();
         crate::log::bypass_subscriber();
         // It has printed its message, and the program's exit status must stand.
         std::panic::catch_unwind(|| hook(status != 0)).ok();

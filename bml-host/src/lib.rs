@@ -22,7 +22,7 @@ pub use descriptor::{Descriptor, above_standard};
 pub use errno::SavedErrno;
 pub use exit::at_exit;
 pub use fork::Process;
-pub use thread::spawn;
+pub use thread::{Uncancellable, only_threads_named, spawn};
 
 #[doc(hidden)]
 pub use tracing;

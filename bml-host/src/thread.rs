@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::fs::DirEntry;
 use std::io;
 use std::thread::{Builder, JoinHandle};
 
@@ -23,6 +24,50 @@ pub fn spawn<T: Send + 'static>(
         .stack_size(STACK + thread_local_size());
     // A thread inherits the mask of the one that starts it.
     crate::signals::without_asynchronous(|| builder.spawn(run))
+}
+
+/// Whether every live thread has this name, so that none is the program's. False without `/proc`.
+#[doc(hidden)]
+pub fn only_threads_named(name: &str) -> bool {
+    let named = format!("({name})");
+    let is_ours_or_dead = |stat: String| {
+        let state = stat.rsplit_once(") ").map(|(_, rest)| rest);
+        stat.contains(&named) || state.is_some_and(|state| state.starts_with('Z'))
+    };
+    crate::above_standard(|| {
+        let read = |task: DirEntry| std::fs::read_to_string(task.path().join("stat"));
+        std::fs::read_dir("/proc/self/task")
+            .is_ok_and(|mut tasks| tasks.all(|task| task.and_then(read).is_ok_and(is_ours_or_dead)))
+    })
+}
+
+/// Holds off `pthread_cancel` for the calling thread until it is dropped. A cancellation would
+/// unwind from inside a system call, which Rust answers by aborting the process.
+#[derive(Debug)]
+pub struct Uncancellable(c_int);
+
+const CANCEL_DISABLE: c_int = 1;
+
+unsafe extern "C" {
+    safe fn pthread_setcancelstate(state: c_int, old: &mut c_int) -> c_int;
+}
+
+impl Uncancellable {
+    /// Begins the stretch.
+    #[inline]
+    #[must_use]
+    pub fn now() -> Self {
+        let mut usual = 0;
+        pthread_setcancelstate(CANCEL_DISABLE, &mut usual);
+        Self(usual)
+    }
+}
+
+impl Drop for Uncancellable {
+    #[inline]
+    fn drop(&mut self) {
+        pthread_setcancelstate(self.0, &mut 0);
+    }
 }
 
 /// glibc takes this out of each thread's stack.

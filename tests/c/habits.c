@@ -101,6 +101,27 @@ static void by_another_thread(void) {
   MUST(receive(1, 2, BML_FOREVER));
 }
 
+static void by_the_last_thread(void) {
+  if (!collects()) send_results(), pthread_exit(NULL);
+}
+
+static void *listen_in_turns(void *unused) {
+  for (;; pthread_testcancel()) receive(1, 2, 300);
+  return unused;
+}
+
+// The thread has a small stack, too.
+static void after_cancelling_a_thread(void) {
+  pthread_t thread;
+  pthread_attr_t small;
+  if (collects()) return;
+  pthread_attr_init(&small), pthread_attr_setstacksize(&small, 64 << 10);
+  pthread_create(&thread, &small, listen_in_turns, NULL);
+  usleep(150000);
+  pthread_cancel(thread), pthread_join(thread, NULL);
+  send_results();
+}
+
 static void exit_now(int signal) { exit(signal != SIGUSR1); }
 
 // The script sends the signal while rank 0 is asleep in a receive.
@@ -302,6 +323,7 @@ int main(int argc, char **argv) {
       HABIT(by_return), HABIT(by_exit), HABIT(by_quick_exit), HABIT(by_failure), HABIT(by_another_thread),
       HABIT(by_signal_handler), HABIT(in_an_exit_handler), HABIT(with_a_send_unfinished), HABIT(flush_twice),
       HABIT(child_calls), HABIT(wait_for_anyone), HABIT(peek_until_it_fails), HABIT(watch_events),
+      HABIT(by_the_last_thread), HABIT(after_cancelling_a_thread),
       HABIT(both_send_first), HABIT(long_run), HABIT(idle), HABIT(leave_all_as_it_was),
   };
   bml_job_info info = BML_INIT(bml_job_info);

@@ -23,6 +23,16 @@ case_sends_survive_every_orderly_end() {
   done
 }
 
+case_threads_may_exit_or_be_cancelled() {
+  local way
+  build_habits
+  for way in by_the_last_thread after_cancelling_a_thread; do
+    start_local_job 2 ./habits $way 100
+    wait_job 0
+    expect_received 100 "$PEER_CLOSED"
+  done
+}
+
 case_a_signal_handler_may_exit_from_a_blocked_call() {
   build_habits
   hold receive
@@ -39,7 +49,7 @@ case_a_signal_handler_may_exit_from_a_blocked_call() {
 case_a_library_that_was_unloaded_still_delivers() {
   build_habits
   cc -Wall -Wextra -Werror -I"$REPO/bml-ffi/include" "$TESTS/c/plugin_host.c" -o host -ldl
-  start_rank 0 2 - ./host "$BML_BIN/libbml.so"
+  start_rank 0 2 - ./host "$BML_BIN/libbml_ffi.so"
   start_rank 1 2 - ./habits by_return
   await rank0
   await rank1

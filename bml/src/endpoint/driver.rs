@@ -100,6 +100,7 @@ impl Poison for State {
 pub(super) struct Driver {
     state: Mutex<State>,
     process: Process,
+    pid: u32,
     pub pollers: Arc<Pollers>,
     pub keeper: OnceLock<Thread>,
     sleeper_woke: Arc<Condvar>,
@@ -167,6 +168,7 @@ impl Driver {
         Self {
             state: Mutex::new(state),
             process: Process::current(),
+            pid: std::process::id(),
             pollers,
             keeper: OnceLock::new(),
             sleeper_woke,
@@ -176,18 +178,19 @@ impl Driver {
         }
     }
 
-    /// A child has a copy of the engine, of which nothing is its own: not even the lock.
-    #[inline(always)]
+    /// Unlike [`check_process`](Self::check_process), this costs a system call, and also knows a
+    /// child that was made without the C library's `fork`.
     pub fn is_forked(&self) -> bool {
-        !self.process.is_current()
+        !self.process.is_current() || self.pid != std::process::id()
     }
 
+    /// A child has a copy of the engine, of which nothing is its own: not even the lock.
     #[inline(always)]
     pub fn check_process(&self) -> Result<()> {
-        if self.is_forked() {
-            Err(forked())
-        } else {
+        if self.process.is_current() {
             Ok(())
+        } else {
+            Err(forked())
         }
     }
 
@@ -210,7 +213,7 @@ impl Driver {
 
     /// As [`enter`](Self::enter), for a destructor, which has nothing to do if that would fail.
     pub fn enter_if_usable(&self) -> Option<Guard<'_>> {
-        let state = (!self.is_forked()).then(|| self.acquire());
+        let state = self.process.is_current().then(|| self.acquire());
         let mut state = Guard::new(state.filter(|state| state.fate != Fate::Poisoned)?);
         self.announce(&mut state);
         Some(state)

@@ -2,7 +2,7 @@
 //!
 //! While calls keep coming it only naps, and sends what they left gathered. After a nap with no
 //! call it takes over, sleeping on the descriptors until a call wakes it. While a caller sleeps
-//! there instead, it is parked, so an idle process has no timer of ours running.
+//! there instead, it is parked.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +16,10 @@ const NAP: Duration = Duration::from_millis(1);
 /// While ranks outnumber cores, each waking takes time from one of them.
 const CROWDED_NAP: Duration = Duration::from_millis(8);
 
+/// How often a keeper that has taken over looks whether the program has any thread left.
+const LONE_CHECK: Duration = Duration::from_secs(2);
+const NAME: &str = "bml-keeper";
+
 pub(super) struct Keeper {
     stop: Arc<AtomicBool>,
     thread: JoinHandle<()>,
@@ -25,7 +29,7 @@ impl Keeper {
     pub fn start(driver: &Arc<Driver>) -> std::io::Result<Self> {
         let stop = Arc::new(AtomicBool::new(false));
         let (shared, stopped) = (Arc::clone(driver), Arc::clone(&stop));
-        let thread = bml_host::spawn("bml-keeper", move || keep(&shared, &stopped))?;
+        let thread = bml_host::spawn(NAME, move || keep(&shared, &stopped))?;
         driver.keeper.get_or_init(|| thread.thread().clone());
         Ok(Self { stop, thread })
     }
@@ -75,22 +79,28 @@ fn keep(driver: &Driver, stop: &AtomicBool) {
 
 fn take_over(driver: &Driver, mut state: Guard<'_>, stop: &AtomicBool) {
     let calls = state.calls;
-    driver.sweep(&mut state, Instant::now());
+    let mut checked = Instant::now();
+    driver.sweep(&mut state, checked);
     loop {
+        if checked.elapsed() >= LONE_CHECK {
+            checked = Instant::now();
+            // After `pthread_exit` in `main`, the process exits with its last thread.
+            stop.fetch_or(bml_host::only_threads_named(NAME), Ordering::SeqCst);
+        }
         driver.ring_loop_on_news(&mut state);
         if state.calls != calls || stop.load(Ordering::SeqCst) {
             return;
         }
         let timeout = match state.engine.prepare_wait() {
-            Rest::Ready => Some(Duration::ZERO),
-            Rest::Sleep(timeout) => timeout,
+            Rest::Ready => Duration::ZERO,
+            Rest::Sleep(timeout) => timeout.map_or(LONE_CHECK, |it| it.min(LONE_CHECK)),
         };
         if driver.is_wanted() {
             return;
         }
         match bml_host::log::is_waiting() {
             true => driver.log(&mut state),
-            false => driver.sleep_as(Sleeper::Keeper, &mut state, timeout),
+            false => driver.sleep_as(Sleeper::Keeper, &mut state, Some(timeout)),
         }
     }
 }

@@ -393,7 +393,7 @@ impl RefUnwindSafe for Endpoint {}
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.driver.enter_if_usable().is_none() {
+        if self.driver.is_forked() || self.driver.enter_if_usable().is_none() {
             // The modules' connections are the parent's, or their state is in doubt.
             std::mem::forget(Arc::clone(&self.driver));
             std::mem::forget(self.keeper.get_mut().take());

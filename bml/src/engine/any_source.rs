@@ -91,9 +91,13 @@ impl Engine {
         (self.any_source.card_is_out, self.any_source.orphaned) = (true, None);
     }
 
-    /// Who can send has changed, or a receive from anyone is `posted` again.
-    pub(super) fn review_any_source(&mut self, posted: bool) {
+    /// A peer has been added, or has come back.
+    pub(super) fn note_new_sender(&mut self) {
         self.any_source.orphaned = None;
+    }
+
+    /// A peer has ended, or a receive from anyone is `posted` again.
+    pub(super) fn review_any_source(&mut self, posted: bool) {
         self.any_source.asked |= posted;
         if self.any_source.asked || self.any_source.is_monitoring() {
             self.look_within(self.settings.tick());

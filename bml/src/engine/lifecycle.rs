@@ -23,7 +23,7 @@ impl Engine {
     pub fn add_peer(&mut self, card: &Card) -> Result<u32> {
         self.check_open()?;
         self.activate_on_first_use();
-        self.review_any_source(false);
+        self.note_new_sender();
         let Some(peer) = self.peers.find(card.id()) else {
             return Ok(self.peers.add(card));
         };
@@ -47,7 +47,7 @@ impl Engine {
 
     pub(super) fn reopen(&mut self, peer: u32) {
         self.peers[peer].life = Life::Open;
-        self.review_any_source(false);
+        self.note_new_sender();
     }
 
     /// Whether the peer's epoch is over. A peer that was never used has none.
