@@ -40,7 +40,7 @@ pub use fault::{Fault, FaultKind};
 pub use id::{EndpointId, Host};
 pub use info::{Address, Limits, ModuleInfo, Ranking};
 pub use inject::Injections;
-pub use memory::{Access, Read, Region, RegionId, RemoteKey, Span};
+pub use memory::{Access, Extent, Read, Region, RegionId, RemoteKey, Span};
 pub use module::{
     BULK_HEADER, Class, Conn, Depth, Dial, Event, Frame, Greeting, Module, Readiness, Sent, Sink,
 };

@@ -1,7 +1,10 @@
 //! Memory that a transport may touch outside the call that named it.
 #![allow(unsafe_code)]
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use bml_host::Descriptor;
 
 /// A range of the application's memory.
 ///
@@ -63,6 +66,31 @@ pub enum Access {
     Target,
 }
 
+/// Where pages lie in a memory file that holds others too. The file cannot shrink, and is open
+/// only for reading. A clone shares the descriptor.
+#[derive(Debug, Clone)]
+pub struct Extent {
+    file: Arc<Descriptor>,
+    offset: u64,
+}
+
+impl Extent {
+    /// The pages from `offset` on, which is a multiple of the page size.
+    pub const fn new(file: Arc<Descriptor>, offset: u64) -> Self {
+        Self { file, offset }
+    }
+
+    /// The file.
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// Where the first page starts in it.
+    pub const fn offset(&self) -> u64 {
+        self.offset
+    }
+}
+
 /// Memory to register.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
@@ -75,6 +103,9 @@ pub struct Region<'a> {
     pub lasting: bool,
     /// A sealed memory file of exactly these pages, which a peer on this host could map.
     pub file: Option<BorrowedFd<'a>>,
+    /// The same for pages that are part of a larger file, as `alloc_mem`'s are. A fork leaves them
+    /// with the parent, and bml gives the child its own.
+    pub extent: Option<&'a Extent>,
 }
 
 impl Region<'_> {
@@ -85,6 +116,7 @@ impl Region<'_> {
             access,
             lasting: false,
             file: None,
+            extent: None,
         }
     }
 }

@@ -11,6 +11,7 @@ mod bell;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod link;
+mod loans;
 mod memory;
 mod message;
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! One connection: a ring each way, and the socket beside them.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
-use btl_core::{Fault, Greeting};
+use bml_host::Descriptor;
+use btl_core::{Fault, Greeting, RemoteKey};
 
 use crate::bell::Bell;
 use crate::message::{Introduction, Message};
@@ -16,7 +17,7 @@ use crate::tuner::Tuner;
 
 pub(crate) enum Stage {
     /// Dialled, with the hello still to send. It holds the segment's file.
-    Greeting(Greeting, OwnedFd),
+    Greeting(Greeting, Descriptor),
     /// Waiting for the welcome.
     Dialled,
     /// Reported as incoming.
@@ -26,7 +27,7 @@ pub(crate) enum Stage {
     Open,
     /// The socket closed unannounced. A dying process loses its descriptors a moment before the
     /// kernel calls it dead, so its pidfd is watched until the deadline.
-    Vanished(OwnedFd, Instant),
+    Vanished(Descriptor, Instant),
     /// To be reported as broken once the incoming ring is empty.
     Draining(Fault),
     Broken,
@@ -39,7 +40,7 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub(crate) fn attach(page: &OwnedFd, introduction: Introduction) -> Result<Self, Fault> {
+    pub(crate) fn attach(page: &Descriptor, introduction: Introduction) -> Result<Self, Fault> {
         let bell = Bell(Shared::map(page.as_fd(), |len| len == PAGE_LEN)?);
         Ok(Self { bell, introduction })
     }
@@ -69,17 +70,19 @@ pub(crate) struct Link {
     pub(crate) idle_polls: u32,
     /// We have sent since we last received.
     pub(crate) spoke_last: bool,
-    pub(crate) socket: OwnedFd,
+    pub(crate) socket: Descriptor,
     pub(crate) process: Process,
     pub(crate) peer: Option<Peer>,
     pub(crate) reader: Reader,
+    /// The loans that the peer has asked for, whose answers wait for room in the socket.
+    pub(crate) owed: Vec<RemoteKey>,
     pub(crate) tuner: Tuner,
 }
 
 impl Link {
     pub(crate) fn new(
         stage: Stage,
-        socket: OwnedFd,
+        socket: Descriptor,
         process: Process,
         outgoing: Shared,
         incoming: Shared,
@@ -97,6 +100,7 @@ impl Link {
             process,
             peer: None,
             reader: Reader::default(),
+            owed: Vec::new(),
             tuner: Tuner::new(),
         }
     }

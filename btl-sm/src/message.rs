@@ -6,7 +6,7 @@
 use btl_core::{Greeting, RemoteKey};
 
 pub(crate) const LEN: usize = 48;
-const PREFIX: [u8; 3] = [b's', b'm', 1];
+const PREFIX: [u8; 3] = [b's', b'm', 2];
 
 /// How to use the sender's endpoint page, which travels with it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,8 +27,9 @@ pub(crate) enum Message {
     Knock,
     /// Asks for the file behind a registration.
     Borrow(RemoteKey),
-    /// The answer, with the file if there is one.
-    Lend(RemoteKey),
+    /// The answer, with the file if there is one, and where the pages start in it. That offset
+    /// travels in the place of an introduction's address.
+    Lend(RemoteKey, u64),
 }
 
 impl Message {
@@ -39,7 +40,7 @@ impl Message {
             Self::Welcome(introduction) => (2, introduction, [0; 32]),
             Self::Knock => (3, nobody, [0; 32]),
             Self::Borrow(key) => (4, nobody, key),
-            Self::Lend(key) => (5, nobody, key),
+            Self::Lend(key, address) => (5, Introduction { conn: 0, address }, key),
         };
         let mut bytes = [0; LEN];
         bytes[..3].copy_from_slice(&PREFIX);
@@ -64,7 +65,7 @@ impl Message {
             2 => Some(Self::Welcome(introduction)),
             3 => Some(Self::Knock),
             4 => Some(Self::Borrow(body)),
-            5 => Some(Self::Lend(body)),
+            5 => Some(Self::Lend(body, introduction.address)),
             _ => None,
         }
     }
@@ -83,23 +84,23 @@ mod tests {
         let golden: [(Message, &[u8; 16], u8); 5] = [
             (
                 Message::Hello(introduction, [9; 32]),
-                b"sm\x01\x01\x02\x01\0\0\0\x30\0\0\0\x7f\0\0",
+                b"sm\x02\x01\x02\x01\0\0\0\x30\0\0\0\x7f\0\0",
                 9,
             ),
             (
                 Message::Welcome(introduction),
-                b"sm\x01\x02\x02\x01\0\0\0\x30\0\0\0\x7f\0\0",
+                b"sm\x02\x02\x02\x01\0\0\0\x30\0\0\0\x7f\0\0",
                 0,
             ),
-            (Message::Knock, b"sm\x01\x03\0\0\0\0\0\0\0\0\0\0\0\0", 0),
+            (Message::Knock, b"sm\x02\x03\0\0\0\0\0\0\0\0\0\0\0\0", 0),
             (
                 Message::Borrow([7; 32]),
-                b"sm\x01\x04\0\0\0\0\0\0\0\0\0\0\0\0",
+                b"sm\x02\x04\0\0\0\0\0\0\0\0\0\0\0\0",
                 7,
             ),
             (
-                Message::Lend([8; 32]),
-                b"sm\x01\x05\0\0\0\0\0\0\0\0\0\0\0\0",
+                Message::Lend([8; 32], 0x5000),
+                b"sm\x02\x05\0\0\0\0\0\x50\0\0\0\0\0\0",
                 8,
             ),
         ];

@@ -1,27 +1,17 @@
 //! Single-copy reads of one peer's memory: from a mapping where it lends one, and otherwise by
 //! cross-memory attach.
 
-use std::os::fd::{AsFd, OwnedFd};
-
+use bml_host::Descriptor;
 use btl_core::{Read, RemoteKey};
 use rustix::io::Errno;
 
 use crate::link::Peer;
-use crate::message::Message;
+use crate::loans::{Loan, Loans};
 use crate::regions::Key;
-use crate::socket;
-use crate::sys::{Process, ReadOnly};
+use crate::sys::Process;
 
-/// The most buffers of one peer that are mapped or asked for at a time.
-const MAX_LOANS: usize = 32;
 /// The most reads that wait for a file.
 const MAX_PARKED: usize = 256;
-
-enum Loan {
-    Asked,
-    Mapped(ReadOnly),
-    Unavailable,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -33,8 +23,7 @@ pub(crate) enum Outcome {
 
 #[derive(Default)]
 pub(crate) struct Reader {
-    /// Least recently used first.
-    loans: Vec<(Key, Loan)>,
+    pub(crate) loans: Loans,
     parked: Vec<Read>,
     /// The kernel has refused cross-memory attach to this peer, and is not asked again.
     denied: bool,
@@ -46,7 +35,7 @@ impl Reader {
         read: Read,
         peer: &Peer,
         process: Process,
-        socket: &OwnedFd,
+        socket: &Descriptor,
     ) -> Outcome {
         let end = read.offset.checked_add(read.target.len() as u64);
         let key = Key::decode(&read.key)
@@ -54,10 +43,10 @@ impl Reader {
         let Some(key) = key else {
             return Outcome::Refused;
         };
-        let loan = key.has_file.then(|| self.loan(key, socket)).flatten();
+        let loan = key.has_file.then(|| self.loans.get(key, socket)).flatten();
         let awaited = matches!(loan, Some(Loan::Asked));
         let copied = match loan {
-            Some(Loan::Mapped(file)) => file.copy_to(file_offset(key, read.offset), read.target),
+            Some(Loan::Mapped(pages)) => pages.copy_to(read.offset, read.target),
             _ => self.attach(key, read, peer, process),
         };
         if copied && key.stands(peer.page()) {
@@ -87,46 +76,17 @@ impl Reader {
         }
     }
 
-    /// The state of the key's file, which is asked for if need be.
-    fn loan(&mut self, key: Key, socket: &OwnedFd) -> Option<&Loan> {
-        if let Some(at) = self.loans.iter().position(|(held, _)| *held == key) {
-            self.loans[at..].rotate_left(1);
-        } else {
-            if self.loans.len() == MAX_LOANS {
-                let settled = |(_, loan): &(Key, Loan)| !matches!(loan, Loan::Asked);
-                self.loans.remove(self.loans.iter().position(settled)?);
-            }
-            socket::send(socket, Message::Borrow(key.encode()), &[]).ok()?;
-            self.loans.push((key, Loan::Asked));
-        }
-        self.loans.last().map(|(_, loan)| loan)
-    }
-
     /// Takes the peer's answer, and returns the reads that waited for it.
-    pub(crate) fn lent(&mut self, key: &RemoteKey, file: Option<&OwnedFd>) -> Vec<Read> {
-        let asked = self
-            .loans
-            .iter_mut()
-            .find(|(held, _)| held.encode() == *key);
-        if let Some((key, loan)) = asked {
-            let len = file_offset(*key, key.len);
-            let mapped = file.and_then(|file| ReadOnly::map(file.as_fd(), len).ok());
-            *loan = mapped.map_or(Loan::Unavailable, Loan::Mapped);
-        }
+    pub(crate) fn lent(
+        &mut self,
+        key: &RemoteKey,
+        file: Option<&Descriptor>,
+        offset: u64,
+        peer: &Peer,
+    ) -> Vec<Read> {
+        self.loans.answered(key, file, offset, peer.page());
         self.parked
             .extract_if(.., |read| read.key == *key)
             .collect()
     }
-
-    /// Unmaps what the peer has withdrawn.
-    pub(crate) fn return_withdrawn(&mut self, peer: &Peer) {
-        self.loans
-            .retain(|(key, loan)| matches!(loan, Loan::Asked) || key.stands(peer.page()));
-    }
-}
-
-/// The file starts with the page in which the registration does.
-fn file_offset(key: Key, offset: u64) -> usize {
-    let within_page = key.address % rustix::param::page_size() as u64;
-    usize::try_from(within_page + offset).unwrap_or(usize::MAX)
 }

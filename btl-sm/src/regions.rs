@@ -4,25 +4,28 @@
 //! word, in the endpoint page for as long as the registration stands. So one comparison tells a
 //! reader both that the key is genuine and that it has not been withdrawn.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use btl_core::{Access, Fault, Region, RegionId, RemoteKey};
+use bml_host::Descriptor;
+use btl_core::{Access, Extent, Fault, Region, RegionId, RemoteKey};
 use slab::Slab;
 
 use crate::memory::Memory;
 use crate::sys::Shared;
 
-/// The size of an endpoint page: the bell, then the generation words.
-pub(crate) const PAGE_LEN: usize = 64 << 10;
-const TABLE: usize = crate::bell::LEN.next_multiple_of(1024);
+/// The size of an endpoint page: the bell, a count, then the generation words.
+pub(crate) const PAGE_LEN: usize = 512 << 10;
+/// Counts the lent registrations that were withdrawn, so that borrowers know when to look.
+const RECALLS: usize = crate::bell::LEN.next_multiple_of(128);
+const TABLE: usize = (RECALLS + 8).next_multiple_of(1024);
 const SLOTS: usize = (PAGE_LEN - TABLE) / 8;
 /// Targets need no registration, so they share an id that names no slot.
 const TARGET: RegionId = RegionId(u32::MAX);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Key {
-    slot: u32,
+    pub(crate) slot: u32,
     /// The owner can lend a file of these pages.
     pub(crate) has_file: bool,
     pub(crate) address: u64,
@@ -72,15 +75,25 @@ impl Key {
     /// Whether the registration stands, as seen after everything read so far.
     pub(crate) fn stands(self, page: &Shared) -> bool {
         page.fence();
-        let stands = page.load(self.word_at(), Relaxed) == self.digest();
+        let stands = self.is_listed(page);
         page.fence();
         stands
     }
+
+    /// The same, in no order with other reads.
+    pub(crate) fn is_listed(self, page: &Shared) -> bool {
+        page.load(self.word_at(), Relaxed) == self.digest()
+    }
+}
+
+/// Changes when the page's owner withdraws something that it has lent.
+pub(crate) fn recalls(page: &Shared) -> u64 {
+    page.load(RECALLS, Acquire)
 }
 
 struct Source {
     key: Key,
-    file: Option<OwnedFd>,
+    extent: Option<Extent>,
     /// The connections that were lent the file.
     borrowers: Vec<usize>,
 }
@@ -111,13 +124,11 @@ impl Regions {
                 "all {SLOTS} registrations are in use"
             )));
         }
-        // With no descriptor to spare, the region can still be read by cross-memory attach.
-        let file = region.file.filter(|_| region.lasting);
-        let file = file.and_then(|file| file.try_clone_to_owned().ok());
+        let extent = region.lasting.then(|| extent_of(region)).flatten();
         self.generation = self.generation.wrapping_add(1);
         let key = Key {
             slot: slot as u32,
-            has_file: file.is_some(),
+            has_file: extent.is_some(),
             address: region.span.start().expose_provenance() as u64,
             len: region.span.len() as u64,
             generation: self.generation,
@@ -125,7 +136,7 @@ impl Regions {
         self.page.store(key.word_at(), key.digest(), Release);
         self.sources.insert(Source {
             key,
-            file,
+            extent,
             borrowers: Vec::new(),
         });
         Ok((RegionId(key.slot), key.encode()))
@@ -139,6 +150,10 @@ impl Regions {
         self.page.store(source.key.word_at(), 0, Relaxed);
         // A reader that sees any later write to the memory must see this one too.
         self.page.fence();
+        if !source.borrowers.is_empty() {
+            let count = recalls(&self.page).wrapping_add(1);
+            self.page.store(RECALLS, count, Release);
+        }
         source.borrowers
     }
 
@@ -149,15 +164,24 @@ impl Regions {
         self.page.fence();
     }
 
-    pub(crate) fn lend(&mut self, key: &RemoteKey, conn: usize) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn lend(&mut self, key: &RemoteKey, conn: usize) -> Option<&Extent> {
         let key = Key::decode(key)?;
         let source = self.sources.get_mut(key.slot as usize);
         let source = source.filter(|source| source.key == key)?;
         if !source.borrowers.contains(&conn) {
             source.borrowers.push(conn);
         }
-        source.file.as_ref().map(AsFd::as_fd)
+        source.extent.as_ref()
     }
+}
+
+/// With no descriptor to spare, a file's pages can still be read by cross-memory attach.
+fn extent_of(region: Region<'_>) -> Option<Extent> {
+    region.extent.cloned().or_else(|| {
+        let file = region.file?;
+        let file = Descriptor::open(|| file.try_clone_to_owned()).ok()?;
+        Some(Extent::new(Arc::new(file), 0))
+    })
 }
 
 #[cfg(test)]

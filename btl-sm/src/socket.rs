@@ -2,8 +2,9 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 
+use bml_host::Descriptor;
 use btl_core::{EndpointId, Fault, FaultKind};
 use rustix::io::Errno;
 use rustix::net::{
@@ -18,7 +19,7 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const BACKLOG: i32 = 4096;
 
 pub(crate) enum Received {
-    Message(Message, Vec<OwnedFd>),
+    Message(Message, Vec<Descriptor>),
     /// A message whose descriptors did not all arrive, most likely for want of free numbers.
     Stripped(Message),
     Nothing,
@@ -26,22 +27,22 @@ pub(crate) enum Received {
     Garbage,
 }
 
-fn socket_for(endpoint: EndpointId) -> Result<(OwnedFd, SocketAddrUnix), Fault> {
+fn socket_for(endpoint: EndpointId) -> Result<(Descriptor, SocketAddrUnix), Fault> {
     let name = SocketAddrUnix::new_abstract_name(format!("bml-sm-{endpoint}").as_bytes())
         .map_err(|error| Fault::call("naming a socket", error))?;
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
-        .map_err(|error| Fault::call("socket", error))?;
+    let open = || net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None);
+    let socket = Descriptor::open(open).map_err(|error| Fault::call("socket", error))?;
     Ok((socket, name))
 }
 
-pub(crate) fn listen(endpoint: EndpointId) -> Result<OwnedFd, Fault> {
+pub(crate) fn listen(endpoint: EndpointId) -> Result<Descriptor, Fault> {
     let (socket, name) = socket_for(endpoint)?;
     net::bind(&socket, &name).map_err(|error| Fault::call("bind", error))?;
     net::listen(&socket, BACKLOG).map_err(|error| Fault::call("listen", error))?;
     Ok(socket)
 }
 
-pub(crate) fn connect(endpoint: EndpointId) -> Result<OwnedFd, Fault> {
+pub(crate) fn connect(endpoint: EndpointId) -> Result<Descriptor, Fault> {
     let (socket, name) = socket_for(endpoint)?;
     match net::connect(&socket, &name) {
         Ok(()) => Ok(socket),
@@ -53,17 +54,17 @@ pub(crate) fn connect(endpoint: EndpointId) -> Result<OwnedFd, Fault> {
     }
 }
 
-pub(crate) fn accept(listener: &OwnedFd) -> Result<OwnedFd, Errno> {
-    net::accept_with(listener, FLAGS)
+pub(crate) fn accept(listener: &Descriptor) -> Result<Descriptor, Errno> {
+    Descriptor::open(|| net::accept_with(listener, FLAGS))
 }
 
-/// Ends the connection even if a forked child holds a copy of the descriptor.
-pub(crate) fn hang_up(socket: &OwnedFd) {
+/// Ends the connection even if a child that is being started holds a copy of the descriptor.
+pub(crate) fn hang_up(socket: &Descriptor) {
     let _ = net::shutdown(socket, net::Shutdown::Both);
 }
 
 pub(crate) fn send(
-    socket: &OwnedFd,
+    socket: &Descriptor,
     message: Message,
     files: &[BorrowedFd<'_>],
 ) -> Result<(), Errno> {
@@ -82,11 +83,20 @@ pub(crate) fn send(
     .map(drop)
 }
 
-pub(crate) fn receive(socket: &OwnedFd) -> Received {
+/// Takes a message with its descriptors.
+pub(crate) fn receive(socket: &Descriptor) -> Received {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    bml_host::above_standard(|| receive_with(socket, RecvAncillaryBuffer::new(&mut space)))
+}
+
+/// Takes a message where no descriptor is due, which saves a system call on each wake-up.
+pub(crate) fn receive_plain(socket: &Descriptor) -> Received {
+    receive_with(socket, RecvAncillaryBuffer::default())
+}
+
+fn receive_with(socket: &Descriptor, mut control: RecvAncillaryBuffer<'_>) -> Received {
     // One byte more than a message, so that a longer one is seen to be wrong.
     let mut bytes = [0; message::LEN + 1];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut attempt = || {
         let buffers = &mut [IoSliceMut::new(&mut bytes)];
         net::recvmsg(socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)
@@ -104,7 +114,7 @@ pub(crate) fn receive(socket: &OwnedFd) -> Received {
     let mut files = Vec::new();
     for item in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = item {
-            files.extend(rights);
+            files.extend(rights.map(Descriptor::adopt));
         }
     }
     match Message::decode(&bytes[..received.bytes]) {

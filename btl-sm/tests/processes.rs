@@ -13,7 +13,7 @@ use btl_core::{
 use btl_sm as _;
 use mca_params::Params;
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 use rustix::{fs, mm};
 
 const LEN: usize = 256 << 10;
@@ -218,7 +218,9 @@ fn far_side() {
     }
     // SAFETY: the child makes only async-signal-safe calls.
     unsafe {
-        if role == "forker" && libc::fork() == 0 {
+        // Without the fork handlers, which would close the socket.
+        let flags = libc::c_long::from(libc::SIGCHLD);
+        if role == "forker" && libc::syscall(libc::SYS_clone, flags, 0, 0, 0, 0) == 0 {
             libc::read(0, [0_u8].as_mut_ptr().cast(), 1);
             libc::_exit(0);
         }
@@ -301,6 +303,30 @@ fn running_out_of_descriptors_pauses_the_listener() {
             .unwrap()
             .success()
     );
+}
+
+#[test]
+fn a_module_dropped_in_a_child_touches_nothing() {
+    let (mut a, mut b) = (Side::open(), Side::open());
+    b.dial(a.id);
+    a.accept();
+    assert_eq!(b.event(), Event::Connected(b.conn));
+    // SAFETY: the C library's allocator is usable after a fork.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        // These take the numbers that the fork has freed.
+        let files: Vec<_> = (0..64)
+            .flat_map(|_| std::fs::File::open("/dev/null"))
+            .collect();
+        drop((a, b));
+        let intact = files.iter().all(|file| file.metadata().is_ok());
+        // SAFETY: ends the child without returning to the test harness.
+        unsafe { libc::_exit((!intact).into()) };
+    }
+    let ended = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap();
+    assert_eq!(ended.unwrap().1.exit_status(), Some(0));
+    a.send(b"still here");
+    assert_eq!(b.frame(), b"still here");
 }
 
 #[test]

@@ -1,21 +1,30 @@
 //! Memory that stays registered between transfers.
 #![allow(unsafe_code)]
 
+mod arena;
+mod fork;
+mod pages;
+
 use std::ops::{Deref, DerefMut};
-use std::os::fd::OwnedFd;
 use std::panic::Location;
 use std::sync::{Arc, Weak};
 
-use btl_core::Span;
-use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::mm::{Advice, MapFlags, ProtFlags};
+use btl_core::{Extent, Span};
+use mca_params::Size;
 
+use self::pages::Pages;
 use super::driver::Driver;
 use super::{Buffer, BufferMut, Endpoint, system_error};
 use crate::engine::Lasting;
 use crate::{Error, ErrorKind, Result};
 
-/// A shareable allocation costs a descriptor, which only a large one is worth.
+mca_params::declare! {
+    /// How much shareable alloc_mem memory is copied for a forked child. The child can read and
+    /// write the rest too, but sees the parent's later writes to pages that it has not written.
+    static FORK_COPY_LIMIT: Size = "bml_fork_copy_limit", default "128M", range 0..=1 << 46;
+}
+
+/// A shareable allocation costs each reader a mapping, which only a large one is worth.
 const LEAST_SHARED: usize = 256 << 10;
 
 /// A range that the transports may keep registered. Dropping it withdraws it.
@@ -79,64 +88,27 @@ unsafe impl<B: BufferMut> BufferMut for Registered<B> {
 }
 
 /// Zeroed, page-aligned memory from [`Endpoint::alloc_mem`]. It stays valid after the endpoint
-/// has closed. A forked child does not inherit it.
+/// has closed.
+///
+/// A forked child gets a copy. Beyond `bml_fork_copy_limit`, the child goes on seeing the parent's
+/// writes to each page until it writes that page itself.
 #[derive(Debug)]
 pub struct Memory {
     // First, so that it is withdrawn before the pages are unmapped.
     _registration: Registration,
-    pages: Pages,
+    allocation: Allocation,
 }
 
 #[derive(Debug)]
-struct Pages {
-    span: Span,
-    process: u32,
+struct Allocation {
+    pages: Pages,
+    in_arena: bool,
 }
 
-// SAFETY: the pages are owned like a `Vec<u8>`'s elements, and shared access only reads them.
-unsafe impl Sync for Pages {}
-
-impl Pages {
-    fn map(len: usize, file: Option<&OwnedFd>) -> rustix::io::Result<Self> {
-        let (anywhere, access) = (std::ptr::null_mut(), ProtFlags::READ | ProtFlags::WRITE);
-        // SAFETY: a new mapping, at an address that the kernel chooses, disturbs nothing. It
-        // stays until `drop`, and is not handed to a child, which could write a shared one.
-        unsafe {
-            let start = match file {
-                Some(file) => rustix::mm::mmap(anywhere, len, access, MapFlags::SHARED, file, 0)?,
-                None => rustix::mm::mmap_anonymous(anywhere, len, access, MapFlags::PRIVATE)?,
-            };
-            let pages = Self {
-                span: Span::new(start.cast(), len),
-                process: std::process::id(),
-            };
-            rustix::mm::madvise(start, len, Advice::LinuxDontFork)?;
-            Ok(pages)
-        }
-    }
-
-    /// Pages in a file that a peer on this host can map, but only to read.
-    fn map_shareable(len: usize) -> rustix::io::Result<(Self, OwnedFd)> {
-        let file = rustix::fs::memfd_create(
-            "bml-memory",
-            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
-        )?;
-        rustix::fs::ftruncate(&file, len as u64)?;
-        let pages = Self::map(len, Some(&file))?;
-        rustix::fs::fcntl_add_seals(
-            &file,
-            SealFlags::SHRINK | SealFlags::GROW | SealFlags::FUTURE_WRITE | SealFlags::SEAL,
-        )?;
-        Ok((pages, file))
-    }
-}
-
-impl Drop for Pages {
+impl Drop for Allocation {
     fn drop(&mut self) {
-        // In a forked child the range is free, and may have been reused.
-        if std::process::id() == self.process {
-            // SAFETY: this is the mapping made in `map`, and nothing borrows it any more.
-            unsafe { rustix::mm::munmap(self.span.start().cast(), self.span.len()) }.ok();
+        if self.in_arena {
+            arena::release(&self.pages);
         }
     }
 }
@@ -145,15 +117,13 @@ impl Deref for Memory {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the pages are mapped, initialised and ours for as long as `self` lives.
-        unsafe { std::slice::from_raw_parts(self.pages.span.start(), self.pages.span.len()) }
+        self.allocation.pages.bytes()
     }
 }
 
 impl DerefMut for Memory {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above, and `self` is borrowed mutably.
-        unsafe { std::slice::from_raw_parts_mut(self.pages.span.start(), self.pages.span.len()) }
+        self.allocation.pages.bytes_mut()
     }
 }
 
@@ -173,7 +143,8 @@ unsafe impl BufferMut for Memory {
 
 impl Endpoint {
     /// Allocates memory that large messages leave and enter without a copy, where the transport
-    /// can do that. A peer that is sent part of an allocation is able to read the rest of it.
+    /// can do that. A peer that is sent part of an allocation is able to read the rest of it, and
+    /// one on this host could read the other allocations too.
     ///
     /// # Errors
     /// If `len` is 0, or the system has no memory.
@@ -205,17 +176,20 @@ impl Endpoint {
                 .modules
                 .iter()
                 .any(maps);
-        let (pages, file) = match share.then(|| Pages::map_shareable(len)) {
-            Some(Ok((pages, file))) => (pages, Some(file)),
+        let copy_limit = self.params().get(&FORK_COPY_LIMIT).bytes();
+        let (pages, extent) = match share.then(|| arena::allocate(len, copy_limit)) {
+            Some(Ok((pages, extent))) => (pages, Some(extent)),
             _ => (
-                Pages::map(len, None)
+                Pages::private(len)
                     .map_err(|error| system_error(&format!("allocating {len} bytes"), error))?,
                 None,
             ),
         };
+        let in_arena = extent.is_some();
+        let allocation = Allocation { pages, in_arena };
         Ok(Memory {
-            _registration: self.add_memory(pages.span, file, origin)?,
-            pages,
+            _registration: self.add_memory(allocation.pages.span(), extent, origin)?,
+            allocation,
         })
     }
 
@@ -267,7 +241,7 @@ impl Endpoint {
         self.add_memory(unsafe { Span::new(start, len) }, None, origin)
     }
 
-    fn add_memory(&self, span: Span, file: Option<OwnedFd>, origin: &str) -> Result<Registration> {
+    fn add_memory(&self, span: Span, file: Option<Extent>, origin: &str) -> Result<Registration> {
         let origin = mca_params::escape(origin);
         self.driver
             .enter()?

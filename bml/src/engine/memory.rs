@@ -2,9 +2,8 @@
 //! so a stale one is impossible.
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, OwnedFd};
 
-use btl_core::{Access, FaultKind, Region, RegionId, RemoteKey, Span};
+use btl_core::{Access, Extent, FaultKind, Region, RegionId, RemoteKey, Span};
 
 use super::Engine;
 use crate::{Error, ErrorKind, Result};
@@ -29,7 +28,7 @@ pub(super) struct Pinned {
 /// Memory that the application has promised to keep until it says otherwise.
 pub(crate) struct Lasting {
     pub span: Span,
-    pub file: Option<OwnedFd>,
+    pub file: Option<Extent>,
     /// Where the program asked for it, for the report of leaks.
     pub origin: String,
 }
@@ -118,7 +117,7 @@ impl Engine {
                 });
             }
             (region.span, region.lasting) = (memory.span, true);
-            region.file = memory.file.as_ref().map(AsFd::as_fd);
+            region.extent = memory.file.as_ref();
         }
         match self.modules.get(module)?.register(region) {
             Ok((region, key)) => {

@@ -1,16 +1,18 @@
 //! What happens on a link's socket: the handshake, knocks, loans and the end.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use btl_core::{Dial, Event, Fault, FaultKind, RemoteKey};
+use bml_host::Descriptor;
+use btl_core::{Dial, Event, Extent, Fault, FaultKind, RemoteKey};
 use rustix::event::{Timespec, epoll};
 use rustix::io::Errno;
 
 use super::listener::{LISTENER_TOKEN, STRANGER_TOKEN};
 use super::{SmModule, conn_of};
 use crate::link::{Link, Peer, Stage, attach_segment};
+use crate::loans::MAX_ASKED;
 use crate::message::{Introduction, Message};
 use crate::socket::{self, Received};
 use crate::sys::{Liveness, Process, has_exited, sealed_file};
@@ -104,6 +106,9 @@ impl SmModule {
                     return self.drain(index, exited());
                 }
                 Stage::Vanished(..) | Stage::Draining(_) | Stage::Broken => return,
+                Stage::Open if !link.reader.loans.awaits_answer() => {
+                    socket::receive_plain(&link.socket)
+                }
                 _ => socket::receive(&link.socket),
             };
             match (received, &link.stage) {
@@ -120,19 +125,23 @@ impl SmModule {
                     self.fail(index, Fault::call("recvmsg", Errno::MFILE));
                 }
                 (Received::Message(Message::Knock, _), Stage::Open) => self.knocked(index),
-                (Received::Message(Message::Borrow(key), _), Stage::Open) => self.lend(index, key),
-                (Received::Message(Message::Lend(key), files), Stage::Open) => {
-                    self.lent(index, &key, files.first());
+                (Received::Message(Message::Borrow(key), _), Stage::Open)
+                    if link.owed.len() < MAX_ASKED =>
+                {
+                    self.asked(index, key)
                 }
-                (Received::Stripped(Message::Lend(key)), Stage::Open) => {
-                    self.lent(index, &key, None)
+                (Received::Message(Message::Lend(key, offset), files), Stage::Open) => {
+                    self.lent(index, &key, files.first(), offset);
+                }
+                (Received::Stripped(Message::Lend(key, offset)), Stage::Open) => {
+                    self.lent(index, &key, None, offset)
                 }
                 _ => self.fail(index, Fault::failed("the peer broke the sm protocol")),
             }
         }
     }
 
-    fn welcomed(&mut self, index: usize, introduction: Introduction, files: &[OwnedFd]) {
+    fn welcomed(&mut self, index: usize, introduction: Introduction, files: &[Descriptor]) {
         let peer = match files {
             [page] => Peer::attach(page, introduction),
             _ => Err(Fault::failed("the peer's welcome came without memory")),
@@ -149,25 +158,43 @@ impl SmModule {
     fn knocked(&mut self, index: usize) {
         let link = &mut self.links[index];
         if let Some(peer) = &link.peer {
-            link.reader.return_withdrawn(peer);
+            link.reader.loans.return_withdrawn(peer.page());
         }
         self.watch(index);
     }
 
-    fn lend(&mut self, index: usize, key: RemoteKey) {
-        let socket = &self.links[index].socket;
-        let file = self.regions.lend(&key, index);
-        let sent = socket::send(socket, Message::Lend(key), file.as_slice())
-            .or_else(|_| socket::send(socket, Message::Lend(key), &[]));
-        // A read may be waiting for the answer, so it cannot just be dropped.
-        match sent {
-            Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => {}
-            Err(error) => self.drain(index, Fault::call("sendmsg", error)),
+    fn asked(&mut self, index: usize, key: RemoteKey) {
+        let owed = &mut self.links[index].owed;
+        owed.push(key);
+        if owed.len() == 1 {
+            self.lend(index);
         }
     }
 
-    fn lent(&mut self, index: usize, key: &RemoteKey, file: Option<&OwnedFd>) {
-        for read in self.links[index].reader.lent(key, file) {
+    /// Answers the peer's requests. A read may be waiting for each, so none can just be dropped.
+    pub(super) fn lend(&mut self, index: usize) {
+        let link = &mut self.links[index];
+        while let Some(&key) = link.owed.last() {
+            let extent = self.regions.lend(&key, index);
+            let answer = Message::Lend(key, extent.map_or(0, Extent::offset));
+            let sent = match socket::send(&link.socket, answer, extent.map(Extent::file).as_slice())
+            {
+                Err(error) if error != Errno::AGAIN => socket::send(&link.socket, answer, &[]),
+                sent => sent,
+            };
+            match sent {
+                Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => link.owed.pop(),
+                // Knocks fill the socket of a peer that is slow or stopped.
+                Err(Errno::AGAIN | Errno::INTR) => return self.upkeep.revisit(index),
+                Err(error) => return self.drain(index, Fault::call("sendmsg", error)),
+            };
+        }
+    }
+
+    fn lent(&mut self, index: usize, key: &RemoteKey, file: Option<&Descriptor>, offset: u64) {
+        let link = &mut self.links[index];
+        let Some(peer) = &link.peer else { return };
+        for read in link.reader.lent(key, file, offset, peer) {
             self.start_read(index, read);
         }
     }

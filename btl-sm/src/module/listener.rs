@@ -1,9 +1,10 @@
 //! The listening socket, and the callers that have not yet said who they are.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
+use bml_host::Descriptor;
 use btl_core::{EndpointId, Event, Fault, Greeting};
 use rustix::io::Errno;
 
@@ -24,7 +25,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 const ACCEPTS_PER_POLL: usize = 256;
 
 struct Stranger {
-    socket: OwnedFd,
+    socket: Descriptor,
     process: Process,
     deadline: Instant,
 }
@@ -41,7 +42,7 @@ impl Stranger {
 }
 
 pub(super) struct Listener {
-    socket: OwnedFd,
+    socket: Descriptor,
     /// Oldest first.
     strangers: VecDeque<Stranger>,
     paused_until: Option<Instant>,
@@ -162,7 +163,7 @@ impl SmModule {
         caller: Stranger,
         introduction: Introduction,
         greeting: Greeting,
-        files: &[OwnedFd],
+        files: &[Descriptor],
     ) -> Result<(), Fault> {
         let [page, segment] = files else {
             return Err(Fault::failed("its hello came without memory"));

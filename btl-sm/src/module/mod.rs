@@ -8,9 +8,10 @@ mod tests;
 mod upkeep;
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
+use bml_host::{Descriptor, Process};
 use btl_core::{
     Conn, Depth, Dial, EndpointId, Event, Fault, Frame, Module, ModuleInfo, Read, Readiness,
     Region, RegionId, RemoteKey, Sent, Sink,
@@ -42,28 +43,28 @@ pub(crate) struct SmModule {
     gathering: Vec<usize>,
     events: VecDeque<Event>,
     /// The file of the endpoint page, which holds the bell and the generation words.
-    page: OwnedFd,
+    page: Descriptor,
     bell: Bell<Shared>,
     asleep: bool,
     regions: Regions,
     /// How much more the outgoing rings may grow.
     allowance: usize,
     upkeep: Upkeep,
-    owner: u32,
+    owner: Process,
 }
 
 /// The module's descriptor. A link's token is its number.
-struct Poller(OwnedFd);
+struct Poller(Descriptor);
 
 impl Poller {
-    fn add(&self, source: &OwnedFd, token: u64) -> Result<(), Fault> {
+    fn add(&self, source: &Descriptor, token: u64) -> Result<(), Fault> {
         let data = epoll::EventData::new_u64(token);
         epoll::add(&self.0, source, data, epoll::EventFlags::IN)
             .map_err(|error| Fault::call("epoll_ctl", error))
     }
 
-    /// Closing is not enough, since a forked child may hold a copy of the descriptor.
-    fn remove(&self, source: &OwnedFd) {
+    /// Closing is not enough, since a child that is being started may hold a copy of the descriptor.
+    fn remove(&self, source: &Descriptor) {
         let _ = epoll::delete(&self.0, source);
     }
 
@@ -91,7 +92,7 @@ fn concerns(event: &Event, subject: Conn) -> bool {
 
 impl SmModule {
     pub(crate) fn open(endpoint: EndpointId, settings: Settings) -> Result<Self, Fault> {
-        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)
+        let poller = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
             .map(Poller)
             .map_err(|error| Fault::call("epoll_create", error))?;
         let page = sealed_file("bml-sm-endpoint", PAGE_LEN)?;
@@ -111,7 +112,7 @@ impl SmModule {
             regions: Regions::new(shared),
             allowance: settings.growth_limit,
             upkeep: Upkeep::new(Instant::now()),
-            owner: std::process::id(),
+            owner: Process::current(),
             settings,
         })
     }
@@ -294,7 +295,7 @@ impl Module for SmModule {
 
     fn deregister(&mut self, region: RegionId) {
         for index in self.regions.withdraw(region) {
-            // The knock makes the peer unmap the buffer, so that its pages can be freed.
+            // The knock makes the peer unmap the buffer, and so let go of its file.
             if let Some(link) = self.links.get(index).filter(|link| link.is_open()) {
                 link.knock();
             }
@@ -319,8 +320,8 @@ impl Module for SmModule {
 
 impl Drop for SmModule {
     fn drop(&mut self) {
-        // In a forked child, the sockets are the parent's and the mappings are absent.
-        if self.owner != std::process::id() {
+        // In a forked child, the sockets are closed and the mappings are absent.
+        if !self.owner.is_current() {
             return;
         }
         self.listener.close();

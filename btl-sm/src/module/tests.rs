@@ -45,7 +45,7 @@ fn poll(module: &mut SmModule, depth: Depth) -> Log {
     log
 }
 
-fn hello(id: EndpointId, segment: &OwnedFd) -> OwnedFd {
+fn hello(id: EndpointId, segment: &Descriptor) -> Descriptor {
     let socket = socket::connect(id).unwrap();
     let page = sealed_file("page", PAGE_LEN).unwrap();
     let hello = Message::Hello(Introduction::default(), [0; 32]);
@@ -53,13 +53,13 @@ fn hello(id: EndpointId, segment: &OwnedFd) -> OwnedFd {
     socket
 }
 
-fn is_closed(socket: &OwnedFd) -> bool {
+fn is_closed(socket: &Descriptor) -> bool {
     matches!(socket::receive(socket), Received::Closed)
 }
 
 struct Caller {
     conn: Conn,
-    socket: OwnedFd,
+    socket: Descriptor,
     ring: Shared,
     producer: Producer<Shared>,
 }
@@ -105,7 +105,8 @@ fn memory_that_could_fault_is_not_attached() {
     let unsealed = rustix::fs::memfd_create("rings", rustix::fs::MemfdFlags::CLOEXEC).unwrap();
     rustix::fs::ftruncate(&unsealed, 2 * REGION_UNIT as u64).unwrap();
     let sized = [0, 4096, REGION_UNIT, 1 << 30].map(|len| sealed_file("rings", len).unwrap());
-    let no_file = std::io::pipe().unwrap().0.into();
+    let no_file = Descriptor::adopt(std::io::pipe().unwrap().0.into());
+    let unsealed = Descriptor::adopt(unsealed);
     for segment in sized.iter().chain([&unsealed, &no_file]) {
         let socket = hello(id, segment);
         assert_eq!(poll(&mut module, Depth::Full).events, []);
@@ -187,4 +188,25 @@ fn a_socket_that_closes_under_a_living_process_is_not_an_exit() {
     module.keep_up(now + std::time::Duration::from_secs(5));
     let events = poll(&mut module, Depth::Busy).events;
     assert!(matches!(&events[..], [Event::Broken(_, fault)] if fault.kind() == FaultKind::Failed));
+}
+
+#[test]
+fn a_loan_waits_for_room_in_a_stopped_peers_socket() {
+    let (mut module, id) = open();
+    let caller = Caller::new(&mut module, id);
+    let ours = &module.links[caller.conn.0 as usize].socket;
+    while socket::send(ours, Message::Knock, &[]).is_ok() {}
+    socket::send(&caller.socket, Message::Borrow([0; 32]), &[]).unwrap();
+    assert_eq!(poll(&mut module, Depth::Full).events, []);
+
+    while matches!(
+        socket::receive(&caller.socket),
+        Received::Message(Message::Knock, _)
+    ) {}
+    module.keep_up(Instant::now() + std::time::Duration::from_secs(1));
+    assert!(matches!(
+        socket::receive(&caller.socket),
+        Received::Message(Message::Lend(..), _)
+    ));
+    assert_eq!(poll(&mut module, Depth::Full).events, []);
 }

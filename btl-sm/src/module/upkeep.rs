@@ -14,7 +14,7 @@ const ROUND_INTERVAL: Duration = Duration::from_millis(500);
 const LINKS_PER_ROUND: usize = 64;
 
 pub(super) struct Upkeep {
-    /// Links that owe an introduction, or whose peer has vanished.
+    /// Links that owe an introduction or a loan, or whose peer has vanished.
     unsettled: Vec<usize>,
     next_revisit: Instant,
     next_round: Instant,
@@ -60,6 +60,7 @@ impl SmModule {
                         self.drain(index, vanished())
                     }
                     Stage::Vanished(..) => self.upkeep.revisit(index),
+                    Stage::Open => self.lend(index),
                     _ => self.introduce(index),
                 }
             }
@@ -84,7 +85,7 @@ impl SmModule {
             return false;
         };
         link.outgoing.shrink_if_idle(&mut self.allowance);
-        // A dead peer's socket stays open for as long as a child that it forked holds a copy.
+        // A dead peer's socket stays open in a child that was made without the fork handlers.
         if matches!(link.process.liveness(link.socket.as_fd()), Liveness::Exited) {
             self.drain(index, exited());
         } else if link.has_work() {

@@ -1,5 +1,5 @@
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use btl_core::{Class, Frame};
 
@@ -7,7 +7,7 @@ use super::*;
 use crate::sys::{Shared, sealed_file};
 
 struct Ring {
-    file: OwnedFd,
+    file: bml_host::Descriptor,
     memory: Shared,
     producer: Producer<Shared>,
     consumer: Consumer<Shared>,

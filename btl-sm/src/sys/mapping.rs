@@ -1,9 +1,10 @@
 //! Sealed memory files, and mappings of them that cannot fault.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicU64, Ordering};
 
+use bml_host::{Descriptor, Process};
 use btl_core::{Fault, Span};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -12,14 +13,15 @@ use rustix::process::{Resource, getrlimit};
 use crate::memory::Memory;
 
 /// An anonymous file of zeros whose size can never change. It takes no memory until touched.
-pub(crate) fn sealed_file(name: &str, len: usize) -> Result<OwnedFd, Fault> {
+pub(crate) fn sealed_file(name: &str, len: usize) -> Result<Descriptor, Fault> {
     // Exceeding this limit raises SIGXFSZ, which would end the process.
     if getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX) < len as u64 {
         return Err(Fault::failed(format_args!(
             "`ulimit -f` forbids a shared-memory segment of {len} bytes; raise it"
         )));
     }
-    let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = Descriptor::open(|| fs::memfd_create(name, flags))
         .map_err(|error| Fault::call("memfd_create", error))?;
     fs::ftruncate(&file, len as u64).map_err(|error| Fault::call("ftruncate", error))?;
     fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
@@ -31,7 +33,7 @@ struct Mapping {
     start: *mut u8,
     len: usize,
     /// A forked child does not inherit the mapping, and may have put something else there.
-    owner: u32,
+    owner: Process,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread.
@@ -40,11 +42,13 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps a whole file, if its size is acceptable and no access to it can raise SIGBUS.
+    /// Maps a file from `offset` on, if no access to it can raise SIGBUS. `choose` is told how much
+    /// there is, and says how much to map.
     fn new(
         file: BorrowedFd<'_>,
         protection: ProtFlags,
-        acceptable: impl FnOnce(usize) -> bool,
+        offset: u64,
+        choose: impl FnOnce(u64) -> Option<usize>,
     ) -> Result<Self, Fault> {
         let sealed = fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
         // Huge-page files take seals too, but fault when the pool is empty.
@@ -57,15 +61,15 @@ impl Mapping {
         let size = fs::fstat(file)
             .map_err(|error| Fault::call("fstat", error))?
             .st_size;
-        let len = usize::try_from(size).unwrap_or(0);
-        if !acceptable(len) {
+        let rest = u64::try_from(size).unwrap_or(0).saturating_sub(offset);
+        let Some(len) = choose(rest).filter(|&len| len as u64 <= rest) else {
             return Err(Fault::failed(format_args!(
                 "the peer's memory file has the wrong size, {size} bytes"
             )));
-        }
+        };
         let anywhere = std::ptr::null_mut();
         // SAFETY: the kernel picks a free address, so no existing memory is affected.
-        let start = unsafe { mm::mmap(anywhere, len, protection, MapFlags::SHARED, file, 0) }
+        let start = unsafe { mm::mmap(anywhere, len, protection, MapFlags::SHARED, file, offset) }
             .map_err(|error| Fault::call("mmap", error))?;
         // A child must not keep segments alive, and a core dump must not fault in every page.
         for advice in [Advice::LinuxDontFork, Advice::LinuxDontDump] {
@@ -75,14 +79,14 @@ impl Mapping {
         Ok(Self {
             start: start.cast(),
             len,
-            owner: std::process::id(),
+            owner: Process::current(),
         })
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if self.owner == std::process::id() {
+        if self.owner.is_current() {
             // SAFETY: this is the mapping made in `new`, and nothing borrows from it any more.
             let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
         }
@@ -105,7 +109,8 @@ impl Shared {
         file: BorrowedFd<'_>,
         acceptable: impl FnOnce(usize) -> bool,
     ) -> Result<Self, Fault> {
-        let mapping = Mapping::new(file, ProtFlags::READ | ProtFlags::WRITE, acceptable)?;
+        let whole = |size| usize::try_from(size).ok().filter(|&len| acceptable(len));
+        let mapping = Mapping::new(file, ProtFlags::READ | ProtFlags::WRITE, 0, whole)?;
         Ok(Self {
             start: mapping.start,
             len: mapping.len,
@@ -231,8 +236,8 @@ impl Memory for Shared {
 pub(crate) struct ReadOnly(Mapping);
 
 impl ReadOnly {
-    pub(crate) fn map(file: BorrowedFd<'_>, at_least: usize) -> Result<Self, Fault> {
-        Mapping::new(file, ProtFlags::READ, |len| len >= at_least).map(Self)
+    pub(crate) fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self, Fault> {
+        Mapping::new(file, ProtFlags::READ, offset, |_| Some(len)).map(Self)
     }
 
     /// Fills `target` from offset `at`. False if that runs past the end.

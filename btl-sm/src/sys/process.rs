@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use bml_host::Descriptor;
 use btl_core::{Fault, Span};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
@@ -17,7 +18,7 @@ pub(crate) struct Process(Option<Pid>);
 pub(crate) enum Liveness {
     Exited,
     /// The descriptor becomes readable when the process has exited.
-    Running(OwnedFd),
+    Running(Descriptor),
     Unknown,
 }
 
@@ -38,12 +39,12 @@ impl Process {
 
     /// A reused pid can make a dead peer seem to run, but never a running one seem dead.
     pub(crate) fn liveness(self, socket: BorrowedFd<'_>) -> Liveness {
-        let handle = match (socket_option(socket, PEER_PIDFD), self.0) {
+        let handle = Descriptor::open(|| match (socket_option(socket, PEER_PIDFD), self.0) {
             // SAFETY: the kernel has just opened this descriptor for us, close-on-exec.
             (Ok([fd]), _) => Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
             (Err(_), Some(pid)) => rustix::process::pidfd_open(pid, PidfdFlags::empty()),
             (Err(error), None) => Err(error),
-        };
+        });
         let gone = |pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH);
         match handle {
             Ok(handle) if has_exited(&handle) => Liveness::Exited,
@@ -84,7 +85,7 @@ impl Process {
 }
 
 /// Whether the process behind a pidfd has exited.
-pub(crate) fn has_exited(handle: &OwnedFd) -> bool {
+pub(crate) fn has_exited(handle: &Descriptor) -> bool {
     let mut entry = [PollFd::new(handle, PollFlags::IN)];
     rustix::event::poll(&mut entry, Some(&Timespec::default())) == Ok(1)
 }
