@@ -70,7 +70,7 @@ mca_params::declare! {
     /// buffers, instead of copying large messages.
     static WRITABLE_TARGETS: bool = "btl_openib_iwarp_writable_targets", default "false";
     /// Keep registered memory safe across fork on kernels that do not: 0 no, negative if possible,
-    /// positive or else decline.
+    /// positive or else decline. Unless it is 0, messages outside alloc_mem memory are copied there.
     static FORK_SUPPORT: i64 = "btl_openib_want_fork_support", default "-1";
     /// Warn if the device will not release its resources at the end.
     static WARN_IF_FINALIZE_FAIL: bool = "btl_openib_warn_if_finalize_fail", default "false",

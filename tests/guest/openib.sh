@@ -30,6 +30,7 @@ case_conformance() { device_tests conformance::; }
 case_listening() { device_tests listening::; }
 case_queues() { device_tests queues::; }
 case_flood() { device_tests flood::; }
+case_forking() { device_tests forking::; }
 case_lifetime() { device_tests lifetime::; }
 case_memory() { device_tests memory::; }
 case_allocation() { device_tests allocation::; }

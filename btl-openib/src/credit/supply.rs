@@ -47,6 +47,11 @@ impl Supply {
         self.spare += credits;
     }
 
+    /// Buffers that were added for a while have left the queue.
+    pub(crate) fn withdraw(&mut self, credits: u16) {
+        self.spare -= credits;
+    }
+
     /// A lane is gone, with its share and whatever else it was promised.
     pub(crate) fn retire(&mut self, share: u16, promised: u16) {
         self.unshared += share;

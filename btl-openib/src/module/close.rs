@@ -7,6 +7,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::connection::{Failure, Role};
 use super::lane::{Lane, Stage};
+use super::resources::Resources;
 use super::{PortModule, TICK, dialler};
 use crate::verbs::forget_removed_devices;
 
@@ -194,8 +195,12 @@ impl PortModule {
 
     /// Releases everything, listeners first. A second call finds nothing to do.
     pub(super) fn shut_down(&mut self) -> Result<(), Fault> {
+        if !self.process.is_current() {
+            self.abandon();
+            return Ok(());
+        }
         if let Some(listener) = self.port.listeners.first().filter(|_| self.failed) {
-            listener.id.let_go_of_last_device();
+            bml_host::above_standard(|| listener.id.let_go_of_last_device());
         }
         self.port.listeners.clear();
         let open: Vec<_> = self
@@ -218,9 +223,27 @@ impl PortModule {
         self.regions.clear();
         let released = self.resources.release(&self.port);
         if std::mem::take(&mut self.failed) {
-            forget_removed_devices();
+            bml_host::above_standard(forget_removed_devices);
         }
         released
+    }
+
+    /// In a forked child, the device's objects are the parent's, and the numbers of their
+    /// descriptors and the addresses of their buffers may be in other use. So none is destroyed.
+    fn abandon(&mut self) {
+        use std::mem::{forget, replace, take};
+        let port = &mut self.port;
+        forget((
+            port.device.clone(),
+            port.manager.clone(),
+            port.wake_ups.clone(),
+        ));
+        forget((
+            take(&mut port.listeners),
+            take(&mut self.lanes),
+            take(&mut self.regions),
+        ));
+        forget(replace(&mut self.resources, Resources::new(port)));
     }
 
     fn await_answers(&mut self) {

@@ -3,26 +3,25 @@
 //! Soft-iWARP's `rdma_connect` waits for TCP, which takes minutes when packets are dropped. Each
 //! request therefore gets a short-lived thread.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
+use bml_host::Descriptor;
 use btl_core::Fault;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::verbs::{CmId, ConnectParams};
 
-const STACK: usize = 256 << 10;
-
 pub(super) struct Dialler {
     /// Lanes whose request could not be sent. The others get an event from the kernel.
     failures: Mutex<Vec<(usize, Fault)>>,
-    bell: OwnedFd,
+    bell: Descriptor,
 }
 
 impl Dialler {
     pub(super) fn new() -> Result<Arc<Self>, Fault> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        let bell = Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
             .map_err(|error| Fault::call("eventfd", error))?;
         Ok(Arc::new(Self {
             failures: Mutex::default(),
@@ -38,7 +37,7 @@ impl Dialler {
     ) -> Result<JoinHandle<()>, Fault> {
         let dialler = self.clone();
         spawn(move || {
-            if let Err(fault) = id.connect_undisturbed(&params) {
+            if let Err(fault) = id.connect(&params) {
                 let failures = dialler.failures.lock();
                 failures
                     .unwrap_or_else(PoisonError::into_inner)
@@ -55,11 +54,7 @@ impl Dialler {
 }
 
 pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Fault> {
-    thread::Builder::new()
-        .name("bml-iwarp".to_owned())
-        .stack_size(STACK)
-        .spawn(work)
-        .map_err(|error| Fault::call("pthread_create", error))
+    bml_host::spawn("bml-iwarp", work).map_err(|error| Fault::call("pthread_create", error))
 }
 
 impl AsFd for Dialler {

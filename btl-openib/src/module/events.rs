@@ -29,7 +29,8 @@ impl PortModule {
             self.review_port();
         }
         if ready.has(Source::ConnectionManager) {
-            self.read_manager_events();
+            // librdmacm opens a device when an event first names it.
+            bml_host::above_standard(|| self.read_manager_events());
         }
         if ready.has(Source::Dialler) {
             for (slot, fault) in self.port.dialler.take_failures() {

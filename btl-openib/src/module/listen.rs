@@ -45,10 +45,10 @@ impl Listener {
         for port in ports {
             // On iWARP a bind can succeed on a port that TCP holds. Only the listen finds out, and
             // the id cannot be bound again.
-            let id = CmId::new(channel)?;
+            let mut id = CmId::new(channel)?;
             id.set_tos(settings.tos)?;
             let address = SocketAddr::new(ip, port);
-            match listen(&id, address, sabotage) {
+            match listen(&mut id, address, sabotage) {
                 Ok(()) => {
                     return Ok(Self {
                         address: id.local_address().unwrap_or(address),
@@ -83,7 +83,11 @@ impl Listener {
     }
 }
 
-fn listen(id: &CmId, address: SocketAddr, sabotage: bool) -> Result<(), (&'static str, io::Error)> {
+fn listen(
+    id: &mut CmId,
+    address: SocketAddr,
+    sabotage: bool,
+) -> Result<(), (&'static str, io::Error)> {
     id.bind(address)
         .map_err(|error| ("rdma_bind_addr", error))?;
     // The kernel refuses to listen twice.

@@ -28,6 +28,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bml_host::Process;
 use btl_core::{
     Address, Conn, Depth, Dial, Event, Fault, Frame, Module, ModuleInfo, Read, Readiness, Region,
     RegionId, RemoteKey, Sent, Sink,
@@ -43,7 +44,7 @@ use self::port::Port;
 use self::resources::Resources;
 use self::send::Gathered;
 use crate::counters::{Board, Counters};
-use crate::verbs::Mr;
+use crate::verbs::{Hiding, Mr};
 
 /// How often a sleeping module looks at what waits on the clock.
 const TICK: Duration = Duration::from_millis(5);
@@ -59,6 +60,8 @@ struct PortModule {
     /// How many of those are neither accepted nor closed yet.
     unanswered: u16,
     regions: Slab<Mr>,
+    /// Known from the first registration on.
+    hiding: Option<Hiding>,
     resources: Resources,
     gathered: Gathered,
     /// Not delivered yet.
@@ -80,6 +83,7 @@ struct PortModule {
     /// [`Event::Failed`] has been reported.
     failed: bool,
     board: Arc<Board>,
+    process: Process,
 }
 
 impl PortModule {
@@ -93,6 +97,7 @@ impl PortModule {
             conn_of_token: FxHashMap::default(),
             unanswered: 0,
             regions: Slab::new(),
+            hiding: None,
             gathered: Gathered::default(),
             events: VecDeque::new(),
             touched: ConnSet::default(),
@@ -104,6 +109,7 @@ impl PortModule {
             closing: Vec::new(),
             failed: false,
             board,
+            process: Process::current(),
         }
     }
 
@@ -199,6 +205,7 @@ impl Module for PortModule {
         if depth == Depth::Full {
             // Before new loans arrive, so that the caller has a turn to spend each.
             self.return_idle_loans();
+            self.relieve_shared_queues();
             self.read_descriptors();
         }
         // Notes wait from one poll to the next, so that a reply can carry their credits instead.
@@ -237,6 +244,7 @@ impl Module for PortModule {
             && self.borrowers.is_empty()
             && self.probing.is_empty()
             && !self.is_draining()
+            && !self.resources.awaits_relief()
         {
             Readiness::Idle
         } else {

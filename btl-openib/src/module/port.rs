@@ -161,7 +161,7 @@ impl Port {
         if !state.active {
             return Err(Fault::failed("port down"));
         }
-        let Ok(interfaces) = if_addrs::get_if_addrs() else {
+        let Ok(interfaces) = bml_host::above_standard(if_addrs::get_if_addrs) else {
             return Ok(());
         };
         let present = |l: &Listener| interfaces.iter().any(|i| i.ip() == l.address.ip());

@@ -1,10 +1,10 @@
 //! Registering the application's memory, and reading a peer's.
 
-use btl_core::{Access, Conn, Event, Fault, Read, Region, RegionId, RemoteKey, Sent};
+use btl_core::{Access, Conn, Event, Fault, FaultKind, Read, Region, RegionId, RemoteKey, Sent};
 
 use super::PortModule;
 use super::completions::Work;
-use crate::verbs::{Mr, Operation, Permission, Segment, SendRequest};
+use crate::verbs::{Hiding, Mr, Operation, Permission, Segment, SendRequest, reveal};
 use crate::wire::Key;
 
 /// A read that is with the device.
@@ -39,7 +39,20 @@ impl PortModule {
             }
             _ => return Err(Fault::failed("openib does not know this kind of access")),
         };
-        let mr = Mr::new(&self.resources.pd()?, region.span, permission)?;
+        let pd = self.resources.pd()?;
+        let hiding = *self
+            .hiding
+            .insert(self.hiding.map_or_else(|| Hiding::find(&pd), Ok)?);
+        if hiding == Hiding::Needed && region.extent.is_none() && port.settings.fork_support != 0 {
+            return Err(Fault::new(
+                FaultKind::Absent,
+                "on this kernel a forked child would lack the registered pages",
+            ));
+        }
+        let mr = Mr::new(&pd, region.span, permission)?;
+        if hiding == Hiding::Needless && region.extent.is_none() {
+            reveal(region.span);
+        }
         let key = Key {
             rkey: mr.rkey(),
             address: region.span.start() as u64,

@@ -224,8 +224,18 @@ impl PortModule {
                 {
                     connection.peer_wants &= !(1 << place);
                     connection.ledger.lend(place, supply.lend(room));
+                    shared.dry_since = None;
                     self.talkative.insert(conn);
                 }
+            }
+        }
+    }
+
+    pub(super) fn relieve_shared_queues(&mut self) {
+        if self.resources.awaits_relief() {
+            match self.resources.relieve(&self.port) {
+                Ok(()) => self.lend(),
+                Err(fault) => self.fail_module(fault),
             }
         }
     }

@@ -8,7 +8,7 @@ use super::completions::Completions;
 use super::pool::Pool;
 use super::port::Port;
 use super::send_pool::SendPool;
-use super::shared::SharedQueue;
+use super::shared::{SharedQueue, capacity};
 use crate::counters::Counters;
 use crate::queues::{MAX_LANES, Queue};
 use crate::verbs::{Cq, Pd, Qp, QpShape};
@@ -61,7 +61,7 @@ impl Resources {
         let pd = Pd::new(&port.device)?;
         let shared = port.settings.queues.iter().filter(|queue| queue.shared);
         self.completions
-            .activate(port, shared.map(|queue| u32::from(queue.count)).sum())?;
+            .activate(port, shared.map(|queue| capacity(port, queue)).sum())?;
         self.sends.activate(port, &pd)?;
         for place in 0..MAX_LANES {
             let queue = queue_at(port, place);
@@ -89,6 +89,20 @@ impl Resources {
             Receiver::Shared(shared) => Some(shared),
             Receiver::PerPeer(_) => None,
         }
+    }
+
+    pub(super) fn awaits_relief(&self) -> bool {
+        let mut receivers = self.receivers.iter();
+        receivers.any(|it| matches!(it, Receiver::Shared(shared) if shared.awaits_relief()))
+    }
+
+    /// Grows the shared queues whose spare buffers are all with peers that do not use them.
+    pub(super) fn relieve(&mut self, port: &Port) -> Result<(), Fault> {
+        let pd = self.pd()?;
+        self.receivers.iter_mut().try_for_each(|it| match it {
+            Receiver::Shared(shared) if shared.awaits_relief() => shared.relieve(port, &pd),
+            _ => Ok(()),
+        })
     }
 
     /// Makes a queue pair. No verb tells the inline limit, so it is found by trial.

@@ -1,6 +1,7 @@
 //! A receive queue that all connections draw on.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use btl_core::Fault;
 
@@ -9,8 +10,24 @@ use super::conn_set::ConnSet;
 use super::pool::Pool;
 use super::port::Port;
 use crate::credit::Supply;
+use crate::queues::Queue;
 use crate::verbs::{Pd, Srq};
 use crate::wire::Header;
+
+/// A loan cannot be taken back from a peer that is stopped. So when others have waited this long
+/// for one, the queue gets another buffer.
+const RELIEF_AFTER: Duration = Duration::from_millis(500);
+const MOST_EXTRA: u16 = 256;
+
+/// The most buffers that a shared queue may come to hold.
+pub(super) fn capacity(port: &Port, queue: &Queue) -> u32 {
+    let extra = if port.device.is_iwarp() {
+        MOST_EXTRA
+    } else {
+        0
+    };
+    u32::from(queue.count.saturating_add(extra)).min(port.device.max_shared_receives())
+}
 
 /// Where a buffer is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,8 +48,13 @@ pub(super) struct SharedQueue {
     pub(super) supply: Option<Supply>,
     /// Connections that have asked for a loan.
     pub(super) waiting: ConnSet,
+    /// Since when they have waited with no loan being made.
+    pub(super) dry_since: Option<Instant>,
     place: usize,
     count: usize,
+    /// Buffers added to `count` for their relief.
+    extra: u16,
+    capacity: u32,
     whereabouts: Vec<Whereabouts>,
     /// Completed, and not posted again yet.
     used: Vec<u32>,
@@ -48,12 +70,16 @@ impl SharedQueue {
         let queue = &port.settings.queues[place];
         let mut pool = Pool::new(queue.size as usize + Header::LEN);
         let used = pool.take_many(port, pd, queue.count.into())?;
+        let capacity = capacity(port, queue);
         let mut shared = Self {
-            srq: Srq::new(pd, queue.count.into())?,
+            srq: Srq::new(pd, capacity)?,
             supply: port.device.is_iwarp().then(|| Supply::new(queue)),
             waiting: ConnSet::default(),
+            dry_since: None,
             place,
             count: used.len(),
+            extra: 0,
+            capacity,
             whereabouts: vec![Whereabouts::Here; pool.len()],
             pool,
             used,
@@ -122,6 +148,27 @@ impl SharedQueue {
         }
     }
 
+    pub(super) fn awaits_relief(&self) -> bool {
+        !self.waiting.is_empty()
+            && self.supply.as_ref().is_some_and(|it| it.spare() == 0)
+            && self.count + usize::from(self.extra) < self.capacity as usize
+    }
+
+    /// Adds a buffer to lend, if one is due. Without memory for it, the wait starts again.
+    pub(super) fn relieve(&mut self, port: &Port, pd: &Arc<Pd>) -> Result<(), Fault> {
+        if self.dry_since.get_or_insert_with(Instant::now).elapsed() < RELIEF_AFTER {
+            return Ok(());
+        }
+        self.dry_since = None;
+        if let (Some(supply), Ok(fresh)) = (&mut self.supply, self.pool.take_many(port, pd, 1)) {
+            self.whereabouts.resize(self.pool.len(), Whereabouts::Here);
+            self.used.extend(fresh);
+            self.extra += 1;
+            supply.repay(1);
+        }
+        self.post_used()
+    }
+
     pub(super) fn attach(&mut self) {
         self.lanes += 1;
     }
@@ -134,13 +181,18 @@ impl SharedQueue {
         if self.lanes > 0 {
             return Ok(());
         }
-        let Ok(srq) = Srq::new(pd, self.count as u32) else {
+        let Ok(srq) = Srq::new(pd, self.capacity) else {
             return Ok(());
         };
         self.srq = srq;
         self.maybe_lost = false;
         for buffer in 0..self.whereabouts.len() {
             self.completed(buffer as u32);
+        }
+        if let Some(supply) = &mut self.supply {
+            supply.withdraw(std::mem::take(&mut self.extra));
+            let extra = self.used.drain(self.count.min(self.used.len())..);
+            extra.for_each(|buffer| self.pool.give_back(buffer));
         }
         self.post_used()
     }

@@ -1,8 +1,9 @@
 //! The one descriptor that stands for all of a module's sources of work.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
+use bml_host::Descriptor;
 use btl_core::Fault;
 use rustix::event::{Timespec, epoll};
 use rustix::net::netlink::SocketAddrNetlink;
@@ -31,14 +32,14 @@ impl Ready {
 }
 
 pub(super) struct Watch {
-    epoll: OwnedFd,
+    epoll: Descriptor,
     /// Verbs report no event when an iWARP port loses its address, so the kernel is asked.
-    interfaces: Option<OwnedFd>,
+    interfaces: Option<Descriptor>,
 }
 
 impl Watch {
     pub(super) fn new() -> Result<Self, Fault> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
+        let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
             .map_err(|error| Fault::call("epoll_create", error))?;
         let interfaces = interface_changes()
             .inspect_err(|error| {
@@ -86,9 +87,11 @@ impl Watch {
     }
 }
 
-fn interface_changes() -> rustix::io::Result<OwnedFd> {
+fn interface_changes() -> rustix::io::Result<Descriptor> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+    let socket = Descriptor::open(|| {
+        rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)
+    })?;
     let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
     rustix::net::bind(&socket, &SocketAddrNetlink::new(0, groups.unsigned_abs()))?;
     Ok(socket)

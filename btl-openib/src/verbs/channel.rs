@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use bml_host::Descriptor;
 use btl_core::Fault;
 
 use super::{CmId, Handle, check, set_nonblocking, sys, text};
@@ -40,31 +41,38 @@ pub(crate) struct CmEvent {
     pub(crate) private_data: PrivateData,
 }
 
-/// Where the events of a module's ids arrive.
-pub(crate) struct CmChannel(pub(super) Handle<sys::rdma_event_channel>);
+/// Where the events of a module's ids arrive. The kernel ends their connections and listeners when
+/// its last descriptor closes, so a child that kept one would hide its parent's death.
+pub(crate) struct CmChannel(Descriptor<Channel>);
+
+struct Channel(Handle<sys::rdma_event_channel>);
 
 impl CmChannel {
     pub(crate) fn new() -> Result<Arc<Self>, Fault> {
         // SAFETY: the call has no precondition.
-        let channel =
-            Handle::new(unsafe { sys::rdma_create_event_channel() }).map_err(|error| {
-                let missing = matches!(error.raw_os_error(), Some(libc::ENODEV | libc::ENOENT));
-                let fault = Fault::call("rdma_create_event_channel", error);
-                match missing {
-                    true => Fault::failed(format_args!("{fault} (try `modprobe rdma_ucm`)")),
-                    false => fault,
-                }
-            })?;
+        let open = || Handle::new(unsafe { sys::rdma_create_event_channel() }).map(Channel);
+        let channel = Descriptor::open(open).map_err(|error| {
+            let missing = matches!(error.raw_os_error(), Some(libc::ENODEV | libc::ENOENT));
+            let fault = Fault::call("rdma_create_event_channel", error);
+            match missing {
+                true => Fault::failed(format_args!("{fault} (try `modprobe rdma_ucm`)")),
+                false => fault,
+            }
+        })?;
         let channel = Self(channel);
         set_nonblocking(channel.as_fd())?;
         Ok(Arc::new(channel))
+    }
+
+    pub(super) fn get(&self) -> *mut sys::rdma_event_channel {
+        self.0.0.get()
     }
 
     /// The next event, if there is one.
     pub(crate) fn next_event(self: &Arc<Self>) -> io::Result<Option<CmEvent>> {
         let mut event = null_mut();
         // SAFETY: the channel is live.
-        match check(unsafe { sys::rdma_get_cm_event(self.0.get(), &mut event) }) {
+        match check(unsafe { sys::rdma_get_cm_event(self.get(), &mut event) }) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
             result => result?,
         }
@@ -136,12 +144,18 @@ pub(crate) fn forget_removed_devices() {
 
 impl AsFd for CmChannel {
     fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the channel owns the descriptor until it is destroyed.
         unsafe { BorrowedFd::borrow_raw((*self.0.get()).fd) }
     }
 }
 
-impl Drop for CmChannel {
+impl Drop for Channel {
     fn drop(&mut self) {
         // SAFETY: every id holds the channel, so none is left.
         unsafe { sys::rdma_destroy_event_channel(self.0.get()) }

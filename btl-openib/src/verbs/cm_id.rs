@@ -9,6 +9,7 @@ use std::sync::Arc;
 use btl_core::Fault;
 use socket2::{SockAddr, SockAddrStorage};
 
+use super::fork::ContextDescriptors;
 use super::{CmChannel, Handle, check, sys, text};
 use crate::wire::PrivateData;
 
@@ -47,6 +48,8 @@ impl ConnectParams {
 /// A listener, or one end of a connection.
 pub(crate) struct CmId {
     id: Handle<sys::rdma_cm_id>,
+    /// Those of librdmacm's own context, which a listener keeps open.
+    descriptors: Option<Arc<ContextDescriptors>>,
     _channel: Arc<CmChannel>,
 }
 
@@ -57,7 +60,7 @@ impl CmId {
         // SAFETY: the channel is live, and the new id is ours.
         unsafe {
             check(sys::rdma_create_id(
-                channel.0.get(),
+                channel.get(),
                 &mut id,
                 null_mut(),
                 space,
@@ -75,6 +78,7 @@ impl CmId {
     ) -> io::Result<Self> {
         Ok(Self {
             id: Handle::new(id)?,
+            descriptors: None,
             _channel: channel.clone(),
         })
     }
@@ -101,9 +105,13 @@ impl CmId {
         check(unsafe { sys::rdma_bind_addr(self.id.get(), address.as_ptr().cast_mut().cast()) })
     }
 
-    pub(crate) fn listen(&self, backlog: u16) -> io::Result<()> {
-        // SAFETY: the id is live.
-        check(unsafe { sys::rdma_listen(self.id.get(), backlog.into()) })
+    pub(crate) fn listen(&mut self, backlog: u16) -> io::Result<()> {
+        // SAFETY: the id is live, and keeps its context open until `drop`.
+        unsafe {
+            let context = (*self.id.get()).verbs;
+            self.descriptors = (!context.is_null()).then(|| ContextDescriptors::of(context));
+            check(sys::rdma_listen(self.id.get(), backlog.into()))
+        }
     }
 
     /// The device and port that the id's address belongs to.
@@ -123,7 +131,10 @@ impl CmId {
     /// library never does so while it finds no device, and a driver may wait for them. It closes
     /// their numbers when a device returns, so those stay taken.
     pub(crate) fn let_go_of_last_device(&self) {
-        let Ok(nothing) = std::fs::File::open("/dev/null") else {
+        if !self.descriptors.as_ref().is_some_and(|it| it.are_open()) {
+            return;
+        }
+        let Ok(nothing) = bml_host::Descriptor::open(|| std::fs::File::open("/dev/null")) else {
             return;
         };
         let mut devices = 0;
@@ -192,17 +203,6 @@ impl CmId {
             .map_err(|error| Fault::call("rdma_connect", error))
     }
 
-    /// Connects from a thread of its own, which the application's signals then never interrupt.
-    pub(crate) fn connect_undisturbed(&self, params: &ConnectParams) -> Result<(), Fault> {
-        // SAFETY: the set is filled before it is read, and only this thread's mask changes.
-        unsafe {
-            let mut signals = std::mem::zeroed();
-            libc::sigfillset(&mut signals);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &signals, null_mut());
-        }
-        self.connect(params)
-    }
-
     /// A failure here is never a refusal by a listener, whatever its errno.
     pub(crate) fn accept(&self, params: &ConnectParams) -> Result<(), Fault> {
         // SAFETY: the id is live, and the private data outlives the call.
@@ -242,6 +242,7 @@ fn socket_address(raw: libc::sockaddr_storage) -> Option<SocketAddr> {
 impl Drop for CmId {
     /// On iWARP this blocks while a request that the id sent is unanswered.
     fn drop(&mut self) {
+        self.descriptors = None;
         // SAFETY: the id is live, and all its events were acknowledged when they were read.
         unsafe { sys::rdma_destroy_id(self.id.get()) };
     }

@@ -4,13 +4,16 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use bml_host::Descriptor;
 use btl_core::Fault;
 
+use super::fork::{Foreign, close_in_children};
 use super::{Device, Handle, check, locking_fault, set_nonblocking, sys, text};
 
 /// A descriptor that becomes readable when an armed queue gets a completion.
 pub(crate) struct CompletionChannel {
     channel: Handle<sys::ibv_comp_channel>,
+    descriptor: Option<Descriptor<Foreign>>,
     device: Arc<Device>,
 }
 
@@ -20,6 +23,8 @@ impl CompletionChannel {
         let channel = Handle::new(unsafe { sys::ibv_create_comp_channel(device.context.get()) })
             .map_err(|error| Fault::call("ibv_create_comp_channel", error))?;
         let channel = Self {
+            // SAFETY: the channel is live, and `drop` lets go of this first.
+            descriptor: Some(unsafe { close_in_children((*channel.get()).fd) }),
             channel,
             device: device.clone(),
         };
@@ -48,6 +53,7 @@ impl AsFd for CompletionChannel {
 
 impl Drop for CompletionChannel {
     fn drop(&mut self) {
+        self.descriptor = None;
         // SAFETY: every queue holds the channel, so none is left.
         unsafe { sys::ibv_destroy_comp_channel(self.channel.get()) };
     }

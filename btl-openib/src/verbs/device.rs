@@ -7,22 +7,11 @@ use std::sync::Arc;
 
 use btl_core::Fault;
 
+use super::fork::ContextDescriptors;
 use super::{Handle, check, set_nonblocking, sys, text};
 
 const SOFT_IWARP_VENDOR: u32 = 0x0062_6d74;
 const LINK_LAYER_ETHERNET: u8 = 2;
-
-/// Keeps registered pages with the parent across a fork, where the kernel does not see to it.
-pub(crate) fn protect_from_fork() -> Result<(), Fault> {
-    // SAFETY: neither call has a precondition.
-    let status = unsafe {
-        if sys::ibv_is_fork_initialized() == sys::IBV_FORK_UNNEEDED {
-            return Ok(());
-        }
-        sys::ibv_fork_init()
-    };
-    check(status).map_err(|error| Fault::call("ibv_fork_init", error))
-}
 
 /// The devices that libibverbs has a driver for.
 pub(crate) struct DeviceList {
@@ -59,9 +48,11 @@ impl DeviceList {
         let entry = self.devices()[index];
         // SAFETY: the entry is a device of a live list. All zeros is a valid attribute struct.
         let mut device = unsafe {
+            let context = Handle::new(sys::ibv_open_device(entry))
+                .map_err(|error| Fault::call("ibv_open_device", error))?;
             Device {
-                context: Handle::new(sys::ibv_open_device(entry))
-                    .map_err(|error| Fault::call("ibv_open_device", error))?,
+                descriptors: Some(ContextDescriptors::of(context.get())),
+                context,
                 name: text(sys::ibv_get_device_name(entry)),
                 iwarp: (*entry).transport_type == sys::ibv_transport_type::IBV_TRANSPORT_IWARP,
                 attributes: std::mem::zeroed(),
@@ -121,6 +112,7 @@ pub(crate) enum DeviceEvent {
 /// An open device.
 pub(crate) struct Device {
     pub(super) context: Handle<sys::ibv_context>,
+    descriptors: Option<Arc<ContextDescriptors>>,
     name: String,
     iwarp: bool,
     attributes: sys::ibv_device_attr,
@@ -276,6 +268,7 @@ impl AsFd for Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
+        self.descriptors = None;
         // SAFETY: every child holds the device, so none is left.
         unsafe { sys::ibv_close_device(self.context.get()) };
     }

@@ -117,19 +117,24 @@ pub(crate) struct Pages {
 
 impl Pages {
     pub(super) fn new(len: usize) -> Result<Self, Fault> {
+        let pages = Self::inherited(len)?;
+        // SAFETY: the advice covers only that mapping.
+        unsafe { madvise(pages.start().cast(), len, Advice::LinuxDontFork) }
+            .map_err(|error| Fault::call("madvise", error))?;
+        Ok(pages)
+    }
+
+    /// The exception: pages that a child does inherit.
+    pub(super) fn inherited(len: usize) -> Result<Self, Fault> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping overlaps nothing.
         let start = unsafe { mmap_anonymous(std::ptr::null_mut(), len, access, MapFlags::PRIVATE) }
             .map_err(|error| Fault::call("mmap", error))?;
-        let pages = Self {
+        Ok(Self {
             start: Handle::new(start.cast()).map_err(|error| Fault::call("mmap", error))?,
             len,
             mr: None,
-        };
-        // SAFETY: the advice covers only that mapping.
-        unsafe { madvise(start, len, Advice::LinuxDontFork) }
-            .map_err(|error| Fault::call("madvise", error))?;
-        Ok(pages)
+        })
     }
 
     pub(crate) fn registered(

@@ -110,6 +110,35 @@ guest_tests! {
         flood(&[("receive_queues", "S,4096,6:S,32768,4")], 20);
     }
 
+    fn stopped_borrowers_do_not_hold_up_the_others() {
+        let mut hub = Node::new(&[("receive_queues", "S,32768,4")]);
+        let idle = hub.counters();
+        let (mut stopped, mut ends) = (Vec::new(), Vec::new());
+        // On iWARP two get a share, and the next two ask for the loans that there are.
+        for _ in 0..5 {
+            let mut node = Node::new(&[("receive_queues", "P,32768,1")]);
+            let (conn, far) = connect(&mut node, &mut hub);
+            ends.push(far);
+            if stopped.len() == 4 {
+                carry(&mut node, conn, &mut hub, 20_000);
+            } else if node.send(conn, &[0; 20_000], Class::Control) == Sent::Busy {
+                let spare = hub.counters().spare_credits;
+                node.poll();
+                wait_for("the loan", || {
+                    hub.poll();
+                    (hub.counters().spare_credits < spare).then_some(())
+                });
+            } else {
+                pump("the frame", &mut node, &mut hub, |_, hub| hub.inbox.frames.pop());
+            }
+            stopped.push(node);
+        }
+        ends.into_iter().for_each(|conn| hub.module.close(conn));
+        let after = hub.settle(0);
+        assert_eq!(after.spare_credits, idle.spare_credits);
+        assert_eq!(after.buffers - after.free_buffers, idle.buffers - idle.free_buffers);
+    }
+
     fn a_stalled_peer_leaves_send_buffers_for_the_others() {
         let roomy = [("receive_queues", "P,512,300:P,65536,40")];
         let mut a = Node::new(&[("send_memory", "0")]);

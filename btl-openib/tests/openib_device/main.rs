@@ -19,6 +19,7 @@ mod allocation;
 mod conformance;
 mod device;
 mod flood;
+mod forking;
 mod guest;
 mod injected;
 mod lifetime;
