@@ -2,8 +2,9 @@
 
 use std::io::IoSlice;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
+use bml_host::Descriptor;
 use btl_core::{Class, Conn, Event, Fault, FaultKind, Frame, Greeting, Sent, Sink};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
@@ -29,7 +30,7 @@ const BULK_EACH_WRITE: usize = 16;
 
 /// What the connections of one module have in common.
 pub(crate) struct Shared {
-    pub(crate) epoll: OwnedFd,
+    pub(crate) epoll: Descriptor,
     pub(crate) pool: Pool,
     pub(crate) intake: Intake,
     /// Connections that may hold gathered frames.

@@ -52,7 +52,8 @@ impl Interface {
     /// Megabits a second.
     pub(crate) fn speed(&self) -> Option<u32> {
         let number = |file| {
-            let text = std::fs::read_to_string(format!("/sys/class/net/{}/{file}", self.name));
+            let path = format!("/sys/class/net/{}/{file}", self.name);
+            let text = bml_host::above_standard(|| std::fs::read_to_string(path));
             text.ok()?.trim().parse::<u32>().ok()
         };
         // What is mounted there may describe another namespace.

@@ -1,8 +1,8 @@
 //! Following an interface's carrier and addresses, which TCP itself would take minutes to miss.
 
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
 
+use bml_host::Descriptor;
 use btl_core::{Event, Fault};
 use ipnet::IpNet;
 use rustix::event::epoll::EventFlags;
@@ -89,7 +89,7 @@ impl State {
 }
 
 impl Link {
-    pub(crate) fn new(epoll: &OwnedFd, interface: &Interface) -> Result<Self, Fault> {
+    pub(crate) fn new(epoll: &Descriptor, interface: &Interface) -> Result<Self, Fault> {
         let notices = match netlink::subscribe() {
             Ok(socket) => {
                 let mut socket = Watched::new(socket);

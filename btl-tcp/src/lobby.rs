@@ -3,9 +3,9 @@
 //! bound on their number, so strangers cost little and never for long.
 
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use bml_host::Descriptor;
 use btl_core::{Fault, Greeting};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
@@ -54,12 +54,12 @@ pub(crate) struct Lobby {
 
 impl Lobby {
     pub(crate) fn new(
-        epoll: &OwnedFd,
+        epoll: &Descriptor,
         listeners: Vec<Listener>,
         greeting_timeout: Duration,
     ) -> Result<Self, Fault> {
         let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
-        let timer = time::timerfd_create(TimerfdClockId::Monotonic, flags);
+        let timer = Descriptor::open(|| time::timerfd_create(TimerfdClockId::Monotonic, flags));
         let mut lobby = Self {
             listeners,
             visitors: Slab::new(),
@@ -76,7 +76,7 @@ impl Lobby {
         Ok(lobby)
     }
 
-    fn watch_listeners(&mut self, epoll: &OwnedFd) -> rustix::io::Result<()> {
+    fn watch_listeners(&mut self, epoll: &Descriptor) -> rustix::io::Result<()> {
         (self.listeners.iter_mut().zip(0..)).try_for_each(|((listener, _), index)| {
             listener.watch(epoll, Token::Listener(index), EventFlags::IN)
         })
@@ -88,11 +88,11 @@ impl Lobby {
         }
     }
 
-    pub(crate) fn accept(&mut self, epoll: &OwnedFd, index: u32) {
+    pub(crate) fn accept(&mut self, epoll: &Descriptor, index: u32) {
         for _ in 0..ACCEPTS_EACH_POLL {
             let (listener, address) = &self.listeners[index as usize];
             let address = *address;
-            match accept_with(listener, FLAGS) {
+            match Descriptor::open(|| accept_with(listener, FLAGS)) {
                 Ok(fd) => {
                     let errand = Errand::Greeting(address.ip(), [0; HELLO], 0);
                     self.admit(epoll, Watched::new(fd), self.greeting_timeout, errand);
@@ -108,7 +108,7 @@ impl Lobby {
     }
 
     /// The connection stays queued and the listener readable, so trying again now would spin.
-    fn pause(&mut self, epoll: &OwnedFd, address: SocketAddr, error: Errno) {
+    fn pause(&mut self, epoll: &Descriptor, address: SocketAddr, error: Errno) {
         if !std::mem::replace(&mut self.warned, true) {
             let fault = Fault::call(&format!("accept on {address}"), error);
             bml_host::log_later!(WARN, "tcp: {fault}; new connections wait until it succeeds");
@@ -121,11 +121,11 @@ impl Lobby {
     }
 
     /// Takes a closed connection's socket.
-    pub(crate) fn see_off(&mut self, epoll: &OwnedFd, socket: Watched) {
+    pub(crate) fn see_off(&mut self, epoll: &Descriptor, socket: Watched) {
         self.admit(epoll, socket, LINGER, Errand::Leaving);
     }
 
-    fn admit(&mut self, epoll: &OwnedFd, socket: Watched, time: Duration, errand: Errand) {
+    fn admit(&mut self, epoll: &Descriptor, socket: Watched, time: Duration, errand: Errand) {
         let index = self.visitors.insert(Visitor {
             socket,
             deadline: Instant::now() + time,
@@ -147,7 +147,7 @@ impl Lobby {
     }
 
     /// Reads what a visitor has sent.
-    pub(crate) fn attend(&mut self, epoll: &OwnedFd, index: usize) {
+    pub(crate) fn attend(&mut self, epoll: &Descriptor, index: usize) {
         let Some(Visitor { socket, errand, .. }) = self.visitors.get_mut(index) else {
             return;
         };
@@ -186,19 +186,19 @@ impl Lobby {
     }
 
     /// Looks once more first, since it may be this process that was slow.
-    fn expire(&mut self, epoll: &OwnedFd, index: usize) {
+    fn expire(&mut self, epoll: &Descriptor, index: usize) {
         self.attend(epoll, index);
         self.dismiss(epoll, index);
     }
 
-    fn dismiss(&mut self, epoll: &OwnedFd, index: usize) {
+    fn dismiss(&mut self, epoll: &Descriptor, index: usize) {
         if let Some(Visitor { mut socket, .. }) = self.visitors.try_remove(index) {
             socket.unwatch(epoll);
             socket.shut_down(Shutdown::Both);
         }
     }
 
-    pub(crate) fn tick(&mut self, epoll: &OwnedFd) {
+    pub(crate) fn tick(&mut self, epoll: &Descriptor) {
         // Reading quiets the timer; how often it fired is of no interest.
         let _ = rustix::io::read(&self.timer, &mut [0; 8]);
         let now = Instant::now();

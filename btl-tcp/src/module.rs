@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use bml_host::{Descriptor, Process};
 use btl_core::{
     Address, Conn, Depth, Dial, Event, Fault, Frame, Module, ModuleInfo, Readiness, Sent, Sink,
 };
@@ -39,7 +40,7 @@ pub(crate) struct TcpModule {
     link: Link,
     routes: Routes,
     buffers: Buffers,
-    owner: u32,
+    owner: Process,
 }
 
 impl TcpModule {
@@ -57,7 +58,7 @@ impl TcpModule {
         let ranking = settings.ranking(interface);
         let mut info = ModuleInfo::new(interface.name.clone(), addresses, ranking, settings.limits);
         info.host_only = interface.is_host_only();
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
+        let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
             .map_err(|error| Fault::call("epoll_create", error))?;
         Ok(Self {
             info,
@@ -75,7 +76,7 @@ impl TcpModule {
             unwatched: None,
             routes: Routes::new(interface.addresses.clone()),
             buffers: settings.buffers,
-            owner: std::process::id(),
+            owner: Process::current(),
         })
     }
 
@@ -312,8 +313,8 @@ impl Module for TcpModule {
 
 impl Drop for TcpModule {
     fn drop(&mut self) {
-        // A forked child shares the sockets and the epoll set with its parent.
-        if self.owner != std::process::id() {
+        // In a forked child the descriptors are closed, and their numbers may have been reused.
+        if !self.owner.is_current() {
             return;
         }
         self.lobby.stop_listening();

@@ -3,9 +3,10 @@
 //! Unlike sysfs, it always describes the caller's network namespace.
 
 use std::net::IpAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
+use bml_host::Descriptor;
 use ipnet::IpNet;
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::netlink::SocketAddrNetlink;
@@ -48,8 +49,8 @@ pub(crate) enum Record {
     AddressGone(AddressRecord),
 }
 
-fn open(flags: SocketFlags) -> Result<OwnedFd> {
-    net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)
+fn open(flags: SocketFlags) -> Result<Descriptor> {
+    Descriptor::open(|| net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None))
 }
 
 /// Every link, and then every address.
@@ -73,7 +74,7 @@ pub(crate) fn snapshot() -> Result<Vec<Record>> {
 }
 
 /// A non-blocking socket that is told of every change.
-pub(crate) fn subscribe() -> Result<OwnedFd> {
+pub(crate) fn subscribe() -> Result<Descriptor> {
     let socket = open(crate::socket::FLAGS)?;
     let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
     net::bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;

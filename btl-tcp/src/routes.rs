@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
+use bml_host::Descriptor;
 use btl_core::Address;
 use ipnet::IpNet;
 use rustix::io::Errno;
@@ -60,7 +61,8 @@ fn has_route(from: IpAddr, to: SocketAddr) -> bool {
     if from.is_loopback() {
         return false;
     }
-    let Ok(probe) = net::socket_with(family(from), SocketType::DGRAM, FLAGS, None) else {
+    let open = || net::socket_with(family(from), SocketType::DGRAM, FLAGS, None);
+    let Ok(probe) = Descriptor::open(open) else {
         return true;
     };
     // The last two are how the kernel reports blackhole and prohibit routes.

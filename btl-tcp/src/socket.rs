@@ -3,8 +3,9 @@
 
 use std::io::IoSlice;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
+use bml_host::Descriptor;
 use btl_core::Fault;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::{Errno, Result};
@@ -48,12 +49,12 @@ impl Token {
 
 /// A descriptor that knows what epoll watches it for.
 pub(crate) struct Watched {
-    fd: OwnedFd,
+    fd: Descriptor,
     interest: EventFlags,
 }
 
 impl Watched {
-    pub(crate) fn new(fd: OwnedFd) -> Self {
+    pub(crate) fn new(fd: Descriptor) -> Self {
         Self {
             fd,
             interest: EventFlags::empty(),
@@ -62,7 +63,7 @@ impl Watched {
 
     pub(crate) fn watch(
         &mut self,
-        set: &OwnedFd,
+        set: &Descriptor,
         token: Token,
         interest: EventFlags,
     ) -> Result<()> {
@@ -77,9 +78,9 @@ impl Watched {
         Ok(())
     }
 
-    /// Must precede closing, which leaves the entry in the set for as long as a forked child holds
-    /// a copy of the descriptor.
-    pub(crate) fn unwatch(&mut self, set: &OwnedFd) {
+    /// Must precede closing, which leaves the entry in the set for as long as a child that is
+    /// being started holds a copy of the descriptor.
+    pub(crate) fn unwatch(&mut self, set: &Descriptor) {
         if !std::mem::replace(&mut self.interest, EventFlags::empty()).is_empty() {
             // Removing an entry that is there cannot fail.
             let _ = epoll::delete(set, &self.fd);
@@ -112,7 +113,7 @@ impl Watched {
         true
     }
 
-    /// Unlike closing, this takes effect even if a forked child holds a copy of the descriptor.
+    /// Unlike closing, this takes effect even if a child holds a copy of the descriptor.
     pub(crate) fn shut_down(&self, how: net::Shutdown) {
         // It fails only on a socket that is already disconnected.
         let _ = net::shutdown(self, how);
@@ -139,8 +140,9 @@ pub(crate) fn family(address: IpAddr) -> AddressFamily {
     }
 }
 
-fn stream(address: IpAddr, buffers: Buffers) -> Result<OwnedFd> {
-    let fd = net::socket_with(family(address), SocketType::STREAM, FLAGS, None)?;
+fn stream(address: IpAddr, buffers: Buffers) -> Result<Descriptor> {
+    let fd =
+        Descriptor::open(|| net::socket_with(family(address), SocketType::STREAM, FLAGS, None))?;
     sockopt::set_tcp_nodelay(&fd, true)?;
     // Neither end of an earlier connection may keep a listener from its port.
     sockopt::set_socket_reuseaddr(&fd, true)?;
@@ -189,7 +191,7 @@ pub(crate) fn dial(
 
 /// Lets connections to different peers share a local port. Binding would otherwise take one for
 /// each, and the ranks of a large host would run out. A kernel without the option still connects.
-fn defer_port_choice(fd: &OwnedFd) {
+fn defer_port_choice(fd: &Descriptor) {
     let on: libc::c_int = 1;
     // SAFETY: the descriptor is open, and the pointer and length describe `on`.
     unsafe {

@@ -4,9 +4,10 @@
 //! bounded buffers and no sender is told that it was received. What no wrapper can stop is a peer
 //! reading this process's memory without its help; to stall those reads, stall the peer too.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use bml_host::Descriptor;
 use rustix::event::epoll;
 
 use super::links::{Links, Opening, Renumber};
@@ -58,7 +59,7 @@ enum Phase {
 
 pub(super) struct Faulty {
     /// Shows the inner descriptor except during a stall, when unpolled work would make it spin.
-    gate: Option<OwnedFd>,
+    gate: Option<Descriptor>,
     inner: Box<dyn Module>,
     schedule: Schedule,
     clock: Injections,
@@ -91,7 +92,7 @@ impl Faulty {
             events: Vec::new(),
         };
         if !faulty.schedule.stall.is_empty() && faulty.inner.descriptor().is_some() {
-            match epoll::create(epoll::CreateFlags::CLOEXEC) {
+            match Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC)) {
                 Ok(gate) => faulty.gate = Some(gate),
                 Err(error) => faulty.fail("epoll_create", error),
             }
