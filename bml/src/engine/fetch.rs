@@ -273,9 +273,7 @@ impl Engine {
                 )
             };
             // If the quickest rail is full, waiting for it still beats using a slower one.
-            let Some((_, rail, Some(most))) =
-                bits(free).map(bid).min_by(|a, b| a.0.total_cmp(&b.0))
-            else {
+            let Some((_, rail, Some(most))) = bits(free).map(bid).min_by_key(|bid| bid.0) else {
                 return;
             };
             for other in bits(free & !(1 << rail)) {

@@ -3,6 +3,8 @@
 //! A lone rail is simply kept full. With several, each one's rate is measured from its chunks,
 //! and the next chunk goes to the rail that would finish it first. A slow rail so holds little of
 //! a message, and does not keep the fast ones waiting at its end.
+//!
+//! All arithmetic is in integers, since the host program may trap floating-point exceptions.
 
 use std::time::Duration;
 
@@ -15,14 +17,16 @@ const STRIPES: usize = 16;
 const LEAST_CHUNK: usize = 32 << 10;
 /// How long a striped rail's queue may take to drain, beyond its round trips.
 const QUEUE_TIME: Duration = Duration::from_millis(20);
+/// Bytes are counted in this many parts, so that small counts fade smoothly too.
+const PARTS: u128 = 1 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Pace {
     chunk: usize,
     /// Recent chunks and the time that the rail spent on them, both fading. They are kept apart
     /// because chunks that end in one poll take no time at all.
-    bytes: f32,
-    seconds: f32,
+    parts: u64,
+    nanos: u64,
     last_end: Time,
 }
 
@@ -30,8 +34,8 @@ impl Pace {
     pub fn new(chunk: u32) -> Self {
         Self {
             chunk: chunk as usize,
-            bytes: 1e5,
-            seconds: 1e-3,
+            parts: 100_000 * PARTS as u64,
+            nanos: 1_000_000,
             last_end: Time::ZERO,
         }
     }
@@ -43,7 +47,9 @@ impl Pace {
 
     /// The same for one of several rails, and a message of `len` bytes.
     pub fn striped(&self, len: usize, round_trip: Duration) -> (usize, usize) {
-        let quota = (self.rate() * (QUEUE_TIME + 2 * round_trip).as_secs_f32()) as usize;
+        let time = (QUEUE_TIME + 2 * round_trip).as_nanos();
+        let quota = u128::from(self.parts) * time / (u128::from(self.nanos.max(1)) * PARTS);
+        let quota = usize::try_from(quota).unwrap_or(usize::MAX);
         let quota = quota.max(2 * LEAST_CHUNK).min(DEPTH * self.chunk);
         (
             quota,
@@ -53,25 +59,21 @@ impl Pace {
         )
     }
 
-    /// The seconds that it would take to carry these bytes.
-    pub fn time_for(&self, bytes: usize) -> f32 {
-        bytes as f32 / self.rate()
+    /// The nanoseconds that it would take to carry these bytes.
+    pub fn time_for(&self, bytes: usize) -> u128 {
+        bytes as u128 * PARTS * u128::from(self.nanos.max(1)) / u128::from(self.parts)
     }
 
     pub fn record(&mut self, len: usize, asked: Time, now: Time) {
         let took = now.saturating_sub(asked.max(self.last_end));
-        self.bytes = self.bytes * 0.95 + len as f32;
-        self.seconds = self.seconds * 0.95 + took.as_secs_f32();
+        self.parts = self.parts - self.parts / 20 + len as u64 * PARTS as u64;
+        self.nanos = self.nanos - self.nanos / 20 + took.as_nanos() as u64;
         self.last_end = now;
     }
 
     /// An idle rail was passed over. Its estimate creeps up, so that it is measured again.
     pub fn pass_over(&mut self) {
-        self.seconds *= 0.99;
-    }
-
-    fn rate(&self) -> f32 {
-        self.bytes / self.seconds.max(1e-9)
+        self.nanos -= self.nanos / 100;
     }
 }
 
