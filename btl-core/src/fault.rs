@@ -14,6 +14,11 @@ pub enum FaultKind {
     NoListener,
     /// The far end turned the connection down, and may take the next one.
     Rejected,
+    /// What listens at the address is another endpoint, or not bml at all.
+    Stranger,
+    /// The far end closed the connection in good order, as a process that ends does. A firewall
+    /// cannot imitate this. Only a module with its own [`abort`](crate::Module::abort) reports it.
+    Closed,
     /// The kernel says that the process at the far end has exited.
     ProcessExited,
     /// One end gave a handshake up. That says little about the path, since a busy process is enough.

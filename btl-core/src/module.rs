@@ -117,6 +117,9 @@ pub enum Event {
     },
     /// A dialled or accepted connection can carry frames. It comes before the first of them.
     Connected(Conn),
+    /// More of a frame has arrived, but not its end. It shows that a slow connection works. Pieces
+    /// that go to [`Sink::bulk_filled`] need no such report.
+    Arriving(Conn),
     /// A connection that was [`Sent::Busy`] is worth another try.
     Writable(Conn),
     /// A [`Read`] has landed whole, from a registration that was still valid.
@@ -140,6 +143,9 @@ pub enum Event {
     PortDown(Fault),
     /// The port is back, and listening where it was.
     PortUp,
+    /// A connection waits to be taken, and the process has no descriptor for it. bml closes a
+    /// standby if it has one.
+    Exhausted,
     /// The module is beyond use, as when its device is removed. bml drops it.
     Failed(Fault),
 }
@@ -205,6 +211,24 @@ pub trait Module: Send {
     /// This is a fence: once it returns, no read on the connection writes memory, and nothing
     /// more is reported for it. Frames that had not left may be lost.
     fn close(&mut self, conn: Conn);
+
+    /// As [`close`](Self::close), but this endpoint carries on without the connection. What is
+    /// queued should be dropped, and the far end must not see [`Closed`](crate::FaultKind::Closed).
+    fn abort(&mut self, conn: Conn) {
+        self.close(conn);
+    }
+
+    /// Turns down an incoming connection that was meant for another endpoint. If it can, the
+    /// dialler reports [`Stranger`](crate::FaultKind::Stranger).
+    fn disown(&mut self, conn: Conn) {
+        self.close(conn);
+    }
+
+    /// Whether the far host has taken the connection and is acknowledging what it is sent, whatever
+    /// the process there does. `None` if the module cannot tell.
+    fn host_answers(&self, _conn: Conn) -> Option<bool> {
+        None
+    }
 
     /// Sends a frame. With `gather`, more are likely to follow, so it may be held back until the
     /// next ungathered send, [`flush`](Self::flush) or [`poll`](Self::poll).

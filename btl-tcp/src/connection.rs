@@ -13,7 +13,7 @@ use rustix::net::Shutdown;
 use crate::log::Log;
 use crate::pool::Pool;
 use crate::receive::{Intake, Receiver};
-use crate::socket::{Token, Watched, stream_fault};
+use crate::socket::{Delivery, Token, Watched, stream_fault};
 use crate::wire::{self, HELLO, PREAMBLE, PREFIX};
 
 /// Gathered frames are written once there are this many bytes, or this many frames.
@@ -146,8 +146,29 @@ impl Connection {
             _ => fault,
         };
         self.socket.unwatch(&shared.epoll);
-        self.socket.shut_down(Shutdown::Both);
+        self.socket.reset();
         shared.failed.push((self.conn, fault));
+    }
+
+    /// Makes the close that follows a reset, after a last write.
+    pub(crate) fn abort(&mut self, shared: &mut Shared) {
+        self.flush(shared);
+        self.socket.reset();
+        self.state = State::Broken;
+    }
+
+    pub(crate) fn disown(&self) {
+        if matches!(self.state, State::Incoming) {
+            // If it fails, the dialler sees only that it was turned down.
+            let _ = self.socket.send(&wire::STRANGER);
+        }
+    }
+
+    pub(crate) fn host_answers(&self) -> Option<bool> {
+        match self.state {
+            State::Dialling(..) | State::Failing(_) | State::Broken => Some(false),
+            _ => Some(self.socket.delivery()? != Delivery::Overdue),
+        }
     }
 
     /// Writes what it can, and gives up the socket if the peer may still be reading from it.

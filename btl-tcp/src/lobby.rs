@@ -13,12 +13,16 @@ use rustix::net::{Shutdown, accept_with};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use slab::Slab;
 
-use crate::socket::{FLAGS, Token, Watched};
+use crate::socket::{Delivery, FLAGS, Token, Watched};
 use crate::wire::{self, HELLO, Opening};
 
 const MAX_VISITORS: usize = 256;
 const ACCEPTS_EACH_POLL: usize = 64;
 const LINGER: Duration = Duration::from_secs(2);
+/// On a slow path a closed connection lingers again, up to this many times, while its bytes leave.
+const MOST_LINGERS: u32 = 30;
+/// The first failures to accept pass in silence, since bml may free a descriptor.
+const FAILURES_TO_WARN: u32 = 3;
 /// How often deadlines are checked and a failed accept is retried, while there are any.
 const TICK: Duration = Duration::from_millis(100);
 
@@ -37,7 +41,23 @@ enum Errand {
     Greeting(IpAddr, [u8; HELLO], usize),
     /// Input is discarded until the peer closes too. On a closed socket it would cause a reset,
     /// and the loss of what the kernel had yet to send.
-    Leaving,
+    Leaving {
+        lingers: u32,
+    },
+}
+
+impl Visitor {
+    fn linger_again(&mut self, now: Instant) -> bool {
+        let Errand::Leaving {
+            lingers: lingers @ ..MOST_LINGERS,
+        } = &mut self.errand
+        else {
+            return false;
+        };
+        *lingers += 1;
+        self.deadline = now + LINGER;
+        self.socket.delivery() == Some(Delivery::UnderWay)
+    }
 }
 
 pub(crate) struct Lobby {
@@ -48,6 +68,8 @@ pub(crate) struct Lobby {
     ticking: bool,
     /// The listeners are out of the epoll set until the next tick.
     paused: bool,
+    /// Since a connection was last accepted.
+    failures: u32,
     warned: bool,
     pub(crate) arrivals: Vec<Arrival>,
 }
@@ -67,6 +89,7 @@ impl Lobby {
             timer: Watched::new(timer.map_err(|error| Fault::call("timerfd_create", error))?),
             ticking: false,
             paused: false,
+            failures: 0,
             warned: false,
             arrivals: Vec::new(),
         };
@@ -88,28 +111,33 @@ impl Lobby {
         }
     }
 
-    pub(crate) fn accept(&mut self, epoll: &Descriptor, index: u32) {
-        for _ in 0..ACCEPTS_EACH_POLL {
+    pub(crate) fn accept(&mut self, epoll: &Descriptor, index: u32) -> rustix::io::Result<()> {
+        for tried in 0..ACCEPTS_EACH_POLL {
             let (listener, address) = &self.listeners[index as usize];
             let address = *address;
             match Descriptor::open(|| accept_with(listener, FLAGS)) {
                 Ok(fd) => {
+                    self.failures = 0;
                     let errand = Errand::Greeting(address.ip(), [0; HELLO], 0);
                     self.admit(epoll, Watched::new(fd), self.greeting_timeout, errand);
                 }
                 Err(Errno::AGAIN) => break,
+                // Linux looks for a descriptor before it looks for a connection.
+                Err(Errno::MFILE) if tried > 0 => break,
                 Err(Errno::CONNABORTED | Errno::INTR) => {}
                 Err(error) => {
                     self.pause(epoll, address, error);
-                    break;
+                    return Err(error);
                 }
             }
         }
+        Ok(())
     }
 
     /// The connection stays queued and the listener readable, so trying again now would spin.
     fn pause(&mut self, epoll: &Descriptor, address: SocketAddr, error: Errno) {
-        if !std::mem::replace(&mut self.warned, true) {
+        self.failures = self.failures.saturating_add(1);
+        if self.failures >= FAILURES_TO_WARN && !std::mem::replace(&mut self.warned, true) {
             let fault = Fault::call(&format!("accept on {address}"), error);
             bml_host::log_later!(WARN, "tcp: {fault}; new connections wait until it succeeds");
         }
@@ -122,7 +150,7 @@ impl Lobby {
 
     /// Takes a closed connection's socket.
     pub(crate) fn see_off(&mut self, epoll: &Descriptor, socket: Watched) {
-        self.admit(epoll, socket, LINGER, Errand::Leaving);
+        self.admit(epoll, socket, LINGER, Errand::Leaving { lingers: 1 });
     }
 
     fn admit(&mut self, epoll: &Descriptor, socket: Watched, time: Duration, errand: Errand) {
@@ -203,7 +231,8 @@ impl Lobby {
         let _ = rustix::io::read(&self.timer, &mut [0; 8]);
         let now = Instant::now();
         for index in 0..self.visitors.capacity() {
-            if self.visitors.get(index).is_some_and(|v| v.deadline <= now) {
+            let late = self.visitors.get_mut(index).filter(|v| v.deadline <= now);
+            if late.is_some_and(|visitor| !visitor.linger_again(now)) {
                 self.expire(epoll, index);
             }
         }

@@ -10,6 +10,7 @@ use btl_core::{
 };
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventFlags};
+use rustix::io::Errno;
 use slab::Slab;
 
 use crate::connection::{Connection, Shared};
@@ -156,7 +157,12 @@ impl TcpModule {
                         }
                     }
                 }
-                Token::Listener(index) => self.lobby.accept(epoll, index),
+                Token::Listener(index) => {
+                    if self.lobby.accept(epoll, index) == Err(Errno::MFILE) {
+                        sink.event(Event::Exhausted);
+                        *delivered = true;
+                    }
+                }
                 Token::Visitor(index) => self.lobby.attend(epoll, index as usize),
                 Token::Timer => self.lobby.tick(epoll),
                 Token::Link => *delivered |= self.follow_link(sink),
@@ -245,6 +251,20 @@ impl Module for TcpModule {
         if let Some(socket) = connection.close(&mut self.shared) {
             self.lobby.see_off(&self.shared.epoll, socket);
         }
+    }
+
+    fn abort(&mut self, conn: Conn) {
+        self.with(conn, Connection::abort);
+        self.close(conn);
+    }
+
+    fn disown(&mut self, conn: Conn) {
+        self.with(conn, |connection, _| connection.disown());
+        self.close(conn);
+    }
+
+    fn host_answers(&self, conn: Conn) -> Option<bool> {
+        self.connections.get(conn.0 as usize)?.host_answers()
     }
 
     fn send(&mut self, conn: Conn, frame: Frame<'_>, gather: bool) -> Sent {

@@ -6,12 +6,12 @@
 use std::io::IoSliceMut;
 use std::os::fd::BorrowedFd;
 
-use btl_core::{BULK_HEADER, Conn, Fault, Sink};
+use btl_core::{BULK_HEADER, Conn, Event, Fault, Sink};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
 use crate::pool::Pool;
-use crate::socket::stream_fault;
+use crate::socket::{closed, stream_fault};
 use crate::wire::{PREFIX, parse_prefix};
 
 const SHARED_BUFFER: usize = 256 << 10;
@@ -110,7 +110,7 @@ impl Receiver {
                 rustix::io::readv(socket, &mut [place, spill].map(IoSliceMut::new))
             };
             let count = match result {
-                Ok(0) => return Err(Fault::failed("the peer closed the connection")),
+                Ok(0) => return Err(closed()),
                 Ok(count) => count,
                 Err(Errno::AGAIN | Errno::INTR) => return Ok(round > 0),
                 Err(error) => return Err(stream_fault("recv", error)),
@@ -145,6 +145,8 @@ impl Receiver {
                     sink.frame(self.conn, &bytes[..*len]);
                     pool.give(std::mem::take(bytes));
                     self.position = BETWEEN_FRAMES;
+                } else {
+                    sink.event(Event::Arriving(self.conn));
                 }
             }
             Position::Bulk {

@@ -4,9 +4,10 @@
 use std::io::IoSlice;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 use bml_host::Descriptor;
-use btl_core::Fault;
+use btl_core::{Fault, FaultKind};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
@@ -118,6 +119,58 @@ impl Watched {
         // It fails only on a socket that is already disconnected.
         let _ = net::shutdown(self, how);
     }
+
+    /// Drops what is queued and resets the connection, so that the peer sees no orderly close.
+    pub(crate) fn reset(&self) {
+        // Where a sandbox cannot disconnect a socket, closing it has the same effect.
+        let _ = sockopt::set_socket_linger(self, Some(Duration::ZERO));
+        let _ = net::connect_unspec(self);
+    }
+
+    /// What the kernel knows of the bytes that were written, where it will say.
+    pub(crate) fn delivery(&self) -> Option<Delivery> {
+        // The start of `struct tcp_info`, which not every C library declares.
+        #[repr(C)]
+        #[derive(Default)]
+        struct Info {
+            _state: [u8; 2],
+            retransmits: u8,
+            probes: u8,
+            _rest: [u32; 5],
+            unacknowledged: u32,
+        }
+        let (mut info, mut len) = (Info::default(), size_of::<Info>() as libc::socklen_t);
+        // SAFETY: the descriptor is open, and the pointer and length describe `info`, for which any
+        // bytes are valid.
+        let status = unsafe {
+            libc::getsockopt(
+                self.fd.as_raw_fd(),
+                libc::IPPROTO_TCP,
+                libc::TCP_INFO,
+                (&raw mut info).cast(),
+                &raw mut len,
+            )
+        };
+        (status == 0).then_some(match info {
+            Info {
+                retransmits: 1.., ..
+            }
+            | Info { probes: 2.., .. } => Delivery::Overdue,
+            Info {
+                unacknowledged: 1..,
+                ..
+            } => Delivery::UnderWay,
+            _ => Delivery::Acknowledged,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Delivery {
+    Acknowledged,
+    UnderWay,
+    /// The kernel has timed out, and its repeat has drawn no answer yet.
+    Overdue,
 }
 
 impl AsFd for Watched {
@@ -207,5 +260,14 @@ fn defer_port_choice(fd: &Descriptor) {
 
 /// The failure of a connection that had formed. Whatever the code, it says nothing of a listener.
 pub(crate) fn stream_fault(call: &str, error: Errno) -> Fault {
-    Fault::failed(Fault::call(call, error))
+    // Linux gives this code for a reset that follows the peer's orderly close.
+    let kind = match error {
+        Errno::PIPE => FaultKind::Closed,
+        _ => FaultKind::Failed,
+    };
+    Fault::new(kind, Fault::call(call, error))
+}
+
+pub(crate) fn closed() -> Fault {
+    Fault::new(FaultKind::Closed, "the peer closed the connection")
 }

@@ -2,11 +2,12 @@
 //!
 //! ```text
 //! dialler:  "bmltcp" '?' version, then the 32-byte greeting
-//! listener: "bmltcp" '!' version, or the end of the stream to turn it down
+//! listener: "bmltcp" '!' version, or the end of the stream to turn it down;
+//!           '#' in place of '!' says that it is not the endpoint that the greeting names
 //! then, each way: frames, each after a little-endian u32 of its length, with the top bit for bulk
 //! ```
 
-use btl_core::{BULK_HEADER, Class, Fault, Frame, Greeting};
+use btl_core::{BULK_HEADER, Class, Fault, FaultKind, Frame, Greeting};
 
 const VERSION: u8 = 1;
 const BULK: u32 = 1 << 31;
@@ -18,6 +19,7 @@ pub(crate) const PREFIX: usize = 4;
 // The two differ so that a socket which the kernel connected to itself is not taken as accepted.
 const ASK: [u8; PREAMBLE] = [b'b', b'm', b'l', b't', b'c', b'p', b'?', VERSION];
 pub(crate) const WELCOME: [u8; PREAMBLE] = [b'b', b'm', b'l', b't', b'c', b'p', b'!', VERSION];
+pub(crate) const STRANGER: [u8; PREAMBLE] = [b'b', b'm', b'l', b't', b'c', b'p', b'#', VERSION];
 
 pub(crate) fn hello(greeting: &Greeting) -> [u8; HELLO] {
     let mut bytes = [0; HELLO];
@@ -57,6 +59,7 @@ pub(crate) fn parse_hello(bytes: &[u8]) -> Opening<Greeting> {
 
 /// Whether the listener's answer is all there.
 pub(crate) fn parse_welcome(bytes: &[u8]) -> Result<bool, Fault> {
+    let stranger = |what| Err(Fault::new(FaultKind::Stranger, what));
     match open(bytes, &WELCOME) {
         Opening::Incomplete => Ok(false),
         Opening::Complete(_) => Ok(true),
@@ -64,7 +67,14 @@ pub(crate) fn parse_welcome(bytes: &[u8]) -> Result<bool, Fault> {
             "the peer speaks version {version} of bml's TCP protocol and this process version \
              {VERSION}; run the same release on both"
         ))),
-        Opening::Foreign => Err(Fault::failed("what listens there is not bml")),
+        Opening::Foreign if bytes.starts_with(&STRANGER[..PREAMBLE - 1]) => {
+            stranger("another endpoint listens there")
+        }
+        // The kernel may connect a socket to itself, if nothing listens on a port of its own host.
+        Opening::Foreign if bytes.starts_with(&ASK[..PREAMBLE - 1]) => {
+            Err(Fault::new(FaultKind::NoListener, "nothing listens there"))
+        }
+        Opening::Foreign => stranger("what listens there is not bml"),
     }
 }
 

@@ -61,6 +61,7 @@ impl Sink for Tally {
         match event {
             Event::Incoming { conn, .. } => self.incoming = Some(conn),
             Event::Connected(_) => self.connected += 1,
+            Event::Arriving(_) => {}
             other => panic!("{other:?}"),
         }
     }

@@ -126,7 +126,8 @@ impl Sink for Inbox {
             Event::ReadDone { conn, token } => self.read_ended(conn, token, true),
             Event::ReadRefused { conn, token } => self.read_ended(conn, token, false),
             Event::Broken(conn, fault) => self.live(conn).broken = Some(fault),
-            Event::PortUp => {}
+            Event::Arriving(conn) => _ = self.connected(conn),
+            Event::PortUp | Event::Exhausted => {}
             Event::PortDown(fault) | Event::Failed(fault) => panic!("the module failed: {fault}"),
         }
     }

@@ -61,6 +61,10 @@ impl Links {
         self.table.get_mut(conn.0 as usize)?.as_mut()
     }
 
+    pub(super) fn inner(&self, conn: Conn) -> Option<Conn> {
+        self.table.get(conn.0 as usize)?.as_ref()?.inner
+    }
+
     pub(super) fn conns(&self) -> impl Iterator<Item = Conn> + use<> {
         (0..self.table.len() as u32).map(Conn)
     }
@@ -86,11 +90,14 @@ impl Renumber<'_> {
                 *conn = self.links.insert(Some(*conn), None);
                 return Some(());
             }
-            Event::Connected(conn) | Event::Writable(conn) | Event::Broken(conn, _) => {
-                (conn, false)
-            }
+            Event::Connected(conn)
+            | Event::Arriving(conn)
+            | Event::Writable(conn)
+            | Event::Broken(conn, _) => (conn, false),
             Event::ReadDone { conn, .. } | Event::ReadRefused { conn, .. } => (conn, true),
-            Event::PortDown(_) | Event::PortUp | Event::Failed(_) => return Some(()),
+            Event::PortDown(_) | Event::PortUp | Event::Exhausted | Event::Failed(_) => {
+                return Some(());
+            }
         };
         *conn = *self.links.outer.get(conn)?;
         let link = self.links.get(*conn)?;

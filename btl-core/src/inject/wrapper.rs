@@ -57,6 +57,9 @@ enum Phase {
     Stalled,
 }
 
+/// One of the ways in which a module ends a connection.
+type Ending = fn(&mut dyn Module, Conn);
+
 pub(super) struct Faulty {
     /// Shows the inner descriptor except during a stall, when unpolled work would make it spin.
     gate: Option<Descriptor>,
@@ -68,7 +71,7 @@ pub(super) struct Faulty {
     phase: Phase,
     links: Links,
     /// Inner connections whose closing the peer may not see until the stall ends.
-    closing: Vec<Conn>,
+    closing: Vec<(Conn, Ending)>,
     /// Registrations that a peer could read through a connection that is not really closed.
     regions: usize,
     /// A stall has left something to pass on.
@@ -142,9 +145,26 @@ impl Faulty {
         phase
     }
 
+    fn end(&mut self, conn: Conn, end: Ending) {
+        let phase = self.advance();
+        self.events.retain(
+            |event| !matches!(event, Event::Broken(of, _) | Event::Writable(of) if *of == conn),
+        );
+        let Some(link) = self.links.remove(conn) else {
+            return;
+        };
+        // Only a real close fences reads, ours or the peer's.
+        let can_wait = link.reads == 0 && self.regions == 0;
+        match link.inner {
+            Some(inner) if phase == Phase::Stalled && can_wait => self.closing.push((inner, end)),
+            Some(inner) => end(&mut *self.inner, inner),
+            None => {}
+        }
+    }
+
     fn finish_closing(&mut self) {
-        for conn in self.closing.drain(..) {
-            self.inner.close(conn);
+        for (conn, end) in self.closing.drain(..) {
+            end(&mut *self.inner, conn);
         }
     }
 
@@ -157,7 +177,7 @@ impl Faulty {
             link.opening = None;
             if let Some(inner) = link.inner.take() {
                 link.held.adopt(&mut *self.inner, inner);
-                self.inner.close(inner);
+                self.inner.abort(inner);
             }
             if !std::mem::replace(&mut link.broken, true) {
                 self.events.push(Event::Broken(conn, injected(RESET)));
@@ -246,19 +266,21 @@ impl Module for Faulty {
     }
 
     fn close(&mut self, conn: Conn) {
-        let phase = self.advance();
-        self.events.retain(
-            |event| !matches!(event, Event::Broken(of, _) | Event::Writable(of) if *of == conn),
-        );
-        let Some(link) = self.links.remove(conn) else {
-            return;
-        };
-        // Only a real close fences reads, ours or the peer's.
-        let can_wait = link.reads == 0 && self.regions == 0;
-        match link.inner {
-            Some(inner) if phase == Phase::Stalled && can_wait => self.closing.push(inner),
-            Some(inner) => self.inner.close(inner),
-            None => {}
+        self.end(conn, |module, conn| module.close(conn));
+    }
+
+    fn abort(&mut self, conn: Conn) {
+        self.end(conn, |module, conn| module.abort(conn));
+    }
+
+    fn disown(&mut self, conn: Conn) {
+        self.end(conn, |module, conn| module.disown(conn));
+    }
+
+    fn host_answers(&self, conn: Conn) -> Option<bool> {
+        match self.links.inner(conn) {
+            Some(inner) if self.phase == Phase::Working => self.inner.host_answers(inner),
+            _ => Some(false),
         }
     }
 

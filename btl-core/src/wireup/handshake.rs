@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::message::{Key, Message, Nonce, Request, Transcript, Verdict};
 use super::pair::{Bid, Standing};
-use super::{Action, Link, RailId, Wireup};
+use super::{Action, Allowance, Link, RailId, Wireup};
 use crate::{Fault, FaultKind, Greeting};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -12,6 +12,8 @@ pub(super) enum Step {
     // The dialler's steps.
     Asking,
     Connecting,
+    /// A connect that was reported as failed, and is kept in case the path is merely slow.
+    Straggling,
     AwaitingChallenge,
     AwaitingVerdict(Nonce),
     // The listener's steps.
@@ -29,6 +31,7 @@ pub(super) struct Handshake {
     pub rail: RailId,
     pub step: Step,
     pub deadline: Duration,
+    pub allowance: Allowance,
     pub bid: Bid,
     /// The peer's epoch as we knew it when we last spoke here.
     pub known_epoch: u32,
@@ -53,6 +56,7 @@ impl Handshake {
             rail,
             step,
             deadline,
+            allowance: Allowance::default(),
             bid,
             known_epoch: 0,
             greeting,
@@ -68,6 +72,18 @@ impl Handshake {
         )
     }
 
+    /// Whether the rail should wait for its outcome.
+    pub(super) fn is_under_way(&self) -> bool {
+        self.is_ours_or_proven() && self.step != Step::Straggling
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        matches!(
+            self.step,
+            Step::Asking | Step::Connecting | Step::Straggling
+        )
+    }
+
     /// The dialler may be using it already.
     pub(super) fn is_welcomed(&self) -> bool {
         matches!(self.step, Step::AwaitingFirstFrame { .. })
@@ -76,14 +92,14 @@ impl Handshake {
     pub(super) fn is_uncommitted_dial(&self) -> bool {
         matches!(
             self.step,
-            Step::Asking | Step::Connecting | Step::AwaitingChallenge
+            Step::Asking | Step::Connecting | Step::Straggling | Step::AwaitingChallenge
         )
     }
 
     pub(super) fn lateness(&self) -> &'static str {
-        match self.step {
-            Step::Asking | Step::Connecting => "no answer to the connect",
-            _ => "connected, but no answer to the handshake",
+        match self.is_unanswered() {
+            true => "no answer to the connect",
+            false => "connected, but no answer to the handshake",
         }
     }
 
@@ -108,16 +124,29 @@ const NO_EPOCH: u32 = 0;
 impl Wireup {
     /// A connection can carry frames.
     pub fn handle_connected(&mut self, link: Link, now: Duration) {
-        let patience = self.patience(link.module);
-        let Some(shake) = self.handshakes.get_mut(&link) else {
+        let dial = |shake: &&Handshake| matches!(shake.step, Step::Connecting | Step::Straggling);
+        let Some(mut shake) = self.handshakes.get(&link).filter(dial).cloned() else {
             return;
         };
-        if shake.step == Step::Connecting {
-            shake.step = Step::AwaitingChallenge;
-            shake.deadline = now + patience;
-            self.actions
-                .push_back(shake.say(link, Message::Hello, NO_NONCE));
+        self.handshakes.remove(&link);
+        if shake.step == Step::Straggling {
+            self.abandon(|other| other.rail == shake.rail && other.step == Step::Connecting);
+            if self.is_connecting(shake.rail) {
+                return self.actions.push_back(Action::Close(link));
+            }
         }
+        let allowance = &mut shake.allowance;
+        let slow = allowance
+            .each_step
+            .max(2 * now.saturating_sub(allowance.began));
+        allowance.each_step = slow.min(allowance.longest);
+        let patience = self.patience(link.module).max(allowance.each_step);
+        let hello = Message::Hello {
+            patience_millis: u32::try_from(patience.as_millis()).unwrap_or(u32::MAX),
+        };
+        self.actions.push_back(shake.say(link, hello, NO_NONCE));
+        (shake.step, shake.deadline) = (Step::AwaitingChallenge, now + patience);
+        self.handshakes.insert(link, shake);
     }
 
     /// A frame has arrived on a connection that is not a rail yet. True if it belongs to the
@@ -148,7 +177,9 @@ impl Wireup {
             &shake.step,
             Message::decode(frame, &shake.transcript(our_nonce)),
         ) {
-            (Step::AwaitingHello, Some(Message::Hello)) => {
+            (Step::AwaitingHello, Some(Message::Hello { patience_millis })) => {
+                let asked = Duration::from_millis(patience_millis.into());
+                shake.allowance.each_step = asked.min(self.longest_patience(link.module));
                 let nonce = self.nonce();
                 self.actions
                     .push_back(shake.say(link, Message::Challenge(nonce), NO_NONCE));
@@ -181,7 +212,7 @@ impl Wireup {
             }
         };
         if let Some(step) = next {
-            let patience = self.patience(link.module);
+            let patience = self.patience(link.module).max(shake.allowance.each_step);
             // The listener outwaits a dialler that takes its welcome at the last moment.
             let extra = match step {
                 Step::AwaitingFirstFrame { .. } => patience / 4,
@@ -317,6 +348,7 @@ impl Wireup {
     }
 
     fn establish(&mut self, link: Link, shake: &Handshake, listing: Vec<u8>) {
+        self.abandon(|other| other.rail == shake.rail && other.step == Step::Straggling);
         self.wiring(shake.rail).established = Some((link, shake.bid.attempt));
         self.actions.push_back(Action::Up {
             link,

@@ -3,7 +3,7 @@
 //! ```text
 //! dialler                                       listener
 //!    | -- greeting, with the connect -------------> |
-//!    | -- Hello ----------------------------------> |   iWARP wants the dialler to speak first
+//!    | -- Hello: patience ------------------------> |   iWARP wants the dialler to speak first
 //!    | <------------------------------ Challenge -- |
 //!    | -- Proof: epochs, listing -----------------> |
 //!    | <---------------- Verdict: epoch, listing -- |
@@ -124,7 +124,10 @@ pub(super) enum Verdict<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Message<'a> {
-    Hello,
+    /// How long the dialler allows for each step, having seen how slow the path is.
+    Hello {
+        patience_millis: u32,
+    },
     Challenge(Nonce),
     /// `yours` is 0 while the dialler does not know the listener's epoch. `mine` is 0 in a
     /// dial-back to a peer that was given up.

@@ -24,6 +24,8 @@ use crate::{Conn, EndpointId, Fault, FaultKind, Greeting};
 
 /// Connections that may be between accept and proof at one time. More are turned down.
 pub const MAX_PENDING: usize = 1024;
+/// A listener waits no more than this many times its patience for a dialler on a slow path.
+const MOST_STRETCH: u32 = 20;
 
 /// A connection of one of the endpoint's modules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -81,11 +83,28 @@ pub enum Admission {
     DialBack(RailId),
 }
 
+/// The time that a dial may take beyond the usual, in case its path is slow.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Allowance {
+    /// When it is made. Each step of its handshake gets twice the time that the connect took.
+    pub began: Duration,
+    /// The least that each step gets.
+    pub each_step: Duration,
+    /// The most that each step gets.
+    pub longest: Duration,
+    /// A connect that misses its deadline is reported as failed, but goes on for `longest`. Quick
+    /// dials suit a path that was down, and only a patient one crosses a slow path, so a rail may
+    /// have one of each.
+    pub straggles: bool,
+}
+
 /// A dial that is ready to be made.
 #[derive(Clone)]
 pub struct Offer {
     /// To go with the connect.
     pub greeting: Greeting,
+    /// None, unless the driver sets it.
+    pub allowance: Allowance,
     rail: RailId,
     request: Request,
     key: Key,
@@ -135,6 +154,10 @@ impl Wireup {
         *self.patient_modules.get(&module).unwrap_or(&self.patience)
     }
 
+    fn longest_patience(&self, module: u8) -> Duration {
+        self.patience(module).max(MOST_STRETCH * self.patience)
+    }
+
     /// Sets what later handshakes say about our modules.
     pub fn set_listing(&mut self, listing: Vec<u8>) {
         self.listing = listing;
@@ -159,7 +182,20 @@ impl Wireup {
     pub fn is_connecting(&self, rail: RailId) -> bool {
         self.handshakes
             .values()
-            .any(|shake| shake.rail == rail && shake.is_ours_or_proven())
+            .any(|shake| shake.rail == rail && shake.is_under_way())
+    }
+
+    /// The connections of our dials to a peer, and of its proved ones.
+    pub fn handshakes_with(&self, peer: EndpointId) -> impl Iterator<Item = Link> {
+        let shakes = self.handshakes.iter();
+        shakes
+            .filter(move |(_, shake)| shake.rail.peer == peer && shake.is_ours_or_proven())
+            .map(|(link, _)| *link)
+    }
+
+    /// Whether a greeting names an endpoint other than this one.
+    pub fn is_for_another(&self, greeting: &Greeting) -> bool {
+        Request::decode(greeting).is_some_and(|request| request.to != self.id)
     }
 
     /// The rails with a connection that the dialler has been told to use, and has not used yet.
@@ -194,6 +230,7 @@ impl Wireup {
         };
         Offer {
             greeting: request.encode(&key),
+            allowance: Allowance::default(),
             rail,
             request,
             key,
@@ -204,6 +241,7 @@ impl Wireup {
     pub fn handle_dialled(&mut self, link: Link, offer: Offer, deadline: Duration) {
         let Offer {
             greeting,
+            allowance,
             rail,
             request,
             key,
@@ -213,10 +251,8 @@ impl Wireup {
         } else {
             Step::Connecting
         };
-        self.handshakes.insert(
-            link,
-            Handshake::new(rail, &request, greeting, key, step, deadline),
-        );
+        let shake = Handshake::new(rail, &request, greeting, key, step, deadline);
+        (self.handshakes).insert(link, Handshake { allowance, ..shake });
     }
 
     /// Someone has dialled us. `card_secret` looks up peers that were added but not yet admitted.
@@ -264,7 +300,8 @@ impl Wireup {
         {
             return Admission::Reject;
         }
-        let deadline = now + self.patience(link.module);
+        // Only the dialler knows how slow the path is, and its hello will say.
+        let deadline = now + self.longest_patience(link.module);
         let shake = Handshake::new(rail, &request, greeting, key, Step::AwaitingHello, deadline);
         self.handshakes.insert(link, shake);
         Admission::Accept
@@ -273,9 +310,10 @@ impl Wireup {
     /// A connection that was in its handshake has failed.
     pub fn handle_broken(&mut self, link: Link, fault: Fault) {
         if let Some(shake) = self.handshakes.remove(&link) {
-            let connected = !matches!(shake.step, Step::Asking | Step::Connecting);
             let fault = match fault.kind() {
-                FaultKind::Failed if connected => Fault::new(FaultKind::Interrupted, fault),
+                FaultKind::Failed | FaultKind::Closed if !shake.is_unanswered() => {
+                    Fault::new(FaultKind::Interrupted, fault)
+                }
                 _ => fault,
             };
             self.give_up(link, &shake, fault);
@@ -299,17 +337,26 @@ impl Wireup {
 
     /// Ends the handshakes that are out of time.
     pub fn handle_timeout(&mut self, now: Duration) {
-        let late: Vec<_> = self
-            .handshakes
-            .iter()
-            .filter(|(_, shake)| shake.deadline <= now)
-            .collect();
-        let late: Vec<_> = late
-            .into_iter()
-            .map(|(link, shake)| (*link, shake.lateness()))
-            .collect();
-        for (link, why) in late {
-            self.handle_broken(link, Fault::new(FaultKind::Interrupted, why));
+        let late = |(link, shake): (&Link, &Handshake)| (shake.deadline <= now).then_some(*link);
+        for link in self.handshakes.iter().filter_map(late).collect::<Vec<_>>() {
+            let Some(mut shake) = self.handshakes.remove(&link) else {
+                continue;
+            };
+            let fault = Fault::new(FaultKind::Interrupted, shake.lateness());
+            let straggles =
+                |other: &Handshake| (other.rail, &other.step) == (shake.rail, &Step::Straggling);
+            match shake.step {
+                Step::Straggling => self.actions.push_back(Action::Close(link)),
+                Step::Connecting
+                    if shake.allowance.straggles && !self.handshakes.values().any(straggles) =>
+                {
+                    self.actions.push_back(Action::Failed(shake.rail, fault));
+                    (shake.step, shake.deadline) =
+                        (Step::Straggling, now + shake.allowance.longest);
+                    self.handshakes.insert(link, shake);
+                }
+                _ => self.give_up(link, &shake, fault),
+            }
         }
     }
 

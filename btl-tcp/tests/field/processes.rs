@@ -34,6 +34,7 @@ fn running_out_of_descriptors_names_the_limit_and_does_not_spin() {
             node.poll();
         }
         assert!(start.elapsed() > Duration::from_millis(200), "it spins");
+        assert!(node.seen.shortages > 0);
 
         drop(hoard);
         node.accept();
@@ -45,7 +46,6 @@ fn running_out_of_descriptors_names_the_limit_and_does_not_spin() {
     });
 }
 
-/// A forked child that holds a copy of every descriptor.
 struct Child(Pid);
 
 impl Child {
@@ -103,6 +103,34 @@ fn a_forked_child_may_drop_its_copy() {
         let mut b = copy.unwrap();
         a.carries(conn, &mut b);
         a.connect(&mut b, to);
+    });
+}
+
+#[test]
+fn a_forked_child_holds_no_socket_and_its_drop_spares_its_own_files() {
+    isolated(&[], || {
+        let (mut a, mut b) = (Node::new(&[]), Node::new(&[]));
+        let to = b.socket();
+        a.connect(&mut b, to);
+        let mut copy = Some(b);
+        let child = Child::fork(|| {
+            let open = |_| std::fs::File::open("/dev/null").unwrap();
+            let files: Vec<_> = (0..32).map(open).collect();
+            copy = None;
+            if files.iter().any(|file| file.metadata().is_err()) {
+                std::process::abort();
+            }
+        });
+        let held = std::fs::read_dir(format!("/proc/{}/fd", child.0.as_raw_nonzero())).unwrap();
+        for entry in held.map(Result::unwrap) {
+            let target = std::fs::read_link(entry.path()).unwrap_or_default();
+            let target = target.to_string_lossy();
+            let standard = entry.file_name().len() == 1 && entry.file_name().as_os_str() < "3";
+            assert!(
+                standard || !(target.contains("socket") || target.contains("anon_inode")),
+                "{target}"
+            );
+        }
     });
 }
 

@@ -45,13 +45,17 @@ fn a_crowd_of_silent_strangers_is_bounded_and_keeps_nobody_out() {
 fn another_version_or_program_is_named() {
     isolated(&[], || {
         let mut node = Node::new(&[]);
-        for (answer, words) in [(b"bmltcp!\x09", "version 9"), (b"SSH-2.0-", "not bml")] {
+        for (answer, kind, words) in [
+            (b"bmltcp!\x09", FaultKind::Failed, "version 9"),
+            (b"SSH-2.0-", FaultKind::Stranger, "not bml"),
+            (b"bmltcp#\x01", FaultKind::Stranger, "another endpoint"),
+        ] {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             node.dial(listener.local_addr().unwrap()).unwrap();
             let (mut stream, _) = listener.accept().unwrap();
             stream.write_all(answer).unwrap();
             let fault = node.broken();
-            assert!(fault.kind() == FaultKind::Failed && fault.to_string().contains(words));
+            assert!(fault.kind() == kind && fault.to_string().contains(words));
         }
         let mut newer = stranger(&node, b"bmltcp?\x09");
         newer.set_nonblocking(true).unwrap();
@@ -98,7 +102,22 @@ fn a_stream_may_be_cut_anywhere_and_a_cut_frame_is_never_delivered() {
         }
         stream.write_all(b"\x03\0\0\0th").unwrap();
         drop(stream);
-        node.broken();
-        assert!(node.seen.frames.is_empty());
+        assert_eq!(node.broken().kind(), FaultKind::Closed);
+        assert!(node.seen.frames.is_empty() && node.seen.pieces > 0);
+    });
+}
+
+#[test]
+fn only_a_close_looks_orderly() {
+    isolated(&[], || {
+        let (mut a, mut b) = (Node::new(&[]), Node::new(&[]));
+        let to = b.socket();
+        let (conn, _) = a.connect(&mut b, to);
+        assert_eq!(a.module.host_answers(conn), Some(true));
+        a.module.abort(conn);
+        assert_eq!(b.broken().kind(), FaultKind::Failed);
+        let (conn, _) = a.connect(&mut b, to);
+        a.module.close(conn);
+        assert_eq!(b.broken().kind(), FaultKind::Closed);
     });
 }

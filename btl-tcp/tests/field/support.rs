@@ -88,6 +88,8 @@ pub struct Seen {
     pub events: Vec<Event>,
     pub frames: Vec<Vec<u8>>,
     pub bulk: Vec<u8>,
+    pub pieces: usize,
+    pub shortages: usize,
     landing: Vec<u8>,
 }
 
@@ -106,7 +108,11 @@ impl Sink for Seen {
     }
 
     fn event(&mut self, event: Event) {
-        self.events.push(event);
+        match event {
+            Event::Arriving(_) => self.pieces += 1,
+            Event::Exhausted => self.shortages += 1,
+            event => self.events.push(event),
+        }
     }
 }
 
