@@ -192,7 +192,7 @@ impl World {
         }
     }
 
-    fn reset(&mut self, end: usize) {
+    pub fn reset(&mut self, end: usize) {
         let net = &mut *self.network.lock();
         if !matches!(net.ends[end].state, State::Connecting | State::Connected) {
             return;
@@ -213,7 +213,7 @@ impl World {
         }
     }
 
-    fn block(&mut self, port: usize, towards: Option<usize>) {
+    pub fn block(&mut self, port: usize, towards: Option<usize>) {
         let (inward, outward) = pick(&mut self.rng, &[(true, true), (true, false), (false, true)]);
         let swallows = one_in(&mut self.rng, 3);
         let count = match (swallows, inward && outward) {
@@ -343,7 +343,8 @@ impl World {
             let net = &mut *self.network.lock();
             let kind = match net.ports[port].flavour {
                 Flavour::Shared => FaultKind::ProcessExited,
-                _ => FaultKind::Failed,
+                // A process with unread data sends a reset.
+                _ => pick(&mut self.rng, &[net.orderly(port), FaultKind::Failed]),
             };
             for end in net.ports[port].conns.clone().into_iter().flatten() {
                 net.hang_up(end, kind);

@@ -27,7 +27,9 @@ macro_rules! require {
 }
 
 mod application;
+mod bottleneck;
 mod calls;
+mod congestion;
 mod crowding;
 mod faults;
 mod healing;
@@ -55,7 +57,7 @@ const MILLISECOND: Micros = 1000;
 const SECOND: Micros = 1000 * MILLISECOND;
 
 const QUICK_SEEDS: u64 = 1000;
-/// A run of many seeds stops after this many have failed.
+/// A run of many seeds stops after this many have failed, unless `BML_SIM_FAILURES` says otherwise.
 const MOST_FAILURES: usize = 20;
 
 #[derive(Debug)]
@@ -82,6 +84,8 @@ enum Invariant {
     NoLeak,
     /// On a healed network everything ends, and every rail comes back.
     Completion,
+    /// Over slow links, work ends within a small multiple of what they need.
+    Pace,
     /// An endpoint with nothing to do sleeps.
     Rest,
     /// The engine calls its modules only as their contract allows.
@@ -96,7 +100,10 @@ fn variable(name: &str) -> Option<u64> {
 
 fn run(seed: u64, verbose: bool) -> Tally {
     let mut world = World::new(seed, verbose);
-    world.live_through_faults();
+    match world.scenario.slow {
+        Some(shape) => world.live_through_congestion(shape),
+        None => world.live_through_faults(),
+    }
     world.heal();
     world.into_tally()
 }
@@ -109,6 +116,7 @@ fn every_invariant_holds() {
     }
     let first = variable("BML_SIM_FIRST").unwrap_or(0);
     let seeds = variable("BML_SIM_SEEDS").unwrap_or(QUICK_SEEDS);
+    let most_failures = variable("BML_SIM_FAILURES").map_or(MOST_FAILURES, |most| most as usize);
     let (mut total, mut failed, began) = (Tally::default(), Vec::new(), Instant::now());
     for seed in first..first + seeds {
         match catch_unwind(|| run(seed, false)) {
@@ -119,7 +127,7 @@ fn every_invariant_holds() {
             }
         }
         assert!(
-            failed.len() < MOST_FAILURES,
+            failed.len() < most_failures,
             "these seeds failed, and the run stops: {failed:?}"
         );
     }

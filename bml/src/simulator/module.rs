@@ -38,6 +38,23 @@ impl Simulated {
 }
 
 impl Network {
+    /// How the far end sees a close in good order. Only a stream can tell it from any other.
+    pub fn orderly(&self, port: usize) -> FaultKind {
+        match self.ports[port].flavour {
+            Flavour::Stream => FaultKind::Closed,
+            _ => FaultKind::Failed,
+        }
+    }
+
+    fn close(&mut self, port: usize, conn: Conn, if_accepted: FaultKind, if_not: FaultKind) {
+        let end = self.end_of(port, conn);
+        if self.ports[port].crowding.withholds {
+            self.flush(port);
+        }
+        let accepted = self.ends[end].state != State::Connecting;
+        self.hang_up(end, if accepted { if_accepted } else { if_not });
+    }
+
     fn end_of(&self, port: usize, conn: Conn) -> usize {
         let end = self.ports[port]
             .conns
@@ -144,6 +161,7 @@ impl Network {
                     self.consume(end, Origin::Forgotten);
                 }
             }
+            Packet::Part => sink.event(Event::Arriving(conn)),
             _ => unreachable!("the wire keeps other packets to itself"),
         }
     }
@@ -214,19 +232,22 @@ impl Module for Simulated {
 
     fn close(&mut self, conn: Conn) {
         let net = &mut *self.network.lock();
-        let end = net.end_of(self.port, conn);
-        if net.ports[self.port].crowding.withholds {
-            net.flush(self.port);
-        }
-        let accepted = net.ends[end].state != State::Connecting;
-        net.hang_up(
-            end,
-            if accepted {
-                FaultKind::Failed
-            } else {
-                FaultKind::Rejected
-            },
-        );
+        net.close(self.port, conn, net.orderly(self.port), FaultKind::Rejected);
+    }
+
+    fn abort(&mut self, conn: Conn) {
+        let net = &mut *self.network.lock();
+        net.close(self.port, conn, FaultKind::Failed, FaultKind::Rejected);
+    }
+
+    fn host_answers(&self, conn: Conn) -> Option<bool> {
+        let net = &*self.network.lock();
+        let index = net.end_of(self.port, conn);
+        let (here, there) = (&net.ends[index], &net.ends[far(index)]);
+        let taken = matches!(there.state, State::Connecting | State::Connected);
+        let blocked = |end: &End| end.wedged || end.held_until.is_some();
+        (net.ports[self.port].flavour == Flavour::Stream)
+            .then(|| taken && !blocked(here) && !blocked(there))
     }
 
     fn send(&mut self, conn: Conn, frame: Frame<'_>, gather: bool) -> Sent {
@@ -433,8 +454,8 @@ impl Drop for Simulated {
         let ends: Vec<_> = unannounced
             .chain(port.conns.iter().flatten().copied())
             .collect();
-        ends.into_iter()
-            .for_each(|end| net.hang_up(end, FaultKind::Failed));
+        let kind = net.orderly(self.port);
+        ends.into_iter().for_each(|end| net.hang_up(end, kind));
         let port = &mut net.ports[self.port];
         port.open = false;
         require!(

@@ -11,6 +11,7 @@ use btl_core::{Conn, EndpointId, Event, ModuleInfo, Read, Region, Span};
 use fastrand::Rng;
 use rustc_hash::FxHashMap;
 
+use super::bottleneck::Links;
 use super::crowding::Crowding;
 use super::memory::overlap;
 use super::tally::Tally;
@@ -60,7 +61,7 @@ impl Arrival {
     pub fn is_data(&self) -> bool {
         matches!(
             self,
-            Self::Packet(_, Packet::Frame(..) | Packet::Piece { .. })
+            Self::Packet(_, Packet::Frame(..) | Packet::Piece { .. } | Packet::Part)
                 | Self::Event(_, Event::Writable(_) | Event::ReadDone { .. })
         )
     }
@@ -78,6 +79,8 @@ pub(super) struct Port {
     pub flavour: Flavour,
     pub info: ModuleInfo,
     pub latency: Micros,
+    /// Which slow link it is on, if the run has them.
+    pub link: usize,
     /// The frames that a connection takes before the far end has consumed any.
     pub capacity: usize,
     pub fails_activation: bool,
@@ -151,6 +154,7 @@ pub(super) struct Network {
     pub ends: Vec<End>,
     /// When to look at an end's flight.
     pub timers: BinaryHeap<Reverse<(Micros, usize)>>,
+    pub links: Option<Links<Packet>>,
     pub blockages: Vec<Blockage>,
     pub traps: Traps,
     pub crowded_until: Micros,
@@ -173,6 +177,7 @@ impl Network {
             ports: Vec::new(),
             ends: Vec::with_capacity(32),
             timers: BinaryHeap::new(),
+            links: None,
             blockages: Vec::new(),
             traps: Traps::default(),
             crowded_until: 0,
@@ -185,6 +190,24 @@ impl Network {
 
     pub fn trace_state(&self) -> (bool, Micros) {
         (self.verbose, self.now)
+    }
+
+    /// When the network next has something to do.
+    pub fn next_timer(&self) -> Option<Micros> {
+        let flight = self.timers.peek().map(|Reverse((at, _))| *at);
+        let links = self.links.as_ref().and_then(Links::next_step);
+        flight.into_iter().chain(links).min()
+    }
+
+    pub fn run_timer(&mut self, at: Micros) {
+        self.now = self.now.max(at);
+        match self.timers.peek() {
+            Some(&Reverse((due, end))) if due == at => {
+                self.timers.pop();
+                self.advance(end);
+            }
+            _ => self.advance_links(),
+        }
     }
 
     pub fn port_of(&self, end: usize) -> &Port {

@@ -9,6 +9,7 @@ use bml_boot::Gathered;
 use btl_core::{Address, EndpointId, Host, Limits, ModuleInfo, Ranking};
 use fastrand::Rng;
 
+use super::bottleneck::Shape;
 use super::crowding::Crowding;
 use super::network::{Clock, Flavour, Port, Shared};
 use super::world::Node;
@@ -61,11 +62,16 @@ pub(super) struct Scenario {
     /// The peer timeout is short enough for a fault to outlast it.
     pub impatient: bool,
     suspect_timeout: Duration,
+    /// The links are slow, and the timeouts are the defaults.
+    pub slow: Option<Shape>,
 }
 
 impl Scenario {
     pub fn draw(rng: &mut Rng) -> Self {
         use Flavour::{Rdma, Shared, Stream};
+        if one_in(rng, 10) {
+            return Self::draw_slow(rng);
+        }
         let size = match rng.u32(..200) {
             0 => rng.usize(9..=16),
             1..6 => rng.usize(5..=8),
@@ -96,6 +102,29 @@ impl Scenario {
             roster: one_in(rng, 3),
             impatient: one_in(rng, 8),
             suspect_timeout: Duration::from_millis(pick(rng, &[10, 50, 50])),
+            slow: None,
+        }
+    }
+
+    fn draw_slow(rng: &mut Rng) -> Self {
+        use Flavour::Stream;
+        let size = pick(rng, &[2, 2, 2, 2, 3, 3, 5, 9]);
+        // Two subnets have a link each, and two ports on one subnet share theirs.
+        let kits: [&[_]; 4] = [
+            &[(Stream, 0)],
+            &[(Stream, 0)],
+            &[(Stream, 0), (Stream, 1)],
+            &[(Stream, 0), (Stream, 0)],
+        ];
+        Self {
+            size,
+            hosts: size,
+            kit: pick(rng, &kits),
+            uneven: false,
+            roster: one_in(rng, 2),
+            impatient: false,
+            suspect_timeout: Settings::new(&DEFAULTS).suspect_timeout,
+            slow: Some(Shape::draw(rng)),
         }
     }
 
@@ -150,6 +179,9 @@ impl Scenario {
 
     fn settings(&self, rng: &mut Rng) -> Settings {
         let mut settings = Settings::new(&DEFAULTS);
+        if self.slow.is_some() {
+            return settings;
+        }
         settings.suspect_timeout = self.suspect_timeout;
         settings.peer_timeout = Duration::from_secs(if self.impatient { 2 } else { 40 });
         settings.close_timeout = Duration::from_millis(pick(rng, &[500, 10_000]));
@@ -168,6 +200,10 @@ impl Scenario {
         let max_frame = Limits::MIN_FRAME + pick(rng, &[0, 0, 1000]);
         let mut limits = Limits::new(max_frame, pick(rng, &[0, 100, 100, 1000, 4096, 9000]));
         limits.chunk = pick(rng, &[500, 2000, 6000]);
+        if self.slow.is_some() {
+            limits = Limits::new(64 << 10, pick(rng, &[4096, 64 << 10]));
+            limits.chunk = 64 << 10;
+        }
         if flavour != Flavour::Stream {
             limits.read_lasting_from = Some(pick(rng, &[0, 300]));
             limits.read_transient_from = pick(rng, &[None, Some(0), Some(600)]);
@@ -202,7 +238,8 @@ impl Scenario {
             flavour,
             info,
             latency: latency.into(),
-            capacity: pick(rng, &[2, 8, 64, 2000]),
+            link: subnet.into(),
+            capacity: self.slow.map_or(pick(rng, &[2, 8, 64, 2000]), |_| 2000),
             fails_activation: self.uneven && one_in(rng, 5),
             refuses_registrations: one_in(rng, 10),
             open: false,

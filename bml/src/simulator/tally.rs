@@ -46,6 +46,8 @@ counts! {
     Truncation: "Messages truncated",
     Flood: "Floods beyond a window or budget",
     Busy: "Sends and reads that found a connection busy",
+    SlowRun: "Runs over slow links",
+    SegmentLost: "Segments that slow links dropped",
     Reorder: "Frames that overtook another queue",
     Failover: "Failovers",
     Failback: "Failbacks",

@@ -47,7 +47,7 @@ impl Traps {
     fn phase(&self, node: usize, packet: &Packet) -> Option<Count> {
         let bytes = match packet {
             Packet::Connect(..) | Packet::Accept => return Some(Count::DuringWireUp),
-            Packet::Hangup(_) | Packet::Frame(_, Origin::Garbage) => return None,
+            Packet::Hangup(_) | Packet::Part | Packet::Frame(_, Origin::Garbage) => return None,
             Packet::Frame(_, Origin::Kept(seq)) if self.salvaged.contains(&(node, *seq)) => {
                 return Some(Count::DuringReplay);
             }

@@ -35,6 +35,8 @@ pub(super) enum Packet {
         bytes: Vec<u8>,
         last: bool,
     },
+    /// More of a frame, over a slow link.
+    Part,
     ReadRequest(Read),
     ReadReply(u64, Option<Vec<u8>>),
 }
@@ -46,6 +48,7 @@ impl Packet {
             Self::Accept => "accept".to_owned(),
             Self::Hangup(kind) => format!("hangup {kind:?}"),
             Self::Piece { offset, bytes, .. } => format!("piece {offset}+{}", bytes.len()),
+            Self::Part => "part of a frame".to_owned(),
             Self::ReadRequest(read) => format!("read {}", read.token),
             Self::ReadReply(token, bytes) => format!("read {token} served: {}", bytes.is_some()),
             Self::Frame(bytes, _) => match Frame::decode(bytes) {
@@ -97,8 +100,15 @@ impl Blockage {
 impl Network {
     pub fn transmit(&mut self, from: usize, packet: Packet) {
         trace!(self, "    {} sends {}", self.name(from), packet.describe());
+        self.traps.watch(from, self.port_of(from).node, &packet);
+        if let Some(packet) = self.throttle(from, packet) {
+            self.dispatch(from, packet);
+        }
+    }
+
+    /// Puts a packet on the last stretch of its way, where faults can catch it.
+    pub fn dispatch(&mut self, from: usize, packet: Packet) {
         let port = &self.ports[self.ends[from].port];
-        self.traps.watch(from, port.node, &packet);
         let large = match &packet {
             Packet::Frame(bytes, _) => bytes.len() > SMALL_FRAME,
             packet => matches!(packet, Packet::ReadReply(..)),
@@ -260,6 +270,9 @@ impl Network {
         self.tally.add(Count::CutFrame, end.mid_frame.into());
         (end.state, end.kept, end.reads) = (State::Closed, [].into(), Vec::new());
         if !end.mute {
+            if kind != FaultKind::Closed {
+                self.discard_unsent(index);
+            }
             self.transmit(index, Packet::Hangup(kind));
         }
     }

@@ -1,7 +1,6 @@
 //! The event loop. An endpoint runs only when a real one would be woken, so a lost wake-up is a
 //! hang, and a busy loop is a run that does not sleep.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -187,12 +186,10 @@ impl World {
         let mut next = others.min(limit);
         while net.roused == 0
             && net.traps.sprung.is_empty()
-            && let Some(&Reverse((at, end))) = net.timers.peek()
+            && let Some(at) = net.next_timer()
             && at <= next
         {
-            net.timers.pop();
-            net.now = net.now.max(at);
-            net.advance(end);
+            net.run_timer(at);
         }
         let (roused, sprung) = (std::mem::take(&mut net.roused), net.traps.sprung.pop());
         let interrupted = roused != 0 || sprung.is_some();
@@ -227,7 +224,7 @@ impl World {
     /// Whether nothing is going to happen any more.
     pub fn is_quiet(&self) -> bool {
         let net = self.network.lock();
-        net.timers.is_empty()
+        net.next_timer().is_none()
             && net.roused == 0
             && self.nodes.iter().all(|node| node.next_run().is_none())
     }
