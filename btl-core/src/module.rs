@@ -230,6 +230,12 @@ pub trait Module: Send {
         None
     }
 
+    /// How long the far host has lately taken to acknowledge, queues included. Zero if the module
+    /// cannot tell. bml is slower to judge a path on which that is long.
+    fn round_trip(&self, _conn: Conn) -> Duration {
+        Duration::ZERO
+    }
+
     /// Sends a frame. With `gather`, more are likely to follow, so it may be held back until the
     /// next ungathered send, [`flush`](Self::flush) or [`poll`](Self::poll).
     fn send(&mut self, conn: Conn, frame: Frame<'_>, gather: bool) -> Sent;

@@ -3,6 +3,7 @@
 use std::io::IoSlice;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use bml_host::Descriptor;
 use btl_core::{Class, Conn, Event, Fault, FaultKind, Frame, Greeting, Sent, Sink};
@@ -13,7 +14,7 @@ use rustix::net::Shutdown;
 use crate::log::Log;
 use crate::pool::Pool;
 use crate::receive::{Intake, Receiver};
-use crate::socket::{Delivery, Token, Watched, stream_fault};
+use crate::socket::{Token, Watched, stream_fault};
 use crate::wire::{self, HELLO, PREAMBLE, PREFIX};
 
 /// Gathered frames are written once there are this many bytes, or this many frames.
@@ -164,10 +165,14 @@ impl Connection {
         }
     }
 
+    pub(crate) fn round_trip(&self) -> Duration {
+        (self.socket.info()).map_or(Duration::ZERO, |info| info.round_trip())
+    }
+
     pub(crate) fn host_answers(&self) -> Option<bool> {
         match self.state {
             State::Dialling(..) | State::Failing(_) | State::Broken => Some(false),
-            _ => Some(self.socket.delivery()? != Delivery::Overdue),
+            _ => Some(!self.socket.info()?.is_overdue()),
         }
     }
 

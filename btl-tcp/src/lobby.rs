@@ -13,7 +13,7 @@ use rustix::net::{Shutdown, accept_with};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 use slab::Slab;
 
-use crate::socket::{Delivery, FLAGS, Token, Watched};
+use crate::socket::{FLAGS, Token, Watched};
 use crate::wire::{self, HELLO, Opening};
 
 const MAX_VISITORS: usize = 256;
@@ -56,7 +56,7 @@ impl Visitor {
         };
         *lingers += 1;
         self.deadline = now + LINGER;
-        self.socket.delivery() == Some(Delivery::UnderWay)
+        self.socket.info().is_some_and(|info| info.is_sending())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use bml_host::{Descriptor, Process};
 use btl_core::{
@@ -261,6 +262,10 @@ impl Module for TcpModule {
     fn disown(&mut self, conn: Conn) {
         self.with(conn, |connection, _| connection.disown());
         self.close(conn);
+    }
+
+    fn round_trip(&self, conn: Conn) -> Duration {
+        (self.connections.get(conn.0 as usize)).map_or(Duration::ZERO, Connection::round_trip)
     }
 
     fn host_answers(&self, conn: Conn) -> Option<bool> {

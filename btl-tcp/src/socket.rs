@@ -127,19 +127,9 @@ impl Watched {
         let _ = net::connect_unspec(self);
     }
 
-    /// What the kernel knows of the bytes that were written, where it will say.
-    pub(crate) fn delivery(&self) -> Option<Delivery> {
-        // The start of `struct tcp_info`, which not every C library declares.
-        #[repr(C)]
-        #[derive(Default)]
-        struct Info {
-            _state: [u8; 2],
-            retransmits: u8,
-            probes: u8,
-            _rest: [u32; 5],
-            unacknowledged: u32,
-        }
-        let (mut info, mut len) = (Info::default(), size_of::<Info>() as libc::socklen_t);
+    /// What the kernel knows of the path, where it will say.
+    pub(crate) fn info(&self) -> Option<TcpInfo> {
+        let (mut info, mut len) = (TcpInfo::default(), size_of::<TcpInfo>() as libc::socklen_t);
         // SAFETY: the descriptor is open, and the pointer and length describe `info`, for which any
         // bytes are valid.
         let status = unsafe {
@@ -151,26 +141,36 @@ impl Watched {
                 &raw mut len,
             )
         };
-        (status == 0).then_some(match info {
-            Info {
-                retransmits: 1.., ..
-            }
-            | Info { probes: 2.., .. } => Delivery::Overdue,
-            Info {
-                unacknowledged: 1..,
-                ..
-            } => Delivery::UnderWay,
-            _ => Delivery::Acknowledged,
-        })
+        (status == 0).then_some(info)
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Delivery {
-    Acknowledged,
-    UnderWay,
+/// The start of the kernel's `struct tcp_info`, which not every C library declares.
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct TcpInfo {
+    _states: [u8; 2],
+    retransmits: u8,
+    probes: u8,
+    _options_and_sizes: [u32; 5],
+    unacknowledged: u32,
+    _counts_and_times: [u32; 10],
+    round_trip_micros: u32,
+}
+
+impl TcpInfo {
     /// The kernel has timed out, and its repeat has drawn no answer yet.
-    Overdue,
+    pub(crate) fn is_overdue(&self) -> bool {
+        self.retransmits > 0 || self.probes > 1
+    }
+
+    pub(crate) fn is_sending(&self) -> bool {
+        self.unacknowledged > 0 && !self.is_overdue()
+    }
+
+    pub(crate) fn round_trip(&self) -> Duration {
+        Duration::from_micros(self.round_trip_micros.into())
+    }
 }
 
 impl AsFd for Watched {

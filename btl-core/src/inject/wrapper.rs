@@ -277,6 +277,11 @@ impl Module for Faulty {
         self.end(conn, |module, conn| module.disown(conn));
     }
 
+    fn round_trip(&self, conn: Conn) -> Duration {
+        let inner = self.links.inner(conn);
+        inner.map_or(Duration::ZERO, |inner| self.inner.round_trip(inner))
+    }
+
     fn host_answers(&self, conn: Conn) -> Option<bool> {
         match self.links.inner(conn) {
             Some(inner) if self.phase == Phase::Working => self.inner.host_answers(inner),

@@ -21,6 +21,8 @@ pub(super) enum Step {
     AwaitingProof(Nonce),
     AwaitingFirstFrame {
         listing: Vec<u8>,
+        /// It was reported as failed, and is kept because the dialler may be using it.
+        late: bool,
     },
     /// Refused, and left open so that the verdict is not lost with the connection.
     AwaitingClose,
@@ -74,7 +76,14 @@ impl Handshake {
 
     /// Whether the rail should wait for its outcome.
     pub(super) fn is_under_way(&self) -> bool {
-        self.is_ours_or_proven() && self.step != Step::Straggling
+        self.is_ours_or_proven() && !self.straggles()
+    }
+
+    pub(super) fn straggles(&self) -> bool {
+        matches!(
+            self.step,
+            Step::Straggling | Step::AwaitingFirstFrame { late: true, .. }
+        )
     }
 
     pub(super) fn is_unanswered(&self) -> bool {
@@ -96,10 +105,10 @@ impl Handshake {
         )
     }
 
-    pub(super) fn lateness(&self) -> &'static str {
+    pub(super) fn lateness(&self) -> Fault {
         match self.is_unanswered() {
-            true => "no answer to the connect",
-            false => "connected, but no answer to the handshake",
+            true => Fault::new(FaultKind::Interrupted, "no answer to the connect"),
+            false => late_handshake(),
         }
     }
 
@@ -156,18 +165,14 @@ impl Wireup {
             return false;
         };
         let our_nonce = match &mut shake.step {
-            Step::AwaitingFirstFrame { listing } => {
+            Step::AwaitingFirstFrame { listing, .. } => {
                 let listing = std::mem::take(listing);
                 self.establish(link, &shake, listing);
                 return true;
             }
             // We were stopped, and the listener may have closed what would become a rail here.
             Step::AwaitingVerdict(_) if shake.deadline <= now => {
-                self.give_up(
-                    link,
-                    &shake,
-                    Fault::new(FaultKind::Rejected, shake.lateness()),
-                );
+                self.give_up(link, &shake, shake.lateness());
                 return false;
             }
             Step::AwaitingProof(nonce) | Step::AwaitingVerdict(nonce) => *nonce,
@@ -298,6 +303,7 @@ impl Wireup {
             .push_back(shake.say(link, Message::Verdict(welcome), nonce));
         Step::AwaitingFirstFrame {
             listing: listing.to_vec(),
+            late: false,
         }
     }
 
@@ -308,7 +314,7 @@ impl Wireup {
         let earlier = shakes.find(|(_, shake)| shake.rail == rail && shake.is_welcomed());
         if let Some((&link, _)) = earlier
             && let Some(shake) = self.handshakes.remove(&link)
-            && let Step::AwaitingFirstFrame { listing } = &shake.step
+            && let Step::AwaitingFirstFrame { listing, .. } = &shake.step
         {
             self.establish(link, &shake, listing.clone());
         }
@@ -348,7 +354,7 @@ impl Wireup {
     }
 
     fn establish(&mut self, link: Link, shake: &Handshake, listing: Vec<u8>) {
-        self.abandon(|other| other.rail == shake.rail && other.step == Step::Straggling);
+        self.abandon(|other| other.rail == shake.rail && other.straggles());
         self.wiring(shake.rail).established = Some((link, shake.bid.attempt));
         self.actions.push_back(Action::Up {
             link,
@@ -358,6 +364,17 @@ impl Wireup {
     }
 }
 
+/// The fault of a handshake that connected, and then ran out of time.
+pub fn late_handshake() -> Fault {
+    Fault::new(
+        FaultKind::Interrupted,
+        "connected, but no answer to the handshake",
+    )
+}
+
 fn crossed() -> Fault {
-    Fault::new(FaultKind::Rejected, "the peer was dialling the same rail")
+    Fault::new(
+        FaultKind::Interrupted,
+        "the peer was dialling the same rail",
+    )
 }

@@ -15,6 +15,7 @@ mod pair;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+pub use handshake::late_handshake;
 use handshake::{Handshake, Step};
 pub use message::Secret;
 use message::{Key, Nonce, Request};
@@ -202,8 +203,15 @@ impl Wireup {
     pub fn welcomed(&self) -> impl Iterator<Item = RailId> {
         let shakes = self.handshakes.values();
         shakes
-            .filter(|shake| shake.is_welcomed())
+            .filter(|shake| shake.is_welcomed() && !shake.straggles())
             .map(|shake| shake.rail)
+    }
+
+    /// Whether the peer may be using a connection for this rail that is not the rail's here yet,
+    /// however late that is.
+    pub fn has_successor(&self, rail: RailId) -> bool {
+        let mut shakes = self.handshakes.values();
+        shakes.any(|shake| shake.rail == rail && shake.is_welcomed())
     }
 
     /// Gives up a dial that has not yet committed the far end to anything.
@@ -342,21 +350,34 @@ impl Wireup {
             let Some(mut shake) = self.handshakes.remove(&link) else {
                 continue;
             };
-            let fault = Fault::new(FaultKind::Interrupted, shake.lateness());
-            let straggles =
-                |other: &Handshake| (other.rail, &other.step) == (shake.rail, &Step::Straggling);
-            match shake.step {
-                Step::Straggling => self.actions.push_back(Action::Close(link)),
-                Step::Connecting
-                    if shake.allowance.straggles && !self.handshakes.values().any(straggles) =>
-                {
-                    self.actions.push_back(Action::Failed(shake.rail, fault));
-                    (shake.step, shake.deadline) =
-                        (Step::Straggling, now + shake.allowance.longest);
-                    self.handshakes.insert(link, shake);
+            if shake.straggles() {
+                match shake.is_welcomed() {
+                    true => self.give_up(link, &shake, shake.lateness()),
+                    false => self.actions.push_back(Action::Close(link)),
                 }
-                _ => self.give_up(link, &shake, fault),
+                continue;
             }
+            let fault = shake.lateness();
+            let mut others = self.handshakes.values();
+            let first =
+                !others.any(|other| (other.rail, &other.step) == (shake.rail, &Step::Straggling));
+            let time = match &mut shake.step {
+                Step::Connecting if shake.allowance.straggles && first => {
+                    shake.step = Step::Straggling;
+                    shake.allowance.longest
+                }
+                Step::AwaitingFirstFrame { late, .. } => {
+                    *late = true;
+                    self.longest_patience(link.module)
+                }
+                _ => {
+                    self.give_up(link, &shake, fault);
+                    continue;
+                }
+            };
+            self.actions.push_back(Action::Failed(shake.rail, fault));
+            shake.deadline = now + time;
+            self.handshakes.insert(link, shake);
         }
     }
 
