@@ -14,6 +14,7 @@ mod descriptor;
 mod errno;
 mod exit;
 mod fork;
+mod headroom;
 pub mod log;
 mod signals;
 mod thread;
@@ -23,6 +24,7 @@ pub use errno::SavedErrno;
 pub use exit::at_exit;
 pub use fork::Process;
 pub use thread::{Uncancellable, only_threads_named, spawn};
+pub use headroom::free_descriptors;
 
 #[doc(hidden)]
 pub use tracing;

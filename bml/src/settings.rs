@@ -15,8 +15,12 @@ mca_params::declare! {
     static SUSPECT_TIMEOUT: Duration = "bml_suspect_timeout", default "50ms", range MILLISECOND..=YEAR;
     /// How long work may wait on a peer that answers on no rail before the peer is given up.
     static PEER_TIMEOUT: Duration = "bml_peer_timeout", default "300s", range MILLISECOND..=YEAR;
-    /// How long a connect or a step of a handshake may take, and how long the first message waits
-    /// for a better transport once a worse one is connected.
+    /// How long a peer's host may refuse every connection before the peer is taken for dead. A
+    /// firewall can refuse too. A peer that was seen to close its connections is given up sooner.
+    static REFUSAL_TIMEOUT: Duration = "bml_refusal_timeout", default "20s", range MILLISECOND..=YEAR;
+    /// How long a connect or a step of a handshake may take before another is tried, and how long
+    /// the first message waits for a better transport once a worse one is connected. On a slow path
+    /// a connect or a step gets up to 20 times this.
     static CONNECT_TIMEOUT: Duration = "bml_connect_timeout", default "3s", range MILLISECOND..=YEAR;
     /// How long closing, removing a peer or suspending a transport waits for peers to confirm. Unless
     /// this is set, a live peer that is still owed messages is waited for up to bml_peer_timeout.
@@ -39,6 +43,9 @@ mca_params::declare! {
 pub(crate) struct Settings {
     pub suspect_timeout: Duration,
     pub peer_timeout: Duration,
+    pub refusal_timeout: Duration,
+    /// The user chose it, so it also binds for a peer that was never reached over shared memory.
+    pub refusal_timeout_binds: bool,
     pub connect_timeout: Duration,
     pub close_timeout: Duration,
     /// The user chose `close_timeout`, so it also binds while a live peer is owed messages.
@@ -54,6 +61,8 @@ impl Settings {
         Self {
             suspect_timeout: params.get(&SUSPECT_TIMEOUT),
             peer_timeout: params.get(&PEER_TIMEOUT),
+            refusal_timeout: params.get(&REFUSAL_TIMEOUT),
+            refusal_timeout_binds: !params.is_default(&REFUSAL_TIMEOUT),
             connect_timeout: params.get(&CONNECT_TIMEOUT),
             close_timeout: params.get(&CLOSE_TIMEOUT),
             close_timeout_binds: !params.is_default(&CLOSE_TIMEOUT),
@@ -70,6 +79,11 @@ impl Settings {
     /// Without a wire, silence can only be a busy peer, and a handshake that is given up starts
     /// again behind all the others. Several must still fit in the peer timeout.
     pub fn patience_within_host(&self) -> Duration {
+        self.longest_patience()
+    }
+
+    /// The most that a connect or a step of a handshake gets, however slow its path.
+    pub fn longest_patience(&self) -> Duration {
         (20 * self.connect_timeout)
             .min(self.peer_timeout / 5)
             .max(self.connect_timeout)

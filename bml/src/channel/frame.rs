@@ -138,6 +138,10 @@ pub(crate) enum Signal {
     /// A padded probe, with a number for its echo to repeat.
     Trial(u32),
     Echo(u32),
+    /// Bytes are arriving on this rail that have earned no other answer yet.
+    Receiving,
+    /// The sender is short of descriptors, and is closing this rail.
+    GivingWay,
 }
 
 /// Asks for part of an offered message, on the rail that carries this frame.
@@ -361,6 +365,8 @@ impl Signal {
             },
             5 => Self::Trial(value),
             6 => Self::Echo(value),
+            7 => Self::Receiving,
+            8 => Self::GivingWay,
             _ => return Err(Malformed("its signal is unknown")),
         })
     }
@@ -374,6 +380,8 @@ impl Signal {
             Self::Demoted { rails, broken } => (4, rails, broken.into()),
             Self::Trial(stamp) => (5, 0, stamp),
             Self::Echo(stamp) => (6, 0, stamp),
+            Self::Receiving => (7, 0, 0),
+            Self::GivingWay => (8, 0, 0),
         }
     }
 }

@@ -117,4 +117,8 @@ impl Environment for System {
     fn take_floor(&self, subject: &str) -> Option<Floor> {
         super::floor::take(subject)
     }
+
+    fn free_descriptors(&self, most: usize) -> usize {
+        bml_host::free_descriptors(most)
+    }
 }

@@ -5,16 +5,15 @@ use std::time::Duration;
 use btl_core::{Fault, FaultKind};
 
 use super::Engine;
+use super::death::SEE_ITS_OUTPUT;
 use super::peers::{Life, Remote};
 use super::rails::Rail;
 use crate::channel::frame::Signal;
-use crate::health::{Echoed, Finding, Standing, Time, Waiting, bits, earliest};
+use crate::health::{Echoed, Finding, Standing, Time, Waiting, bits, earliest, slow_patience};
 use crate::route::listing::{Listing, ModuleState};
 use crate::route::pairing;
 use crate::{ErrorKind, EventKind};
 
-/// How long every rail must refuse before a peer that was connected counts as dead.
-const REFUSAL_TIME: Duration = Duration::from_secs(1);
 /// Reads are allowed the time that they would take at this fraction of the port's speed.
 const PORT_SHARERS: u64 = 128;
 /// A receiver reads no more than this many at a time.
@@ -23,7 +22,6 @@ const MOST_OFFERS_COUNTED: usize = super::fetch::MOST_CHUNKS;
 pub(super) const SILENT: &str = "no answer to probes, while another rail answered";
 pub(super) const SILENT_THERE: &str = "no answer to the peer's probes, while another rail answered";
 pub(super) const TOLD: &str = "the peer found it broken";
-const SEE_ITS_OUTPUT: &str = "its own output, or its host's log, should say why it ended";
 
 /// Why the route is being chosen again.
 pub(super) enum Change {
@@ -74,7 +72,7 @@ impl Remote {
         self.channel.said_goodbye || matches!(self.life, Life::Leaving { .. })
     }
 
-    fn far_module_is_suspended(&self, rail: &Rail) -> bool {
+    pub(super) fn far_module_is_suspended(&self, rail: &Rail) -> bool {
         let state = self
             .listing
             .as_ref()
@@ -90,28 +88,6 @@ impl Remote {
         for rail in bits(away) {
             self.route.rails[rail].health.fault = Some(super::restart::suspended());
         }
-    }
-
-    /// Whether the peer's host says that nothing listens, and no rail suggests otherwise.
-    fn is_refused(&self, now: Time) -> bool {
-        let rails = &self.route.rails;
-        let was_connected = rails.iter().any(|rail| rail.health.ever_up);
-        let refusal = |rail: &Rail| rail.health.refusal(now);
-        let gone = |rail: &Rail| {
-            refusal(rail) == Some(FaultKind::NoListener)
-                && !self.far_module_is_suspended(rail)
-                && (was_connected || !rail.limits.restartable)
-        };
-        // A peer that was never reached may have lost one module and be slow on another.
-        let agrees = |rail: &Rail| {
-            matches!(
-                refusal(rail),
-                Some(FaultKind::NoListener | FaultKind::Rejected)
-            ) || (!rail.health.ever_up
-                && (was_connected
-                    || refusal(rail).is_some_and(|kind| kind != FaultKind::Interrupted)))
-        };
-        self.route.connected() == 0 && rails.iter().any(gone) && rails.iter().all(agrees)
     }
 }
 
@@ -183,6 +159,7 @@ impl Engine {
         }
         let farewell = self.tend_goodbye(peer, now);
         if !self.peers[peer].is_self && self.peers[peer].refusal().is_none() {
+            self.note_arrivals(peer, now);
             self.consult_watchdog(peer, now);
             self.tend_rails(peer, now);
             if self.peers[peer].channel.watchdog.needs_full_poll() {
@@ -210,8 +187,53 @@ impl Engine {
         ]);
     }
 
+    /// Takes arriving bytes for progress, here and at their sender, which may hear nothing else.
+    fn note_arrivals(&mut self, peer: u32, now: Time) {
+        let remote = &mut self.peers[peer];
+        let heard = remote.channel.watchdog.take_heard();
+        if heard == 0 {
+            return;
+        }
+        remote.route.death.handle_heard(now);
+        for index in bits(heard & remote.route.connected()) {
+            let rail = &mut remote.route.rails[index];
+            let mid_frame = std::mem::take(&mut rail.mid_frame);
+            let payload =
+                std::mem::replace(&mut rail.bytes_seen, rail.bytes_received) != rail.bytes_received;
+            let flows = std::mem::take(&mut rail.receipted) || mid_frame || payload;
+            // Whole frames on a rail in use are acknowledged anyway.
+            let unanswered = mid_frame || (payload && !(rail.is_up() && rail.chunks.is_empty()));
+            if unanswered && rail.health.poll_receipt(now) {
+                rail.signal(Signal::Receiving);
+            }
+            if flows {
+                rail.health.handle_flow(now);
+            }
+            if flows && rail.is_up() {
+                remote.channel.watchdog.handle_flow(now);
+            }
+            // Probes say nothing for a rail on trial, whose long frames may be stuck on their own.
+            if (flows || rail.is_up()) && rail.health.keep_connection() {
+                self.wireup.cancel_dial(rail.id(remote.id));
+            }
+        }
+        self.follow_wireup();
+    }
+
     fn consult_watchdog(&mut self, peer: u32, now: Time) {
         let remote = &mut self.peers[peer];
+        let suspects = remote.channel.watchdog.suspects();
+        if suspects != 0 {
+            let slowest = |rails: u16| {
+                let links = bits(rails).filter_map(|rail| remote.route.rails[rail].link);
+                links
+                    .map(|link| self.modules.slowness(link))
+                    .max()
+                    .unwrap_or_default()
+            };
+            let (suspects, all) = (slowest(suspects), slowest(remote.route.connected()));
+            (remote.channel.watchdog).handle_slowness(suspects, all, &self.settings);
+        }
         let (waiting, connected) = (remote.waiting(&self.listing), remote.route.connected());
         match remote
             .channel
@@ -222,12 +244,18 @@ impl Engine {
             Some(Finding::Probe(probe)) => self.probe(peer, probe, 0, now),
             Some(Finding::Reconnect { probe, rails }) => {
                 // Silence within a host means a busy peer, and dials would only make it busier.
+                // The same goes for a slow path.
                 let silence = remote.channel.watchdog.unanswered_for(now);
                 let patient = silence < self.settings.patience_within_host();
                 let spared = remote.route.mask(|rail| {
                     let module = &self.listing.modules[usize::from(rail.plan.local)];
-                    patient && module.info.host_only
+                    let slowness = rail.link.map(|link| self.modules.slowness(link));
+                    (patient && module.info.host_only)
+                        || silence < slow_patience(slowness.unwrap_or_default(), &self.settings)
                 });
+                if rails & !spared != 0 || connected == 0 {
+                    (remote.route.rails.iter_mut()).for_each(|rail| rail.health.rouse(now));
+                }
                 self.probe(peer, probe, rails & !spared, now);
             }
             Some(Finding::Silent(rails)) => {
@@ -259,10 +287,6 @@ impl Engine {
     }
 
     fn tend_rails(&mut self, peer: u32, now: Time) {
-        let remote = &mut self.peers[peer];
-        if remote.channel.refused_since.is_some() && !remote.is_refused(now) {
-            remote.channel.refused_since = None;
-        }
         if self.peers[peer]
             .route
             .head_start_ends
@@ -272,11 +296,19 @@ impl Engine {
         }
         for index in 0..self.peers[peer].route.rails.len() {
             let route = &mut self.peers[peer].route;
-            let (needed, rail) = (route.lane.is_none(), &mut route.rails[index]);
-            if let Some(stamp) = rail.health.poll_trial(now, needed) {
+            let (needed, spared) = (route.lane.is_none(), route.can_spare(index));
+            let rail = &mut route.rails[index];
+            if !spared {
+                rail.health.rouse(now);
+            }
+            let slow = || {
+                rail.link
+                    .is_some_and(|link| !self.modules.slowness(link).is_zero())
+            };
+            if let Some(stamp) = rail.health.poll_trial(now, needed, slow) {
                 rail.signal(Signal::Trial(stamp));
             }
-            if rail.health.poll_dial(now) {
+            if rail.health.poll_dial(now) && self.admit_dial(peer, index, now) {
                 self.dial(peer, index, now);
             }
         }
@@ -300,11 +332,8 @@ impl Engine {
                 if rail.is_up() && rail.health.keep_connection() {
                     self.wireup.cancel_dial(rail.id(remote.id));
                 }
-                let lag = remote
-                    .route
-                    .rails
-                    .iter()
-                    .map(|rail| rail.health.round_trip)
+                let lag = bits(remote.route.connected() & !(1 << index))
+                    .map(|other| remote.route.rails[other].health.round_trip)
                     .max()
                     .unwrap_or_default();
                 let now = self.now();
@@ -329,6 +358,8 @@ impl Engine {
                 }
             }
             Signal::Echo(stamp) => self.handle_echo(peer, index, stamp),
+            Signal::Receiving => rail.receipted = true,
+            Signal::GivingWay => self.give_way(peer, index),
         }
     }
 
@@ -387,6 +418,10 @@ impl Engine {
         } else {
             fault
         };
+        // A listener may close a handshake that the dialler already takes for a rail.
+        if fault.kind() == FaultKind::Closed && remote.channel.watchdog.is_confirmed(index) {
+            remote.route.death.handle_orderly_close(now);
+        }
         let rail = &mut remote.route.rails[index];
         let was_up = rail.is_up();
         // A read can be stopped only by closing the connection that makes it.
@@ -426,14 +461,14 @@ impl Engine {
         if remote.refusal().is_some() || !remote.channel.engaged {
             return;
         }
-        if fault.kind() == FaultKind::Exhausted {
-            self.report_shortage(peer, index, &fault);
+        if fault.kind() == FaultKind::Exhausted && self.handle_shortage(peer, index, &fault, now) {
+            return;
         }
         let remote = &mut self.peers[peer];
         let spare = remote.route.lane.is_some();
         let rail = &mut remote.route.rails[index];
         let class = rail.class;
-        rail.health.handle_dial_failed(now, fault, spare);
+        rail.health.handle_dial_failed(now, fault.clone(), spare);
         if !spare && !rail.health.is_hopeful() {
             let standbys = remote
                 .route
@@ -442,17 +477,9 @@ impl Engine {
                 .filter(|rail| rail.class > class && rail.link.is_none());
             standbys.for_each(|rail| rail.health.want_dial(now));
         }
-        remote.channel.refused_since = remote
-            .is_refused(now)
-            .then(|| remote.channel.refused_since.unwrap_or(now));
-        // Only a refusal ends the wait, since a dial that is still under way may be answered.
-        let patience = refusal_time(remote, &self.settings);
-        if (remote.channel.refused_since).is_some_and(|since| since + patience <= now) {
-            let tried = self.describe_rails(peer);
-            let what = format_args!("has gone without a goodbye; tried {tried}; {SEE_ITS_OUTPUT}");
-            return self.give_up(peer, ErrorKind::PeerFailed, what);
+        if !self.judge_death(peer, index, &fault, now) {
+            self.reroute(peer, None);
         }
-        self.reroute(peer, None);
     }
 
     /// Chooses the active rails again, and reports what changed.
@@ -567,13 +594,5 @@ impl Engine {
             .map(describe)
             .collect::<Vec<_>>()
             .join(", ")
-    }
-}
-
-/// A peer that was never reached may be slow to start listening again, so it gets longer.
-fn refusal_time(remote: &Remote, settings: &crate::settings::Settings) -> Duration {
-    match remote.route.rails.iter().any(|rail| rail.health.ever_up) {
-        true => REFUSAL_TIME,
-        false => REFUSAL_TIME.max(settings.connect_timeout),
     }
 }

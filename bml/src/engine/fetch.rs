@@ -162,7 +162,9 @@ impl Fetches {
         if !fetch.has_unassigned() && !fetch.paused {
             self.unassigned.push_front(chunk.fetch);
         }
-        fetch.returned.push((chunk.offset, chunk.len));
+        // What has come stays, or a path that fails again and again would never finish a chunk.
+        fetch.missing -= chunk.unbroken;
+        (fetch.returned).push((chunk.offset + chunk.unbroken, chunk.len - chunk.unbroken));
         if chunk.is_read {
             // The key may be the cause, and pulling always works.
             fetch
@@ -180,6 +182,8 @@ pub(super) struct Chunk {
     offset: usize,
     pub len: usize,
     filled: usize,
+    /// How much of its start has come, without a gap.
+    unbroken: usize,
     pub is_read: bool,
     /// Only while several rails are active.
     asked: Option<Time>,
@@ -346,6 +350,7 @@ impl Engine {
                 offset,
                 len,
                 filled: 0,
+                unbroken: 0,
                 is_read,
                 asked,
             });
@@ -471,6 +476,9 @@ impl Engine {
             return Err(Malformed("it holds more than was asked for"));
         }
         chunk.filled += len;
+        if offset == chunk.unbroken {
+            chunk.unbroken += len;
+        }
         remote.channel.watchdog.chunks_moved |= 1 << rail;
         if chunk.filled == chunk.len {
             self.end_chunk(peer, rail, at);

@@ -10,6 +10,7 @@
 mod any_source;
 mod buffer;
 mod closing;
+mod death;
 mod failover;
 mod fetch;
 mod flush;
@@ -29,6 +30,7 @@ mod report;
 mod restart;
 mod send;
 mod serve;
+mod standby;
 mod warnings;
 mod wiring;
 
@@ -64,6 +66,10 @@ pub(crate) trait Environment: Send {
     /// `None` if another process on this host is warning of this subject.
     fn take_floor(&self, _subject: &str) -> Option<Floor> {
         Some(Floor::new())
+    }
+    /// How many more descriptors the process may open, up to `most`.
+    fn free_descriptors(&self, most: usize) -> usize {
+        most
     }
 }
 

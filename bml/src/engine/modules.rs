@@ -1,11 +1,16 @@
 //! The endpoint's modules, and what each of their connections is for.
 
+use std::time::Duration;
+
 use btl_core::wireup::Link;
 use btl_core::{Conn, Fault, Frame, Module, RegionId, Sent};
 use rustc_hash::FxHashSet;
 
 use super::Environment;
 use crate::health::{Time, bits};
+
+/// TCP may hold an acknowledgement back for 40 ms, so a shorter round trip says nothing of the path.
+const SLOW: Duration = Duration::from_millis(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -125,6 +130,18 @@ impl Modules {
         self.hot |= 1 << index;
         self.used |= 1 << index;
         Some(module)
+    }
+
+    /// A connection's round trip if it is a slow one, and otherwise zero.
+    pub fn slowness(&self, link: Link) -> Duration {
+        let module = self.slots[usize::from(link.module)].module.as_ref();
+        let round_trip = module.map(|module| module.round_trip(link.conn));
+        round_trip.filter(|time| *time >= SLOW).unwrap_or_default()
+    }
+
+    pub fn host_answers(&self, link: Link) -> Option<bool> {
+        let module = self.slots[usize::from(link.module)].module.as_ref()?;
+        module.host_answers(link.conn)
     }
 
     #[inline]

@@ -60,8 +60,6 @@ pub(super) struct Channel {
     pub heard_closing: Option<(Closing, Error)>,
     /// The rails are being kept connected.
     pub engaged: bool,
-    /// Since when every rail has refused us.
-    pub refused_since: Option<Time>,
     pub warned_of_backpressure: bool,
 }
 
@@ -83,7 +81,6 @@ impl Channel {
             said_closing: None,
             heard_closing: None,
             engaged: false,
-            refused_since: None,
             warned_of_backpressure: false,
         }
     }

@@ -11,7 +11,7 @@ use super::pace::Pace;
 use super::serve::Serving;
 use crate::channel::frame::Signal;
 use crate::channel::{AckPace, Outbound};
-use crate::health::{RailHealth, Standing, Time};
+use crate::health::{DeathWatch, RailHealth, Standing, Time};
 use crate::route::pairing::RailPlan;
 
 /// The kinds of work for which a connection has said that it is busy.
@@ -49,6 +49,12 @@ pub(super) struct Rail {
     pub pace: Pace,
     /// What the peer has asked for over it.
     pub serving: VecDeque<Serving>,
+    /// Part of a frame has arrived since the rail was last looked at.
+    pub mid_frame: bool,
+    /// The peer has said since then that our bytes are arriving.
+    pub receipted: bool,
+    /// What `bytes_received` was then.
+    pub bytes_seen: u64,
     pub bytes_sent: u64,
     pub bytes_received: u64,
     pub bytes_read: u64,
@@ -72,6 +78,9 @@ impl Rail {
             chunks: VecDeque::new(),
             pace: Pace::new(limits.chunk),
             serving: VecDeque::new(),
+            mid_frame: false,
+            receipted: false,
+            bytes_seen: 0,
             bytes_sent: 0,
             bytes_received: 0,
             bytes_read: 0,
@@ -131,6 +140,7 @@ pub(super) struct Route {
     pub head_start_ends: Option<Time>,
     /// The active rail that was lost when no other could take over, and why.
     pub orphaned: Option<(u8, Fault)>,
+    pub death: DeathWatch,
 }
 
 impl Route {
@@ -143,6 +153,11 @@ impl Route {
 
     pub fn connected(&self) -> u16 {
         self.mask(|rail| rail.link.is_some())
+    }
+
+    /// Whether any rail has had a connection in this epoch.
+    pub fn was_reached(&self) -> bool {
+        self.rails.iter().any(|rail| rail.health.reached)
     }
 
     pub fn position(&self, local: u8, remote: u8) -> Option<usize> {

@@ -1,15 +1,17 @@
 //! Joins wire-up to the modules: dials, module events, and connections that become rails.
 
-use btl_core::wireup::{Action, Admission, Link, RailId};
-use btl_core::{Address, Class, Dial, Event, Fault, FaultKind, Frame};
+use btl_core::wireup::{Action, Admission, Allowance, Link, RailId};
+use btl_core::{Address, Class, Conn, Dial, Event, Fault, FaultKind, Frame, Module};
 
 use super::modules::Role;
 
 use super::rails::Blocked;
+use super::standby::Need;
 use super::{Chore, Engine};
 use crate::ErrorKind;
 use crate::channel::Malformed;
-use crate::channel::frame::Signal;
+use crate::channel::frame::{Signal, Status};
+use crate::health::{DeathWatch, Time};
 use crate::route::listing::{Listing, ModuleState};
 use crate::route::pairing;
 
@@ -21,6 +23,7 @@ impl Chore {
                 module,
                 Event::Incoming { conn, .. }
                 | Event::Connected(conn)
+                | Event::Arriving(conn)
                 | Event::Writable(conn)
                 | Event::ReadDone { conn, .. }
                 | Event::ReadRefused { conn, .. }
@@ -69,17 +72,23 @@ impl Engine {
     }
 
     fn close_link(&mut self, link: Link) {
-        let role = self.modules.role(link);
-        if let Role::Retired { peer, epoch } = role
-            && epoch == self.peers[peer].epoch
-        {
-            self.salvage(peer, link);
+        match self.modules.role(link) {
+            // The channel carries on. An orderly close would look like the end of this process, and
+            // would spend the link on queued bytes that nobody will read.
+            Role::Retired { peer, epoch } if epoch == self.peers[peer].epoch => {
+                self.salvage(peer, link);
+                self.end_link(link, |module, conn| module.abort(conn));
+            }
+            _ => self.end_link(link, |module, conn| module.close(conn)),
         }
-        if role != Role::Closed
+    }
+
+    fn end_link(&mut self, link: Link, end: fn(&mut dyn Module, Conn)) {
+        if self.modules.role(link) != Role::Closed
             && let Some(module) = self.modules.get(link.module)
         {
             module.flush();
-            module.close(link.conn);
+            end(module, link.conn);
         }
         self.modules.set_role(link, Role::Closed);
         // The number may be used again, and must not inherit these.
@@ -101,6 +110,19 @@ impl Engine {
             rail.ahead = rail.keeps && rail.link != Some(link);
         }
         self.peers.mark_dirty(peer);
+    }
+
+    /// Sends a status frame by a chore, and so before anything else that the rail is owed.
+    pub(super) fn signal_ahead(&mut self, peer: u32, rail: usize, signal: Signal) {
+        let remote = &self.peers[peer];
+        let status = Status {
+            ack: remote.channel.inbound.next(),
+            grant: remote.channel.inbound.grant(),
+            signal,
+        };
+        if let Some(link) = remote.route.rails[rail].link {
+            (self.chores).push_back(Chore::Send(link, status.encode().to_vec()));
+        }
     }
 
     /// Takes a rail's connection away, to be closed by a chore.
@@ -138,6 +160,13 @@ impl Engine {
                 let now = self.now();
                 self.wireup.handle_connected(Link { module, conn }, now);
             }
+            Event::Arriving(conn) => {
+                if let Role::Rail { peer, rail } = role(self, conn) {
+                    self.peers[peer].route.rails[usize::from(rail)].mid_frame = true;
+                    self.hear(peer, rail.into());
+                }
+            }
+            Event::Exhausted => self.free_descriptors(Need::Now),
             Event::Writable(conn) => {
                 if let Role::Rail { peer, rail } = role(self, conn) {
                     let (remote, rail) = (&mut self.peers[peer], usize::from(rail));
@@ -190,7 +219,7 @@ impl Engine {
         let remote = &mut self.peers[peer];
         let rail = &mut remote.route.rails[index];
         let id = rail.id(remote.id);
-        if self.wireup.welcomed().any(|welcomed| welcomed == id) {
+        if self.wireup.has_successor(id) {
             rail.broken = Some(fault);
         } else {
             self.lose_rail(peer, index, fault, true);
@@ -203,6 +232,9 @@ impl Engine {
         greeting: btl_core::Greeting,
         return_address: Option<Address>,
     ) {
+        if self.wireup.is_for_another(&greeting) {
+            return self.end_link(link, |module, conn| module.disown(conn));
+        }
         let now = self.now();
         let peers = &self.peers;
         let card_secret = |id| peers.card(peers.find(id)?).map(|card| *card.secret());
@@ -218,6 +250,7 @@ impl Engine {
         }
         if admission != Admission::Reject {
             self.activate_on_first_use();
+            self.free_descriptors(Need::Reserve);
             self.tick_by(now + self.settings.connect_timeout);
         }
         match (admission, return_address) {
@@ -229,7 +262,8 @@ impl Engine {
                 .for_each(|module| module.accept(link.conn)),
             (Admission::DialBack(rail), Some(address)) => {
                 // If it fails, the peer asks again.
-                self.connect(rail, &address, now + self.settings.connect_timeout)
+                let deadline = now + self.settings.connect_timeout;
+                self.connect(rail, &address, deadline, Allowance::default())
                     .ok();
             }
             _ => {}
@@ -237,7 +271,7 @@ impl Engine {
     }
 
     /// Dials a rail whose health has asked for it.
-    pub(super) fn dial(&mut self, peer: u32, index: usize, now: crate::health::Time) {
+    pub(super) fn dial(&mut self, peer: u32, index: usize, now: Time) {
         let remote = &self.peers[peer];
         let rail = &remote.route.rails[index];
         let id = rail.id(remote.id);
@@ -261,6 +295,12 @@ impl Engine {
                     .health
                     .dial_patience(limits.one_sided_connect, &self.settings),
             };
+        let spare = remote.route.lane.is_some();
+        let mut allowance = rail.health.allowance(now, spare, &self.settings);
+        // A straggler holds a descriptor. Within a host, or on RDMA, no connect is that slow.
+        allowance.straggles &= !(ours.info.host_only
+            || limits.one_sided_connect
+            || (spare && self.lacks_descriptors()));
         let result = match (
             theirs.map(|theirs| &theirs.state),
             address.or(rail.contact.as_ref()).cloned(),
@@ -269,7 +309,7 @@ impl Engine {
                 "the peer's module failed: {cause}"
             ))),
             (_, None) => Err(Fault::failed("the two modules share no address family")),
-            (_, Some(address)) => self.connect(id, &address, deadline),
+            (_, Some(address)) => self.connect(id, &address, deadline, allowance),
         };
         if let Err(fault) = result {
             self.handle_dial_failed(peer, index, fault);
@@ -280,7 +320,8 @@ impl Engine {
         &mut self,
         rail: RailId,
         address: &Address,
-        deadline: crate::health::Time,
+        deadline: Time,
+        allowance: Allowance,
     ) -> Result<(), Fault> {
         let listed = &self.listing.modules[usize::from(rail.local)];
         if let Some(fault) = &self.modules.slots[usize::from(rail.local)].port_down {
@@ -293,9 +334,10 @@ impl Engine {
             }
             (_, None) => return Err(super::restart::suspended()),
         };
-        let offer = self
+        let mut offer = self
             .wireup
             .offer(rail, listed.info.limits.one_sided_connect);
+        offer.allowance = allowance;
         let conn = module.connect(Dial::new(rail.peer, address, offer.greeting))?;
         let link = Link {
             module: rail.local,
@@ -334,7 +376,9 @@ impl Engine {
                         && let Some(index) =
                             self.peers[peer].route.position(rail.local, rail.remote)
                     {
-                        if let Some(fault) = self.peers[peer].route.rails[index].broken.take() {
+                        if !self.wireup.has_successor(rail)
+                            && let Some(fault) = self.peers[peer].route.rails[index].broken.take()
+                        {
                             self.lose_rail(peer, index, fault, true);
                         }
                         self.handle_dial_failed(peer, index, fault);
@@ -402,14 +446,20 @@ impl Engine {
                 .map_or(Signal::Plain, Signal::Ping),
         );
         remote.channel.watchdog.handle_connected(index);
-        remote.channel.refused_since = None;
+        if rail.is_up() || (rail.health.ever_up && remote.route.lane.is_none()) {
+            remote.channel.watchdog.handle_replaced();
+        }
+        remote.route.death = DeathWatch::default();
         let was_up = rail.is_up();
         rail.health.handle_connected();
         let first = rail.is_up() && !was_up;
+        // The listener takes the connection up at its first whole frame, so that must be a short one.
+        self.signal_ahead(peer, index, Signal::Plain);
         self.reroute(
             peer,
             first.then_some(super::failover::Change::Connected(index)),
         );
+        self.free_descriptors(Need::ReserveSparing(peer, index));
         true
     }
 

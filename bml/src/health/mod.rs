@@ -1,11 +1,13 @@
 //! Decides which rails can be trusted, and when to give a peer up. No I/O, and no clock.
 
+mod death;
 mod rail;
 mod watchdog;
 mod witness;
 
+pub(crate) use death::{DeathWatch, Evidence, Verdict};
 pub(crate) use rail::{Echoed, MOST_PADDING, RailHealth, Standing, trial_padding};
-pub(crate) use watchdog::{Finding, Waiting, Watchdog};
+pub(crate) use watchdog::{Finding, Waiting, Watchdog, slow_patience};
 
 /// A moment, counted from the opening of the endpoint.
 pub(crate) type Time = std::time::Duration;

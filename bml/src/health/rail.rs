@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use btl_core::wireup::{Allowance, late_handshake};
 use btl_core::{Fault, FaultKind};
 
 use super::{Time, earliest};
@@ -17,11 +18,19 @@ const REDIAL_PATIENCE: Duration = Duration::from_secs(1);
 /// A rail that fails sooner than this after its return is flapping.
 const STABLE: Duration = Duration::from_secs(5);
 const MOST_DOUBLINGS: u32 = 8;
+/// How long a standby that gave way is left alone, unless it is needed.
+const REST: Duration = Duration::from_secs(30);
+/// A standby that has never answered gets this many patient dials.
+const PATIENT_FAILURES: u32 = 3;
+/// How often a sender is told that its bytes are arriving. Several fit in a round of probes.
+const RECEIPT_PERIOD: Duration = Duration::from_millis(250);
 pub(crate) const MOST_PADDING: usize = 16 << 10;
 /// The padding of each trial in a proof. A transport may carry frames of different sizes on
 /// different queues, which recover from a fault one by one. Any trial but the last may have sat out
 /// the fault in its queue, so only the last shows how the rail is now.
 const PROOF: [usize; 4] = [MOST_PADDING, 2 << 10, 0, MOST_PADDING];
+/// The place of the trial that has no padding.
+const BARE: u32 = 2;
 
 /// The padding of a trial, and of its echo.
 pub(crate) fn trial_padding(stamp: u32) -> usize {
@@ -46,6 +55,10 @@ pub(crate) enum Standing {
 struct Trial {
     stamp: u32,
     sent: Time,
+    /// When it was sent, or the rail last showed that bytes were moving.
+    moved: Time,
+    /// Its echo ends the proof.
+    is_last: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,21 +72,33 @@ pub(crate) enum Echoed {
 #[derive(Debug, Default)]
 pub(crate) struct RailHealth {
     pub standing: Standing,
+    /// Since it last gave way, if it has.
     pub ever_up: bool,
+    /// It has had a connection in this epoch.
+    pub reached: bool,
+    /// It gave way, and is wanted back although descriptors may be short.
+    pub roused: bool,
+    rests_until: Option<Time>,
     /// Dials that have failed in a row.
     pub failures: u32,
     /// Why the rail was last lost, or its last dial failed.
     pub fault: Option<Fault>,
     /// How much later than the others this rail may answer.
     pub round_trip: Duration,
-    failed_at: Time,
+    /// Handshakes in a row that were cut short after they had connected.
+    late_handshakes: u32,
+    next_receipt: Time,
     dial_at: Option<Time>,
     dialling: bool,
+    /// A dial has been made since the connection last proved alive. It may still straggle.
+    doubted: bool,
     flaps: u32,
     returned: Option<Time>,
     hold_until: Time,
     trial: Option<Trial>,
     proofs: u32,
+    /// The round trip of the first trial of this proof.
+    first_trip: Duration,
     /// Connections in a row that were made but never proven.
     unproven: u32,
 }
@@ -81,7 +106,9 @@ pub(crate) struct RailHealth {
 impl RailHealth {
     /// Asks for a dial no later than `at`, without cutting a back-off short.
     pub fn want_dial(&mut self, at: Time) {
-        if !self.dialling && (self.dial_at.is_none() || self.failures == 0) {
+        self.rests_until.take_if(|until| *until <= at);
+        let idle = !self.dialling && self.rests_until.is_none();
+        if idle && (self.dial_at.is_none() || self.failures == 0) {
             self.dial_by(at);
         }
     }
@@ -96,11 +123,38 @@ impl RailHealth {
         (self.dial_at, self.dialling) = (Some(now), false);
     }
 
+    /// Has a refused dial repeated, even while the rail keeps an old connection.
+    pub fn keep_dialling(&mut self, now: Time) {
+        self.dial_at.get_or_insert(now + LONGEST_RETRY);
+    }
+
+    /// The rail gives way to others, and will start afresh.
+    pub fn rest(&mut self, now: Time) {
+        *self = Self {
+            reached: self.reached,
+            rests_until: Some(now + REST),
+            proofs: self.proofs,
+            ..Self::default()
+        };
+    }
+
+    /// Ends a rest, since the better rails are in doubt.
+    pub fn rouse(&mut self, now: Time) {
+        if self.rests_until.take().is_some() {
+            self.roused = true;
+            self.dial_by(now);
+        }
+    }
+
+    pub fn is_in_first_dial(&self) -> bool {
+        self.dialling && !self.ever_up && self.failures == 0
+    }
+
     /// True once for each dial that is due. It ends in `handle_connected` or `handle_dial_failed`.
     pub fn poll_dial(&mut self, now: Time) -> bool {
         let due = !self.dialling && self.redial_at().is_some_and(|at| at <= now);
         if due {
-            (self.dial_at, self.dialling) = (None, true);
+            (self.dial_at, self.dialling, self.doubted) = (None, true, true);
         }
         due
     }
@@ -109,7 +163,7 @@ impl RailHealth {
     fn redial_at(&self) -> Option<Time> {
         let patience = REDIAL_PATIENCE * (1 << self.unproven.saturating_sub(1).min(5));
         self.dial_at
-            .or(self.trial.map(|trial| trial.sent + patience))
+            .or(self.trial.map(|trial| trial.moved + patience))
     }
 
     /// How long a dial may take. `slow` is for transports whose connects take many round trips.
@@ -122,9 +176,20 @@ impl RailHealth {
         }
     }
 
+    /// What a dial gets beyond that, in case the path is slow. `spare` is as below.
+    pub fn allowance(&self, now: Time, spare: bool, settings: &Settings) -> Allowance {
+        Allowance {
+            began: now,
+            each_step: settings.connect_timeout * (1 << self.late_handshakes.min(MOST_DOUBLINGS)),
+            longest: settings.longest_patience(),
+            straggles: !spare || self.ever_up || self.failures < PATIENT_FAILURES,
+        }
+    }
+
     /// `spare` says that another rail is working.
     pub fn handle_dial_failed(&mut self, now: Time, fault: Fault, spare: bool) {
         (self.dial_at, self.dialling) = (None, false);
+        self.late_handshakes += u32::from(fault == late_handshake());
         if self.standing == Standing::Up {
             return;
         }
@@ -135,24 +200,34 @@ impl RailHealth {
         };
         self.dial_at = Some(now + longest.min(FIRST_RETRY * (1 << self.failures.min(12))));
         self.failures = self.failures.saturating_add(1);
-        (self.fault, self.failed_at) = (Some(fault), now);
-    }
-
-    /// How dials are failing now. An old failure says nothing while a later dial goes unanswered.
-    pub fn refusal(&self, now: Time) -> Option<FaultKind> {
-        let fresh = self.failures > 0 && now <= self.failed_at + 2 * LONGEST_RETRY;
-        self.fault.as_ref().filter(|_| fresh).map(Fault::kind)
+        self.fault = Some(fault);
     }
 
     /// The connection that the rail has is alive after all. True if a dial should be cancelled.
     pub fn keep_connection(&mut self) -> bool {
-        self.dial_at = None;
-        std::mem::take(&mut self.dialling)
+        (self.dial_at, self.dialling) = (None, false);
+        std::mem::take(&mut self.doubted)
+    }
+
+    /// Bytes are moving on the connection, and its trial may be behind them.
+    pub fn handle_flow(&mut self, now: Time) {
+        self.trial.iter_mut().for_each(|trial| trial.moved = now);
+    }
+
+    /// Whether to tell the sender now that its bytes are arriving.
+    pub fn poll_receipt(&mut self, now: Time) -> bool {
+        let due = self.next_receipt <= now;
+        if due {
+            self.next_receipt = now + RECEIPT_PERIOD;
+        }
+        due
     }
 
     /// A first connection is trusted on its handshake alone, so that start-up is not slowed.
     pub fn handle_connected(&mut self) {
         (self.dial_at, self.dialling, self.failures, self.trial) = (None, false, 0, None);
+        (self.reached, self.roused, self.rests_until) = (true, false, None);
+        (self.late_handshakes, self.doubted) = (0, false);
         if !std::mem::replace(&mut self.ever_up, true) {
             self.standing = Standing::Up;
         } else if self.standing != Standing::Up {
@@ -192,11 +267,23 @@ impl RailHealth {
     }
 
     /// The stamp of a trial to send now. A rail is not held out when it is `needed`.
-    pub fn poll_trial(&mut self, now: Time, needed: bool) -> Option<u32> {
+    ///
+    /// Padding would keep a `slow` path from its work, so there one bare trial is the proof. So it is
+    /// for a needed rail's new connection.
+    pub fn poll_trial(
+        &mut self,
+        now: Time,
+        needed: bool,
+        slow: impl FnOnce() -> bool,
+    ) -> Option<u32> {
         let due = self.trial_at(needed).is_some_and(|at| at <= now);
         due.then(|| {
             self.proofs = self.proofs.wrapping_add(1);
-            self.start_trial(now, self.proofs.wrapping_mul(PROOF.len() as u32))
+            let first = self.proofs.wrapping_mul(PROOF.len() as u32);
+            match (needed && self.unproven > 0) || slow() {
+                true => self.start_trial(now, first + BARE, true),
+                false => self.start_trial(now, first, false),
+            }
         })
     }
 
@@ -205,19 +292,35 @@ impl RailHealth {
         untried.then_some(if needed { Time::ZERO } else { self.hold_until })
     }
 
-    fn start_trial(&mut self, now: Time, stamp: u32) -> u32 {
-        self.trial = Some(Trial { stamp, sent: now });
+    fn start_trial(&mut self, now: Time, stamp: u32, is_last: bool) -> u32 {
+        self.trial = Some(Trial {
+            stamp,
+            sent: now,
+            moved: now,
+            is_last,
+        });
         stamp
     }
 
     pub fn handle_echo(&mut self, now: Time, stamp: u32) -> Echoed {
         match self.trial.take_if(|trial| trial.stamp == stamp) {
             None => Echoed::Stale,
-            Some(_) if place_in_proof(stamp) + 1 < PROOF.len() => {
-                Echoed::Again(self.start_trial(now, stamp + 1))
+            Some(Trial {
+                sent,
+                is_last: false,
+                ..
+            }) => {
+                if place_in_proof(stamp) == 0 {
+                    self.first_trip = now.saturating_sub(sent);
+                }
+                let is_last = place_in_proof(stamp) + 2 == PROOF.len();
+                Echoed::Again(self.start_trial(now, stamp + 1, is_last))
             }
             Some(Trial { sent, .. }) => {
-                self.round_trip = now.saturating_sub(sent);
+                // Either long trial may have met a fault, but a slow path delays both.
+                if trial_padding(stamp) > 0 {
+                    self.round_trip = now.saturating_sub(sent).min(self.first_trip);
+                }
                 (self.standing, self.returned) = (Standing::Up, Some(now));
                 (self.unproven, self.failures) = (0, 0);
                 Echoed::Proven
@@ -252,14 +355,17 @@ mod tests {
         rail.handle_connected();
         assert_eq!(rail.standing, Standing::Proving);
         let due = rail.poll_timeout(false).unwrap();
-        assert_eq!(rail.poll_trial(due - Duration::from_millis(1), false), None);
+        assert_eq!(
+            rail.poll_trial(due - Duration::from_millis(1), false, || false),
+            None
+        );
         assert!(prove(rail, due).len() > 1, "one trial is no proof");
         due
     }
 
     /// Echoes every trial of a proof, and returns their paddings.
     fn prove(rail: &mut RailHealth, now: Time) -> Vec<usize> {
-        let mut stamps = vec![rail.poll_trial(now, false).unwrap()];
+        let mut stamps = vec![rail.poll_trial(now, false, || false).unwrap()];
         while let Some(&stamp) = stamps.last()
             && let Echoed::Again(next) = rail.handle_echo(now, stamp)
         {
@@ -277,7 +383,7 @@ mod tests {
         let (mut rail, later) = (RailHealth::default(), Time::from_secs(1));
         rail.handle_connected();
         rail.handle_lost(Time::ZERO, Fault::failed("silent"), true, &settings);
-        let broken = rail.poll_trial(later, false).unwrap();
+        let broken = rail.poll_trial(later, false, || false).unwrap();
         assert!(matches!(rail.handle_echo(later, broken), Echoed::Again(_)));
         rail.handle_connected();
         assert_eq!(prove(&mut rail, later), [16384, 2048, 0, 16384]);

@@ -6,6 +6,9 @@
 //! and either end heard nothing on the rail all the while. A peer that is stopped or busy answers
 //! nowhere, and nothing moves.
 //!
+//! A round that draws no answer starts again. Only a rail that was silent all through it is dialled
+//! afresh, since on a slow path the answer may be far behind bytes that are still arriving.
+//!
 //! Either process can be stopped between two rails, as it sends or as it polls. So the verdict waits
 //! for a poll of every rail that begins after the second answer, and [`Witness`] takes the same care.
 
@@ -19,6 +22,12 @@ use crate::settings::Settings;
 
 /// A round with no answer starts again after this long, and idle probing slows to it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Rounds grow to this on a slow path, or while new connections get no further than the old.
+const LONGEST_ROUND: Duration = Duration::from_secs(32);
+/// A slow rail may be silent for this many of its round trips, as when TCP loses a repeat too.
+const SLOW_ROUND_TRIPS: u32 = 16;
+/// After this many such connections, the bytes that each one carries are not progress.
+const MOST_FRUITLESS: u32 = 8;
 /// The most that reads in flight add to the grace period.
 const LONGEST_READS: Duration = Duration::from_secs(3);
 
@@ -44,7 +53,7 @@ pub(crate) struct Waiting {
 pub(crate) enum Finding {
     /// Ping every connected rail with this number, and dial the others.
     Probe(u32),
-    /// The same, and try new connections in place of these, which drew no answer in a whole round.
+    /// The same, and try new connections in place of these, on which nothing came in a whole round.
     Reconnect { probe: u32, rails: u16 },
     /// These rails stayed silent while another answered.
     Silent(u16),
@@ -88,6 +97,14 @@ pub(crate) struct Watchdog {
     /// The rails whose connections the peer may not have taken up yet.
     unconfirmed: u16,
     heard_in_our_round: u16,
+    /// The rails heard since the last `take_heard`.
+    unreported: u16,
+    /// When a rail in use last moved part of a frame or of a chunk, in either direction.
+    flowed_at: Time,
+    /// How long the peer's answers seem to take.
+    answer_time: Duration,
+    /// The connections that rails have been given anew since work last moved.
+    fruitless: u32,
 
     acks_since: Option<Time>,
     fetches_since: Option<Time>,
@@ -95,6 +112,8 @@ pub(crate) struct Watchdog {
     peer_since: Option<Time>,
     only_monitored: bool,
     behind_reads: Duration,
+    /// What slow paths add to the grace period.
+    slack: Duration,
     /// Rounds in a row that found a healthy peer with nothing to say.
     idle_rounds: u32,
     /// Even. The second probe of a round has the odd number after it.
@@ -118,7 +137,47 @@ impl Watchdog {
         self.heard |= fresh != 0;
         self.unconfirmed &= !fresh;
         self.heard_in_our_round |= fresh;
+        self.unreported |= fresh;
         self.witness.hear(fresh);
+    }
+
+    /// The rails on which anything has arrived since this was last asked.
+    pub fn take_heard(&mut self) -> u16 {
+        self.spread();
+        std::mem::take(&mut self.unreported)
+    }
+
+    /// Whether the peer has used the rail's connection.
+    pub fn is_confirmed(&self, rail: usize) -> bool {
+        self.unconfirmed & !self.fresh & 1 << rail == 0
+    }
+
+    /// A rail in use is moving bytes. Whatever else the peer owes may be queued behind them.
+    pub fn handle_flow(&mut self, now: Time) {
+        if self.fruitless < MOST_FRUITLESS {
+            self.flowed_at = now;
+        }
+    }
+
+    /// The rails that would be demoted if the grace period ended now.
+    pub fn suspects(&self) -> u16 {
+        match &self.round {
+            Some(round) if matches!(round.stage, Stage::Grace { .. }) => {
+                round.probed & !(round.vouched & self.heard_in_our_round)
+            }
+            _ => 0,
+        }
+    }
+
+    /// Takes the longest round trip of the suspects, and that of all the rails, since an idle rail
+    /// may share a queue that only a busy one has measured.
+    pub fn handle_slowness(&mut self, suspects: Duration, all: Duration, settings: &Settings) {
+        self.slack = slow_patience(suspects.max(all / 8), settings);
+    }
+
+    /// A rail has lost what was under way on its last connection.
+    pub fn handle_replaced(&mut self) {
+        self.fruitless = MOST_FRUITLESS.min(self.fruitless + 1);
     }
 
     /// True if the probe is new, and is to be answered by [`poll_pong`](Self::poll_pong).
@@ -144,7 +203,7 @@ impl Watchdog {
         self.witness.needs_full_poll() || stage == Some(Stage::LastLook)
     }
 
-    /// `lag` is the longest round trip known for any of the rails.
+    /// `lag` is the longest round trip known for any of the other rails.
     pub fn handle_pong(
         &mut self,
         now: Time,
@@ -161,8 +220,13 @@ impl Watchdog {
         match round.stage {
             Stage::Unanswered => {
                 let suspect = settings.suspect_timeout;
-                let answer_time = now.saturating_sub(round.began).min(2 * suspect);
-                let grace = least_grace(settings) + answer_time + (2 * lag).min(LONGEST_PAUSE);
+                self.answer_time = now.saturating_sub(round.began);
+                if self.answer_time < suspect {
+                    self.fruitless = 0;
+                }
+                let grace = least_grace(settings)
+                    + self.answer_time.min(2 * suspect)
+                    + (2 * lag).min(longest_round(settings));
                 round.stage = Stage::Grace { until: now + grace };
             }
             Stage::AskedAgain { .. } if probe != self.probe => round.stage = Stage::Answered,
@@ -216,6 +280,7 @@ impl Watchdog {
         if self.dead_at(settings).is_some_and(|at| at <= now) {
             return Some(Finding::Dead);
         }
+        let length = self.round_length(settings);
         let Some(round) = &mut self.round else {
             let overdue = self.overdue_at(settings).is_some_and(|at| at <= now);
             return overdue.then(|| Finding::Probe(self.begin_round(now, connected)));
@@ -224,15 +289,19 @@ impl Watchdog {
         match round.stage {
             Stage::Unanswered if waiting == Waiting::default() => self.end_round(now),
             Stage::Unanswered | Stage::AskedAgain { .. }
-                if round.expiry(self.behind_reads, settings) <= now =>
+                if round.expiry(self.behind_reads + self.slack, length) <= now =>
             {
-                let rails = round.probed;
+                let rails = round.probed & !self.heard_in_our_round;
+                // The peer runs, so its answer is probably on the way.
+                if self.heard_in_our_round != 0 {
+                    self.answer_time = length;
+                }
                 let probe = self.begin_round(now, connected);
                 return Some(Finding::Reconnect { probe, rails });
             }
             Stage::Unanswered => {}
             _ if silent == 0 => self.end_round(now),
-            Stage::Grace { until } if until + self.behind_reads <= now => {
+            Stage::Grace { until } if until + self.behind_reads + self.slack <= now => {
                 round.stage = Stage::AskedAgain { at: now };
                 return Some(Finding::Probe(self.probe + 1));
             }
@@ -251,11 +320,19 @@ impl Watchdog {
 
     pub fn poll_timeout(&self, settings: &Settings) -> Option<Time> {
         let next = match &self.round {
-            Some(round) => Some(round.expiry(self.behind_reads, settings)),
+            Some(round) => {
+                Some(round.expiry(self.behind_reads + self.slack, self.round_length(settings)))
+            }
             None => self.overdue_at(settings),
         };
         let answer = self.witness.poll_timeout(least_grace(settings));
         earliest([next, answer, self.dead_at(settings)])
+    }
+
+    /// How long a probe is given to be answered.
+    fn round_length(&self, settings: &Settings) -> Duration {
+        let least = longest_pause(settings) * (1 << self.fruitless);
+        least.max(2 * self.answer_time).min(longest_round(settings))
     }
 
     fn observe(&mut self, now: Time, waiting: Waiting, settings: &Settings) {
@@ -270,6 +347,9 @@ impl Watchdog {
         let most = LONGEST_READS.min(settings.peer_timeout / 8);
         self.behind_reads = earlier.max(waiting.behind_reads.min(most));
         let chunks_moved = std::mem::take(&mut self.chunks_moved);
+        if chunks_moved != 0 || self.acks_moved || self.messages_moved {
+            self.fruitless = 0;
+        }
         track(
             &mut self.acks_since,
             waiting.acks,
@@ -316,10 +396,8 @@ impl Watchdog {
     /// Pongs do not excuse a peer that owes acknowledgements or data, or a fault that spares
     /// probes could hang the channel for ever.
     fn dead_at(&self, settings: &Settings) -> Option<Time> {
-        Some(
-            earliest([self.acks_since, self.fetches_since, self.peer_since])?
-                + settings.peer_timeout,
-        )
+        let since = earliest([self.acks_since, self.fetches_since, self.peer_since])?;
+        Some(since.max(self.flowed_at) + settings.peer_timeout)
     }
 
     fn begin_round(&mut self, now: Time, connected: u16) -> u32 {
@@ -349,12 +427,23 @@ fn longest_pause(settings: &Settings) -> Duration {
     LONGEST_PAUSE.max(4 * settings.suspect_timeout)
 }
 
+/// How long a rail with this round trip may be silent before it is doubted.
+pub(crate) fn slow_patience(round_trip: Duration, settings: &Settings) -> Duration {
+    (SLOW_ROUND_TRIPS * round_trip).min(longest_round(settings))
+}
+
+fn longest_round(settings: &Settings) -> Duration {
+    LONGEST_ROUND
+        .min(settings.peer_timeout / 8)
+        .max(longest_pause(settings))
+}
+
 impl Round {
-    fn expiry(&self, behind_reads: Duration, settings: &Settings) -> Time {
+    fn expiry(&self, extra_grace: Duration, length: Duration) -> Time {
         match self.stage {
-            Stage::Unanswered => self.began + longest_pause(settings),
-            Stage::Grace { until } => until + behind_reads,
-            Stage::AskedAgain { at } => at + longest_pause(settings),
+            Stage::Unanswered => self.began + length,
+            Stage::Grace { until } => until + extra_grace,
+            Stage::AskedAgain { at } => at + length,
             Stage::Answered | Stage::LastLook => self.began,
         }
     }
@@ -446,6 +535,33 @@ mod tests {
         for (now, probe, rails) in [(1050, 4, 0b01), (2050, 6, 0b11)] {
             let finding = dog.poll(ms(now), OWED, 0b11, &settings);
             assert_eq!(finding, Some(Finding::Reconnect { probe, rails }));
+        }
+    }
+
+    #[test]
+    fn a_connection_that_is_heard_is_kept_and_its_rounds_grow() {
+        let settings = Settings::new(&mca_params::Params::default());
+        let mut dog = Watchdog::default();
+        dog.poll(ms(0), OWED, 0b11, &settings);
+        dog.poll(ms(50), OWED, 0b11, &settings);
+        for (now, probe) in [(1050, 4), (3050, 6), (7050, 8)] {
+            assert_eq!(dog.poll_timeout(&settings), Some(ms(now)));
+            dog.hear(0);
+            let finding = dog.poll(ms(now), OWED, 0b11, &settings);
+            assert_eq!(finding, Some(Finding::Reconnect { probe, rails: 0b10 }));
+        }
+    }
+
+    #[test]
+    fn moving_bytes_put_off_the_peer_timeout_unless_they_never_lead_anywhere() {
+        let settings = Settings::new(&mca_params::Params::default());
+        for (replacements, dies) in [(0, false), (MOST_FRUITLESS, true)] {
+            let mut dog = Watchdog::default();
+            dog.poll(ms(0), OWED, 1, &settings);
+            (0..replacements).for_each(|_| dog.handle_replaced());
+            dog.handle_flow(ms(299_000));
+            let finding = dog.poll(ms(300_000), OWED, 1, &settings);
+            assert_eq!(finding == Some(Finding::Dead), dies);
         }
     }
 

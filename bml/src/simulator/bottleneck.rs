@@ -68,6 +68,7 @@ struct Segment<T> {
     continues: bool,
     arrived: bool,
     tries: u32,
+    sent_at: Micros,
 }
 
 /// One direction of a connection.
@@ -84,6 +85,7 @@ struct Stream<T> {
     threshold: usize,
     /// Losses of segments before this one have shrunk the window already.
     recovers_until: usize,
+    round_trip: Option<Micros>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,7 +93,8 @@ enum Step {
     Send,
     Repeat(usize),
     Arrive(usize),
-    Acknowledge,
+    /// With the time at which the segment was sent.
+    Acknowledge(Micros),
 }
 
 /// Lane `n ^ 1` is the other direction of lane `n`.
@@ -140,6 +143,10 @@ impl<T> Links<T> {
         }
     }
 
+    pub fn round_trip(&self, stream: usize) -> Option<Micros> {
+        self.streams.get(stream)?.as_ref()?.round_trip
+    }
+
     pub fn next_step(&self) -> Option<Micros> {
         self.steps.peek().map(|Reverse((at, ..))| *at)
     }
@@ -152,7 +159,9 @@ impl<T> Links<T> {
         match step {
             Step::Send => self.fill_window(now, id),
             Step::Repeat(number) => self.launch(now, id, number),
-            Step::Acknowledge => {
+            Step::Acknowledge(sent_at) => {
+                let smoothed = stream.round_trip.unwrap_or(now - sent_at);
+                stream.round_trip = Some((7 * smoothed + now - sent_at) / 8);
                 stream.in_flight -= 1;
                 let growth = match stream.window < stream.threshold {
                     true => 64,
@@ -162,7 +171,9 @@ impl<T> Links<T> {
                 self.fill_window(now, id);
             }
             Step::Arrive(number) => {
-                stream.segments[number - stream.delivered].arrived = true;
+                let segment = &mut stream.segments[number - stream.delivered];
+                segment.arrived = true;
+                let acknowledge = Step::Acknowledge(segment.sent_at);
                 let ready = stream.segments.iter().take_while(|it| it.arrived).count();
                 stream.delivered += ready;
                 for segment in stream.segments.drain(..ready) {
@@ -170,7 +181,7 @@ impl<T> Links<T> {
                     outputs.extend(segment.continues.then_some(Output::Part));
                 }
                 let back = now.max(self.free_at[stream.lane ^ 1]) + self.shape.delay;
-                self.steps.push(Reverse((back, id, Step::Acknowledge)));
+                self.steps.push(Reverse((back, id, acknowledge)));
             }
         }
         Some((id, outputs))
@@ -199,6 +210,7 @@ impl<T> Links<T> {
                 continues,
                 arrived: false,
                 tries: 0,
+                sent_at: now,
             });
             stream.in_flight += 1;
             self.carried += len;
@@ -215,6 +227,7 @@ impl<T> Links<T> {
         let wait = |lane: usize| self.free_at[lane].saturating_sub(now);
         let round_trip = wait(stream.lane) + wait(stream.lane ^ 1) + 2 * shape.delay;
         let segment = &mut stream.segments[number - stream.delivered];
+        segment.sent_at = now;
         if wait(stream.lane) <= shape.queue {
             let free_at = &mut self.free_at[stream.lane];
             *free_at = now.max(*free_at) + shape.time_for(segment.len + HEADERS);
@@ -253,6 +266,7 @@ impl<T> Stream<T> {
             window: 64 * FIRST_WINDOW,
             threshold: usize::MAX,
             recovers_until: 0,
+            round_trip: None,
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::channel::frame::EAGER_LEN;
 /// Work may take this many times as long as it would over plain connections.
 const MULTIPLE: u64 = 3;
 /// And this many round trips besides, for handshakes, rendezvous and unlucky losses.
-const ROUND_TRIPS: u64 = 40;
+const ROUND_TRIPS: u64 = 30;
 
 /// The two directions of the link that a subnet's connections share.
 fn lane(subnet: usize, from: usize, to: usize) -> usize {

@@ -175,7 +175,11 @@ impl World {
             let net = self.network.lock();
             let joins =
                 |end: &usize| (net.port_of(*end).node, net.port_of(far(*end)).node) == (n, other);
-            let states: Vec<_> = status.rails.iter().map(|rail| rail.state).collect();
+            let mut states: Vec<_> = status.rails.iter().map(|rail| rail.state).collect();
+            if self.scenario.cramped {
+                let standbys = states.split_off(1).into_iter();
+                states.extend(standbys.filter(|state| *state != RailState::Idle));
+            }
             let connections = net.open_ends().filter(joins).count();
             let back = status.state == PeerState::Connected
                 && states[0] == RailState::Active

@@ -1,6 +1,7 @@
 //! A module over the simulated network. It also holds the engine to the transport contract.
 
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use btl_core::{
     Access, Class, Conn, Depth, Dial, Event, Fault, FaultKind, Frame, Module, ModuleInfo, Read,
@@ -238,6 +239,13 @@ impl Module for Simulated {
     fn abort(&mut self, conn: Conn) {
         let net = &mut *self.network.lock();
         net.close(self.port, conn, FaultKind::Failed, FaultKind::Rejected);
+    }
+
+    fn round_trip(&self, conn: Conn) -> Duration {
+        let net = &*self.network.lock();
+        let end = net.end_of(self.port, conn);
+        let micros = net.links.as_ref().and_then(|links| links.round_trip(end));
+        Duration::from_micros(micros.unwrap_or(0))
     }
 
     fn host_answers(&self, conn: Conn) -> Option<bool> {

@@ -281,9 +281,16 @@ impl Clock {
     }
 }
 
-impl Environment for Clock {
+/// A process's surroundings.
+pub(super) struct System {
+    pub clock: Clock,
+    /// It is always near its limit, although it never reaches it.
+    pub lacks_descriptors: bool,
+}
+
+impl Environment for System {
     fn now(&self) -> Duration {
-        Duration::from_micros(self.0.load(Ordering::Relaxed))
+        Duration::from_micros(self.clock.0.load(Ordering::Relaxed))
     }
 
     fn watch(&self, _: u8, _: BorrowedFd<'_>) -> std::io::Result<()> {
@@ -291,4 +298,8 @@ impl Environment for Clock {
     }
 
     fn unwatch(&self, _: BorrowedFd<'_>) {}
+
+    fn free_descriptors(&self, most: usize) -> usize {
+        if self.lacks_descriptors { 0 } else { most }
+    }
 }

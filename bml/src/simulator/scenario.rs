@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use super::bottleneck::Shape;
 use super::crowding::Crowding;
-use super::network::{Clock, Flavour, Port, Shared};
+use super::network::{Clock, Flavour, Port, Shared, System};
 use super::world::Node;
 use crate::channel::{Credit, MIN_WINDOW};
 use crate::engine::{Engine, Parts};
@@ -61,6 +61,8 @@ pub(super) struct Scenario {
     pub roster: bool,
     /// The peer timeout is short enough for a fault to outlast it.
     pub impatient: bool,
+    /// Some nodes are short of descriptors, so their standbys give way.
+    pub cramped: bool,
     suspect_timeout: Duration,
     /// The links are slow, and the timeouts are the defaults.
     pub slow: Option<Shape>,
@@ -101,6 +103,7 @@ impl Scenario {
             uneven: one_in(rng, 6),
             roster: one_in(rng, 3),
             impatient: one_in(rng, 8),
+            cramped: one_in(rng, 16),
             suspect_timeout: Duration::from_millis(pick(rng, &[10, 50, 50])),
             slow: None,
         }
@@ -123,6 +126,7 @@ impl Scenario {
             uneven: false,
             roster: one_in(rng, 2),
             impatient: false,
+            cramped: false,
             suspect_timeout: Settings::new(&DEFAULTS).suspect_timeout,
             slow: Some(Shape::draw(rng)),
         }
@@ -171,7 +175,10 @@ impl Scenario {
             secret,
             seed: rng.u128(..).to_le_bytes(),
             modules: ports.clone().map(open).collect(),
-            environment: Box::new(clock.clone()),
+            environment: Box::new(System {
+                clock: clock.clone(),
+                lacks_descriptors: self.cramped && rng.bool(),
+            }),
             gathers: !one_in(rng, 4),
         });
         Node::new(engine.expect("nothing is watched"), ports, self.size)
@@ -239,7 +246,10 @@ impl Scenario {
             info,
             latency: latency.into(),
             link: subnet.into(),
-            capacity: self.slow.map_or(pick(rng, &[2, 8, 64, 2000]), |_| 2000),
+            capacity: match self.slow.is_some() || self.cramped {
+                true => 2000,
+                false => pick(rng, &[2, 8, 64, 2000]),
+            },
             fails_activation: self.uneven && one_in(rng, 5),
             refuses_registrations: one_in(rng, 10),
             open: false,

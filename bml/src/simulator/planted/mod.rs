@@ -14,17 +14,19 @@ fn the_patches_still_apply() {
     });
     assert!(!patches.is_empty());
     for path in patches {
-        // Each replaces one line and has no context, so that edits nearby do not disturb it.
+        // Each replaces single lines and has no context, so that edits nearby do not disturb it.
         let patch = fs::read_to_string(&path).unwrap();
         let after = |prefix| {
             patch
                 .lines()
-                .find_map(|line| line.strip_prefix(prefix))
-                .unwrap()
+                .filter_map(move |line| line.strip_prefix(prefix))
         };
-        let source = fs::read_to_string(package.join(after("--- a/bml/"))).unwrap();
-        let old = format!(" {}", after("- "));
-        let places = source.lines().filter(|line| *line == old).count();
-        assert_eq!(places, 1, "{} needs bringing up to date", path.display());
+        let file = after("--- a/bml/").next().unwrap();
+        let source = fs::read_to_string(package.join(file)).unwrap();
+        assert!(after("- ").count() > 0);
+        for old in after("- ").map(|old| format!(" {old}")) {
+            let places = source.lines().filter(|line| *line == old).count();
+            assert_eq!(places, 1, "{} needs bringing up to date", path.display());
+        }
     }
 }
