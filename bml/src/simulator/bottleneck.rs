@@ -39,7 +39,7 @@ impl Shape {
 
     pub fn draw(rng: &mut Rng) -> Self {
         let bytes_a_second = pick(rng, &[64, 64, 256, 1000, 16_000]) * 1000 / 8;
-        let least_queue = 8 * (SEGMENT + HEADERS) as u64 * SECOND / bytes_a_second;
+        let least_queue = 3 * (SEGMENT + HEADERS) as u64 * SECOND / bytes_a_second;
         Self {
             bytes_a_second,
             delay: pick(rng, &[0, 0, 10, 150, 1000, 2000]) * MILLISECOND + 50,

@@ -2,7 +2,7 @@
 
 use super::application::Action;
 use super::bottleneck::{self, Links, Output, SEGMENT, Shape};
-use super::memory::LONGEST;
+use super::memory::LONGEST_SLOW;
 use super::network::{Network, State, far};
 use super::scenario::{one_in, pick};
 use super::tally::Count;
@@ -134,7 +134,7 @@ impl World {
     fn start_loads(&mut self, shape: Shape) -> Vec<(usize, usize)> {
         let size = self.nodes.len();
         let both_ways = one_in(&mut self.rng, 3);
-        let budget = (30 * shape.bytes_a_second as usize).min(8 * LONGEST) / (size - 1);
+        let budget = (60 * shape.bytes_a_second as usize).min(2 * LONGEST_SLOW) / (size - 1);
         let mut loads = Vec::new();
         for node in 0..size {
             self.act(node, Action::Drain);
@@ -144,7 +144,7 @@ impl World {
                 .into_iter()
                 .take(1 + usize::from(both_ways))
             {
-                let len = pick(&mut self.rng, &[8, 3000, LONGEST, LONGEST]).min(budget);
+                let len = pick(&mut self.rng, &[8, 3000, 60_000, 60_000, LONGEST_SLOW]).min(budget);
                 let count = self.rng.usize(1..=(budget / len).min(200));
                 (0..count).for_each(|_| self.act(from, Action::Send { to, tag: 0, len }));
                 loads.push((lane(0, from, to), count * (len + EAGER_LEN)));

@@ -9,13 +9,17 @@ use btl_core::Span;
 use crate::engine::{Incoming, Outgoing};
 
 pub(super) const LONGEST: usize = 40 << 10;
-const POISON: &[u8] = &[0xDD; LONGEST];
+/// Over slow links, a message must be able to take much longer than a handshake.
+pub(super) const LONGEST_SLOW: usize = 256 << 10;
+const POISON: &[u8] = &[0xDD; LONGEST_SLOW];
 /// A prime, so that messages near each other start at different places in the noise.
 const STARTS: usize = 4093;
 
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut rng = fastrand::Rng::with_seed(0);
-    (0..LONGEST + STARTS).map(|_| rng.u8(..POISON[0])).collect()
+    (0..LONGEST_SLOW + STARTS)
+        .map(|_| rng.u8(..POISON[0]))
+        .collect()
 });
 
 /// The start of a message's payload. It holds no poison.
