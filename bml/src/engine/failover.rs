@@ -187,53 +187,9 @@ impl Engine {
         ]);
     }
 
-    /// Takes arriving bytes for progress, here and at their sender, which may hear nothing else.
-    fn note_arrivals(&mut self, peer: u32, now: Time) {
-        let remote = &mut self.peers[peer];
-        let heard = remote.channel.watchdog.take_heard();
-        if heard == 0 {
-            return;
-        }
-        remote.route.death.handle_heard(now);
-        for index in bits(heard & remote.route.connected()) {
-            let rail = &mut remote.route.rails[index];
-            let mid_frame = std::mem::take(&mut rail.mid_frame);
-            let payload =
-                std::mem::replace(&mut rail.bytes_seen, rail.bytes_received) != rail.bytes_received;
-            let flows = std::mem::take(&mut rail.receipted) || mid_frame || payload;
-            // Whole frames on a rail in use are acknowledged anyway.
-            let unanswered = mid_frame || (payload && !(rail.is_up() && rail.chunks.is_empty()));
-            if unanswered && rail.health.poll_receipt(now) {
-                rail.signal(Signal::Receiving);
-            }
-            if flows {
-                rail.health.handle_flow(now);
-            }
-            if flows && rail.is_up() {
-                remote.channel.watchdog.handle_flow(now);
-            }
-            // Probes say nothing for a rail on trial, whose long frames may be stuck on their own.
-            if (flows || rail.is_up()) && rail.health.keep_connection() {
-                self.wireup.cancel_dial(rail.id(remote.id));
-            }
-        }
-        self.follow_wireup();
-    }
-
     fn consult_watchdog(&mut self, peer: u32, now: Time) {
+        self.allow_for_slowness(peer, now);
         let remote = &mut self.peers[peer];
-        let suspects = remote.channel.watchdog.suspects();
-        if suspects != 0 {
-            let slowest = |rails: u16| {
-                let links = bits(rails).filter_map(|rail| remote.route.rails[rail].link);
-                links
-                    .map(|link| self.modules.slowness(link))
-                    .max()
-                    .unwrap_or_default()
-            };
-            let (suspects, all) = (slowest(suspects), slowest(remote.route.connected()));
-            (remote.channel.watchdog).handle_slowness(suspects, all, &self.settings);
-        }
         let (waiting, connected) = (remote.waiting(&self.listing), remote.route.connected());
         match remote
             .channel

@@ -30,6 +30,7 @@ mod report;
 mod restart;
 mod send;
 mod serve;
+mod slow;
 mod standby;
 mod warnings;
 mod wiring;

@@ -11,7 +11,7 @@ use super::pace::Pace;
 use super::serve::Serving;
 use crate::channel::frame::Signal;
 use crate::channel::{AckPace, Outbound};
-use crate::health::{DeathWatch, RailHealth, Standing, Time};
+use crate::health::{Congestion, DeathWatch, RailHealth, Standing, Time};
 use crate::route::pairing::RailPlan;
 
 /// The kinds of work for which a connection has said that it is busy.
@@ -141,6 +141,7 @@ pub(super) struct Route {
     /// The active rail that was lost when no other could take over, and why.
     pub orphaned: Option<(u8, Fault)>,
     pub death: DeathWatch,
+    pub congestion: Congestion,
 }
 
 impl Route {

@@ -1,10 +1,12 @@
 //! Decides which rails can be trusted, and when to give a peer up. No I/O, and no clock.
 
+mod congestion;
 mod death;
 mod rail;
 mod watchdog;
 mod witness;
 
+pub(crate) use congestion::Congestion;
 pub(crate) use death::{DeathWatch, Evidence, Verdict};
 pub(crate) use rail::{Echoed, MOST_PADDING, RailHealth, Standing, trial_padding};
 pub(crate) use watchdog::{Finding, Waiting, Watchdog, slow_patience};

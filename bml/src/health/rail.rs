@@ -88,6 +88,7 @@ pub(crate) struct RailHealth {
     /// Handshakes in a row that were cut short after they had connected.
     late_handshakes: u32,
     next_receipt: Time,
+    flows_since: Option<Time>,
     dial_at: Option<Time>,
     dialling: bool,
     /// A dial has been made since the connection last proved alive. It may still straggle.
@@ -209,9 +210,14 @@ impl RailHealth {
         std::mem::take(&mut self.doubted)
     }
 
-    /// Bytes are moving on the connection, and its trial may be behind them.
-    pub fn handle_flow(&mut self, now: Time) {
+    /// Bytes are moving on the connection, and its trial may be behind them. Returns how long
+    /// they have done so since the rail was demoted.
+    pub fn handle_flow(&mut self, now: Time) -> Duration {
         self.trial.iter_mut().for_each(|trial| trial.moved = now);
+        match self.standing {
+            Standing::Proving => now.saturating_sub(*self.flows_since.get_or_insert(now)),
+            _ => Duration::ZERO,
+        }
     }
 
     /// Whether to tell the sender now that its bytes are arriving.
@@ -227,7 +233,7 @@ impl RailHealth {
     pub fn handle_connected(&mut self) {
         (self.dial_at, self.dialling, self.failures, self.trial) = (None, false, 0, None);
         (self.reached, self.roused, self.rests_until) = (true, false, None);
-        (self.late_handshakes, self.doubted) = (0, false);
+        (self.late_handshakes, self.doubted, self.flows_since) = (0, false, None);
         if !std::mem::replace(&mut self.ever_up, true) {
             self.standing = Standing::Up;
         } else if self.standing != Standing::Up {
@@ -258,7 +264,7 @@ impl RailHealth {
         if !connected {
             self.dial_by(if was_up { now } else { now + LONGEST_RETRY / 4 });
         }
-        (self.trial, self.fault) = (None, Some(fault));
+        (self.trial, self.flows_since, self.fault) = (None, None, Some(fault));
     }
 
     /// The rail was taken away on purpose, which is no sign that it flaps.

@@ -169,10 +169,9 @@ impl Watchdog {
         }
     }
 
-    /// Takes the longest round trip of the suspects, and that of all the rails, since an idle rail
-    /// may share a queue that only a busy one has measured.
-    pub fn handle_slowness(&mut self, suspects: Duration, all: Duration, settings: &Settings) {
-        self.slack = slow_patience(suspects.max(all / 8), settings);
+    /// Lengthens the grace period by this, for as long as the present suspects remain.
+    pub fn set_slack(&mut self, slack: Duration, settings: &Settings) {
+        self.slack = slack.min(longest_round(settings));
     }
 
     /// A rail has lost what was under way on its last connection.
