@@ -49,7 +49,8 @@ fn release(endpoint: Option<&bml_endpoint>, memory: *mut c_void, allocated: bool
 }
 
 /// Allocates zeroed, page-aligned memory that large messages leave and enter without a copy, where
-/// the transport can do that. A peer that is sent part of it is able to read the rest. If it is
+/// the transport can do that. A peer that is sent part of it is able to read the rest, and one on this host
+/// the other allocations too. A forked child gets a copy: see `bml_fork_copy_limit`. If it is
 /// never freed, `mpi_show_mpi_alloc_mem_leaks` reports `file` and `line`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bml_alloc_mem_at(

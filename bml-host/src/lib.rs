@@ -23,8 +23,8 @@ pub use descriptor::{Descriptor, above_standard};
 pub use errno::SavedErrno;
 pub use exit::at_exit;
 pub use fork::Process;
-pub use thread::{Uncancellable, only_threads_named, spawn};
 pub use headroom::free_descriptors;
+pub use thread::{Uncancellable, only_threads_named, spawn};
 
 #[doc(hidden)]
 pub use tracing;
