@@ -100,11 +100,10 @@ unsafe extern "C" fn getinfo(
     out: Out<fi_info>,
 ) -> c_int {
     status(|| {
+        // MPICH and Intel MPI pass 0 to list the providers, and only then choose a release.
+        require(api == 0 || api >= OLDEST_API, FI_ENODATA)?;
         // A card cannot be worked out from a host and a port.
-        require(
-            api >= OLDEST_API && node.is_null() && service.is_null(),
-            FI_ENODATA,
-        )?;
+        require(node.is_null() && service.is_null(), FI_ENODATA)?;
         let library = *LIBRARY.lock().unwrap_or_else(PoisonError::into_inner);
         let library = library.ok_or(Errno(FI_ENODATA))?;
         // SAFETY: the caller's promise, and `dupinfo` gives a zeroed struct with all its parts.
