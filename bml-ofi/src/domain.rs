@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use bml::{Card, Params};
+use bml_host::Process;
 use slab::Slab;
 
 use crate::abi::*;
@@ -21,6 +22,7 @@ const SHORT_SLEEP: Duration = Duration::from_millis(1);
 
 pub struct Domain {
     pub params: Params,
+    process: Process,
     state: Mutex<State>,
 }
 
@@ -37,13 +39,22 @@ impl Domain {
     pub fn new(params: Params) -> Self {
         Self {
             params,
+            process: Process::current(),
             state: Mutex::default(),
         }
     }
 
-    /// Fails once a call has panicked, since the state is then in doubt.
+    /// True in a forked child of the process that opened it.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        !self.process.is_current()
+    }
+
+    /// Fails once a call has panicked, since the state is then in doubt. Fails in a forked child
+    /// too, where the lock may belong to a thread that is not there.
     #[inline]
     fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        require(!self.is_inherited(), FI_EOPBADSTATE)?;
         self.state.lock().map_err(|_| Errno(FI_EOTHER))
     }
 

@@ -45,7 +45,7 @@ pub(super) unsafe extern "C" fn open(
 
 unsafe extern "C" fn close(av: *mut fid) -> c_int {
     let release = |av: &Member| {
-        av.domain.change(|state| {
+        av.leave(|state| {
             state.check_unused(|port| port.table == Some(av.key))?;
             state.tables.remove(av.key);
             Ok(())

@@ -43,7 +43,7 @@ pub(super) unsafe extern "C" fn open(
 
 unsafe extern "C" fn close(counter: *mut fid) -> c_int {
     let release = |counter: &Member| {
-        counter.domain.change(|state| {
+        counter.leave(|state| {
             let key = Some(counter.key);
             state
                 .check_unused(|it| it.tx.binding.counter == key || it.rx.binding.counter == key)?;

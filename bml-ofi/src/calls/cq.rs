@@ -49,7 +49,7 @@ pub(super) unsafe extern "C" fn open(
 
 unsafe extern "C" fn close(cq: *mut fid) -> c_int {
     let release = |Cq { member, .. }: &Cq| {
-        member.domain.change(|state| {
+        member.leave(|state| {
             let key = Some(member.key);
             state.check_unused(|port| {
                 port.tx.binding.queue == key || port.rx.binding.queue == key

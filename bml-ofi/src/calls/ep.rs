@@ -99,6 +99,9 @@ pub(super) unsafe extern "C" fn open(
 /// A send completes when it is copied, so this is what makes sure that it arrives.
 unsafe extern "C" fn close(ep: *mut fid) -> c_int {
     let release = |ep: &Member| {
+        if ep.domain.is_inherited() {
+            return Ok(());
+        }
         let port = ep.domain.change(|state| Ok(state.ports.remove(ep.key)))?;
         // The endpoint is gone either way, which an error from `fi_close` would deny.
         if let Err(error) = port.endpoint.close() {

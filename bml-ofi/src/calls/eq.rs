@@ -4,6 +4,8 @@
 use std::ffi::c_int;
 use std::time::Duration;
 
+use bml_host::SavedErrno;
+
 use super::{
     Class, check_wait_object, closable, destroy, head, operations, publish, status, strerror,
     timeout,
@@ -46,6 +48,7 @@ extern "C" fn readerr(_: *mut fid_eq, _: Unused, _: u64) -> isize {
 }
 
 extern "C" fn sread(_: *mut fid_eq, _: Unused, _: Unused, _: usize, wait: c_int, _: u64) -> isize {
+    let _errno = SavedErrno::now();
     std::thread::sleep(timeout(wait).unwrap_or(Duration::MAX));
     -FI_EAGAIN as isize
 }

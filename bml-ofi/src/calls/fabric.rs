@@ -61,7 +61,6 @@ unsafe extern "C" fn open_domain(
     status(|| {
         // In an Open MPI process, OMPI_MCA_btl and its like are meant for Open MPI.
         let params = Params::builder().ignore_ompi_env().load();
-        bml::logging::init(params.as_ref().unwrap_or(&Params::default()));
         let params = params.map_err(|error| {
             bml_host::log!(ERROR, "{error}");
             Errno(FI_EINVAL)
@@ -78,7 +77,14 @@ unsafe extern "C" fn open_domain(
 }
 
 unsafe extern "C" fn close_domain(domain: *mut fid) -> c_int {
-    let release = |domain: &Arc<Domain>| require(Arc::strong_count(domain) == 1, FI_EBUSY);
+    let release = |domain: &Arc<Domain>| {
+        if domain.is_inherited() {
+            // Another thread may have been changing its state at the fork.
+            std::mem::forget(Arc::clone(domain));
+            return Ok(());
+        }
+        require(Arc::strong_count(domain) == 1, FI_EBUSY)
+    };
     // SAFETY: the caller's promise.
     unsafe { destroy::<fid_domain>(domain, release) }
 }

@@ -19,6 +19,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bml_host::SavedErrno;
+
 use crate::abi::*;
 use crate::domain::{Domain, State};
 use crate::errno::{Errno, Result, require};
@@ -81,11 +83,21 @@ impl Member {
             domain: Arc::clone(domain),
         })
     }
+
+    /// Takes the object out of its domain. A forked child has nothing to take, and its exit
+    /// handlers may well close what the parent opened.
+    fn leave(&self, remove: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+        match self.domain.is_inherited() {
+            true => Ok(()),
+            false => self.domain.change(remove),
+        }
+    }
 }
 
 /// Runs a call, and gives its count or its negated error. A panic becomes `FI_EOTHER`.
 #[inline(always)]
 fn count(call: impl FnOnce() -> Result<usize>) -> isize {
+    let _errno = SavedErrno::now();
     match catch_unwind(AssertUnwindSafe(call)).unwrap_or(Err(Errno(FI_EOTHER))) {
         Ok(count) => count as isize,
         Err(Errno(errno)) => -errno as isize,

@@ -2,9 +2,10 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use bml::Card;
+use bml_host::SavedErrno;
 
 use super::{fabric, status};
 use crate::abi::*;
@@ -15,15 +16,15 @@ use crate::offer::{Hints, NAME};
 const OLDEST_API: u32 = version(1, 5);
 
 /// The functions of the libfabric that loaded us. Linking one would tie the build to a release.
-#[derive(Clone, Copy)]
 struct Library {
     version: unsafe extern "C" fn() -> u32,
     dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
     freeinfo: unsafe extern "C" fn(*mut fi_info),
 }
 
-/// Replaced if libfabric is unloaded and loaded again, which this library outlives.
-static LIBRARY: Mutex<Option<Library>> = Mutex::new(None);
+/// Replaced if libfabric is unloaded and loaded again, which this library outlives. It is never
+/// freed, and has no lock that a forked child could find taken.
+static LIBRARY: AtomicPtr<Library> = AtomicPtr::new(null_mut());
 
 /// libfabric writes to this.
 static mut PROVIDER: fi_provider = fi_provider {
@@ -78,13 +79,14 @@ impl Library {
 /// What libfabric calls after loading the library, with its own lock held.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fi_prov_ini() -> *mut fi_provider {
+    let _errno = SavedErrno::now();
     let Some(library) = Library::find() else {
         return null_mut();
     };
     // SAFETY: nothing else uses the struct yet. libfabric passes over a provider that declares a
     // release older than the one that the application asks for.
     unsafe { PROVIDER.fi_version = (library.version)() };
-    *LIBRARY.lock().unwrap_or_else(PoisonError::into_inner) = Some(library);
+    LIBRARY.store(Box::into_raw(Box::new(library)), Ordering::Release);
     &raw mut PROVIDER
 }
 
@@ -104,7 +106,8 @@ unsafe extern "C" fn getinfo(
         require(api == 0 || api >= OLDEST_API, FI_ENODATA)?;
         // A card cannot be worked out from a host and a port.
         require(node.is_null() && service.is_null(), FI_ENODATA)?;
-        let library = *LIBRARY.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: what is stored there is never changed or freed.
+        let library = unsafe { LIBRARY.load(Ordering::Acquire).as_ref() };
         let library = library.ok_or(Errno(FI_ENODATA))?;
         // SAFETY: the caller's promise, and `dupinfo` gives a zeroed struct with all its parts.
         unsafe {
