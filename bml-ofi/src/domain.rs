@@ -75,6 +75,7 @@ impl Domain {
         state.progress();
         let (found, empty) = look(&mut state.outlets);
         if state.courtesy.is_due(empty) {
+            state.tend();
             drop(state);
             let took = courtesy::give_way();
             self.lock()?.courtesy.gave_way(took);
@@ -94,7 +95,10 @@ impl Domain {
             let first = state.ports.iter().next().map(|(_, port)| &port.endpoint);
             let watched = first.map(|endpoint| (Arc::clone(endpoint), endpoint.activity()));
             state.progress();
-            let found = look(&mut state.outlets);
+            let found = look(&mut state.outlets).or_else(|| {
+                state.tend();
+                look(&mut state.outlets)
+            });
             let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
             if found.is_some() || left == Some(Duration::ZERO) {
                 return Ok(found);
@@ -129,6 +133,13 @@ impl State {
     fn progress(&mut self) {
         for (_, port) in &mut self.ports {
             port.progress(&mut self.outlets);
+        }
+    }
+
+    #[cold]
+    fn tend(&mut self) {
+        for (_, port) in &mut self.ports {
+            port.tend(&mut self.outlets);
         }
     }
 

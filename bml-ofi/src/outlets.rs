@@ -58,6 +58,8 @@ pub struct Queue {
     size: usize,
     /// `fi_cq_signal` was called, and no wait has ended for it yet.
     pub signalled: bool,
+    /// Messages were lost after their sends had completed, and no read has failed for that yet.
+    pub lost: bool,
 }
 
 impl Queue {
@@ -66,6 +68,7 @@ impl Queue {
             entries: VecDeque::new(),
             size: size.max(QUEUE_SIZE),
             signalled: false,
+            lost: false,
         }
     }
 }
@@ -125,6 +128,18 @@ impl Outlets {
         if report || entry.error.is_some() {
             self.post(binding, entry);
         }
+    }
+
+    /// Tells of a loss that belongs to no unfinished operation. False if there is nowhere to.
+    pub fn lose(&mut self, binding: &Binding) -> bool {
+        if let Some(key) = binding.counter {
+            let errors = &mut self.counters[key].errors;
+            *errors = errors.wrapping_add(1);
+        }
+        if let Some(key) = binding.queue {
+            self.queues[key].lost = true;
+        }
+        binding.queue.or(binding.counter).is_some()
     }
 
     #[inline]

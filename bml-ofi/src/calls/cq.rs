@@ -74,8 +74,15 @@ impl Cq {
         out: *mut u8,
         room: usize,
     ) -> Option<Result<usize>> {
-        let entries = &mut outlets.queues[self.member.key].entries;
-        if entries.front()?.error.is_some() {
+        let Queue { entries, lost, .. } = &mut outlets.queues[self.member.key];
+        let Some(first) = entries.front() else {
+            // Not an error entry: that would have no context, and Open MPI follows the null pointer.
+            return lost.then(|| {
+                *lost = false;
+                Err(Errno(FI_EHOSTUNREACH))
+            });
+        };
+        if first.error.is_some() {
             return Some(Err(Errno(FI_EAVAIL)));
         }
         let mut taken = 0;

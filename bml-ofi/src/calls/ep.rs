@@ -7,8 +7,8 @@ use bml::{Endpoint, ErrorKind};
 
 use super::provider::read_hints;
 use super::{
-    Class, Member, av, closable, cntr, copy_out, cq, destroy, eq, head, operations, private,
-    publish, status, transfer,
+    Class, Member, Object, av, closable, cntr, copy_out, cq, destroy, eq, head, operations,
+    private, publish, status, transfer,
 };
 use crate::abi::*;
 use crate::errno::{Errno, Result, require};
@@ -25,6 +25,7 @@ static BASE: fi_ops = fi_ops {
     control,
     ..closable(close)
 };
+static CLOSED: fi_ops = closable(close_again);
 static OPS: fi_ops_ep =
     operations!(fi_ops_ep { cancel, getopt, setopt; tx_ctx, rx_ctx, rx_size_left, tx_size_left });
 static CM: fi_ops_cm = operations!(fi_ops_cm {
@@ -98,19 +99,31 @@ pub(super) unsafe extern "C" fn open(
 
 /// A send completes when it is copied, so this is what makes sure that it arrives.
 unsafe extern "C" fn close(ep: *mut fid) -> c_int {
-    let release = |ep: &Member| {
-        if ep.domain.is_inherited() {
+    let mut lost = false;
+    let release = |member: &Member| {
+        if member.domain.is_inherited() {
             return Ok(());
         }
-        let port = ep.domain.change(|state| Ok(state.ports.remove(ep.key)))?;
-        // The endpoint is gone either way, which an error from `fi_close` would deny.
-        if let Err(error) = port.endpoint.close() {
-            bml_host::log!(WARN, "{error}");
-        }
-        Ok(())
+        let port = (member.domain).change(|state| Ok(state.ports.remove(member.key)))?;
+        let closed = port.close();
+        lost = closed.is_err();
+        closed
     };
     // SAFETY: the caller's promise.
-    unsafe { destroy::<fid_ep>(ep, release) }
+    let status = unsafe { destroy::<fid_ep>(ep, release) };
+    if lost {
+        // The endpoint is closed, but after an error its caller may try again. So its struct stays.
+        // SAFETY: it was not freed, and with these operations nothing reads its member again.
+        unsafe {
+            (*ep).ops = &CLOSED;
+            (&raw mut (*ep.cast::<Object<fid_ep>>()).private).drop_in_place();
+        }
+    }
+    status
+}
+
+unsafe extern "C" fn close_again(_: *mut fid) -> c_int {
+    0
 }
 
 unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {

@@ -1,5 +1,7 @@
 //! A libfabric endpoint: a [`bml::Endpoint`], and what libfabric must be told of each operation.
 
+mod ending;
+mod inject;
 mod multi;
 mod receive;
 mod send;
@@ -15,6 +17,8 @@ use crate::abi::*;
 use crate::errno::{Errno, Result, require};
 use crate::offer;
 use crate::outlets::{Binding, Entry, Outlets};
+use ending::Endings;
+use inject::Injects;
 use multi::MultiReceives;
 pub use receive::Receive;
 use send::Kept;
@@ -45,6 +49,10 @@ enum Work {
         room: usize,
         /// The multi-receive buffer that this is a part of.
         shared: Option<usize>,
+        /// It names a peer, and is not for a claimed message.
+        directed: bool,
+        /// `fi_cancel` came after bml had ended it, or matched it.
+        unwanted: bool,
     },
 }
 
@@ -66,7 +74,9 @@ pub struct Port {
     multi: MultiReceives,
     /// Sends that have left, and complete once the peer confirms them.
     confirming: Vec<send::Confirming>,
-    /// The cost of the copies that pending sends own.
+    injects: Injects,
+    endings: Endings,
+    /// The cost of the copies that unfinished sends own.
     copied: usize,
     /// The last copy that was finished with, for the next.
     spare: Vec<u8>,
@@ -74,8 +84,11 @@ pub struct Port {
 
 impl Port {
     pub fn new(endpoint: Endpoint, caps: u64) -> Self {
+        let endpoint = Arc::new(endpoint);
         Self {
-            endpoint: Arc::new(endpoint),
+            injects: Injects::new(Arc::clone(&endpoint)),
+            endings: Endings::default(),
+            endpoint,
             table: None,
             tx: Side::default(),
             rx: Side::default(),
@@ -109,7 +122,11 @@ impl Port {
 
     pub fn learn(&mut self, index: usize, card: &Card) -> Result<()> {
         self.peers.resize(self.peers.len().max(index + 1), None);
-        self.peers[index] = Some(self.endpoint.add_peer(card)?);
+        let peer = self.endpoint.add_peer(card)?;
+        self.peers[index] = Some(peer);
+        if *card == self.endpoint.card() {
+            self.endings.excuse(peer);
+        }
         Ok(())
     }
 
@@ -134,11 +151,17 @@ impl Port {
 
     /// Asks for the operation with this context to end. It may be too late for that.
     pub fn cancel(&mut self, outlets: &mut Outlets, context: Context) {
-        if self.cancel_waiting(outlets, context) {
+        if self.cancel_waiting(outlets, context) || self.cancel_parked(outlets, context) {
             return;
         }
-        let mut named = (self.pending.iter()).filter(|(_, pending)| pending.context == context);
-        named.any(|(_, pending)| self.endpoint.cancel(pending.operation));
+        for (_, pending) in (self.pending.iter_mut()).filter(|(_, it)| it.context == context) {
+            if self.endpoint.cancel(pending.operation) {
+                return;
+            }
+            if let Work::Receive { unwanted, .. } = &mut pending.work {
+                *unwanted = true;
+            }
+        }
     }
 
     #[inline]
@@ -162,11 +185,17 @@ impl Port {
     fn finish(&mut self, outlets: &mut Outlets, completion: Completion) {
         let pending = self.pending.remove(completion.token as usize);
         let mut entry = Entry::new(pending.context, pending.flags);
-        let message = completion.result.unwrap_or_else(|error| {
-            let message = error.message();
-            entry.error = Some(error.into());
-            message
-        });
+        let message = match completion.result {
+            Ok(message) => message,
+            Err(error) => {
+                let message = error.message();
+                entry.error = self.failure(&pending.work, error);
+                if entry.error.is_none() {
+                    return self.park(entry);
+                }
+                message
+            }
+        };
         match pending.work {
             Work::Send(None) => outlets.complete(&self.tx.binding, entry, pending.report),
             Work::Send(Some(kept)) => self.finish_kept(outlets, entry, pending.report, *kept),
@@ -174,6 +203,7 @@ impl Port {
                 buffer,
                 room,
                 shared,
+                ..
             } => {
                 entry.buffer = buffer;
                 entry = message.map_or(entry, |message| entry.about(message, room));
@@ -183,6 +213,21 @@ impl Port {
                 }
                 outlets.complete(&self.rx.binding, entry, pending.report || released);
             }
+        }
+    }
+
+    /// The error of an operation that bml has failed, or `None` for a receive that stays posted.
+    #[cold]
+    fn failure(&mut self, work: &Work, error: bml::Error) -> Option<Errno> {
+        match *work {
+            Work::Receive {
+                directed: true,
+                unwanted,
+                ..
+            } if error.message().is_none() && self.has_finished(&error) => {
+                unwanted.then_some(Errno(FI_ECANCELED))
+            }
+            _ => Some(self.report(error)),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Receives, peeks and claims.
 #![allow(unsafe_code)]
 
-use bml::{Claim, ErrorKind, Match, Operation, Source};
+use bml::{Claim, Match, Operation, Source};
 use libc::iovec;
 
 use super::{Pending, Port, Work, check_parts, kind_of};
@@ -99,7 +99,10 @@ impl Port {
         // SAFETY: a landing's memory is lent until its completion.
         let started =
             unsafe { (self.endpoint).recv_raw(source, wanted, buffer, landing.room, token) };
-        self.track(started?, landing, None);
+        match started {
+            Ok(operation) => self.track(operation, landing, None, source != Source::Any),
+            Err(error) => self.park_or_refuse(landing.entry(), error)?,
+        }
         Ok(())
     }
 
@@ -114,12 +117,23 @@ impl Port {
         let started =
             unsafe { (self.endpoint).recv_claimed_raw(claim, buffer, landing.room, token) };
         // The claim is spent, so trying again cannot help.
-        self.track(started.map_err(|_| Errno(FI_ENOMEM))?, landing, shared);
+        self.track(
+            started.map_err(|_| Errno(FI_ENOMEM))?,
+            landing,
+            shared,
+            false,
+        );
         Ok(())
     }
 
     #[inline]
-    fn track(&mut self, operation: Operation, landing: Landing, shared: Option<usize>) {
+    fn track(
+        &mut self,
+        operation: Operation,
+        landing: Landing,
+        shared: Option<usize>,
+        directed: bool,
+    ) {
         self.pending.insert(Pending {
             operation,
             context: landing.context,
@@ -129,6 +143,8 @@ impl Port {
                 buffer: landing.buffer,
                 room: landing.room,
                 shared,
+                directed,
+                unwanted: false,
             },
         });
     }
@@ -178,9 +194,7 @@ impl Port {
         let entry = match found {
             Ok(Some(message)) => landing.entry().about(message, usize::MAX),
             // That a peer has finished is no fault of a search for its messages.
-            Err(error) if error.kind() != ErrorKind::PeerClosed => {
-                landing.entry().failed(error.into())
-            }
+            Err(error) if !self.has_finished(&error) => landing.entry().failed(self.report(error)),
             _ => landing.entry().failed(Errno(FI_ENOMSG)),
         };
         outlets.post(&self.rx.binding, entry);

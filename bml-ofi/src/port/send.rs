@@ -115,7 +115,8 @@ impl Port {
         // SAFETY: the caller's promise.
         let started =
             unsafe { (self.endpoint).send_raw(peer, envelope, start, bytes.len(), token) };
-        Ok(started?.map(|operation| {
+        let started = started.map_err(|error| self.report(error))?;
+        Ok(started.map(|operation| {
             self.pending.insert(Pending {
                 operation,
                 context: entry.context,
@@ -144,26 +145,33 @@ impl Port {
         let len = (parts.iter()).fold(0, |len, part| part.iov_len.saturating_add(len));
         let injected = flags & FI_INJECT != 0;
         require(!injected || len <= INJECT_SIZE, FI_EMSGSIZE)?;
-        if self.copied > 0 {
-            // A caller that only injects has no reason to read its queue.
+        // A caller that only injects has no reason to read its queue.
+        self.reap_injects();
+        if self.copied >= COPY_LIMIT {
+            self.reap_later_injects();
             self.progress(outlets);
         }
         // SAFETY: the caller's promise.
         let mut slices = parts.iter().map(|part| unsafe { bytes_of(part) });
+        let confirmer = (flags & CONFIRMED != 0).then_some(peer);
         let mut copy = None;
         let bytes = if injected || parts.len() > 1 {
             require(self.copied < COPY_LIMIT, FI_EAGAIN)?;
-            let copy = copy.insert(std::mem::take(&mut self.spare));
-            copy.try_reserve_exact(len).map_err(|_| Errno(FI_ENOMEM))?;
-            slices.for_each(|slice| copy.extend_from_slice(slice));
-            copy
+            let mut whole = std::mem::take(&mut self.spare);
+            whole.try_reserve_exact(len).map_err(|_| Errno(FI_ENOMEM))?;
+            slices.for_each(|slice| whole.extend_from_slice(slice));
+            if injected && confirmer.is_none() {
+                self.inject(peer, envelope, whole)?;
+                outlets.complete(&self.tx.binding, entry, report);
+                return Ok(());
+            }
+            copy.insert(whole)
         } else {
             slices.next().unwrap_or_default()
         };
         // SAFETY: the caller's promise, or a copy that the pending send is about to own.
         let pending = unsafe { self.start_send(peer, envelope, bytes, &entry, report) }?;
         self.copied += copy.as_ref().map_or(0, cost);
-        let confirmer = (flags & CONFIRMED != 0).then_some(peer);
         let kept = Kept { copy, confirmer };
         match pending {
             Some(key) => self.pending[key].work = Work::Send(Some(Box::new(kept))),
@@ -179,12 +187,8 @@ impl Port {
         report: bool,
         kept: Kept,
     ) {
-        if let Some(mut copy) = kept.copy {
-            self.copied -= cost(&copy);
-            if copy.capacity() <= LARGEST_SPARE {
-                copy.clear();
-                self.spare = copy;
-            }
+        if let Some(copy) = kept.copy {
+            self.release(copy);
         }
         let confirmer = kept.confirmer.filter(|_| entry.error.is_none());
         match confirmer.map(|peer| self.endpoint.begin_confirm(peer)) {
@@ -200,23 +204,33 @@ impl Port {
         }
     }
 
+    pub(super) fn release(&mut self, mut copy: Vec<u8>) {
+        self.copied -= cost(&copy);
+        if copy.capacity() <= LARGEST_SPARE {
+            copy.clear();
+            self.spare = copy;
+        }
+    }
+
     #[inline]
     pub fn is_confirming(&self) -> bool {
         !self.confirming.is_empty()
     }
 
     pub(super) fn collect_confirmations(&mut self, outlets: &mut Outlets) {
-        self.confirming.retain_mut(|send| {
+        let mut confirming = std::mem::take(&mut self.confirming);
+        confirming.retain_mut(|send| {
             let Some(outcome) = self.endpoint.poll_confirm(&mut send.asked) else {
                 return true;
             };
-            send.entry.error = outcome.err().map(Errno::from);
+            send.entry.error = outcome.err().map(|error| self.report(error));
             outlets.complete(&self.tx.binding, send.entry, send.report);
             false
         });
+        self.confirming = confirming;
     }
 }
 
-fn cost(copy: &Vec<u8>) -> usize {
+pub(super) fn cost(copy: &Vec<u8>) -> usize {
     copy.capacity() + COPY_OVERHEAD
 }
