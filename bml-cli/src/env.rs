@@ -31,6 +31,8 @@ const MPICH: &[(&str, &str)] = &[
     // The provider has neither, but unless told so MPICH has every send wait for its delivery.
     ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"),
     ("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0"),
+    // Intel MPI would keep to its own shared memory within a host.
+    ("I_MPI_FABRICS", "ofi"),
 ];
 
 pub fn show(args: &Env) -> Result<()> {
