@@ -224,9 +224,7 @@ impl Port {
                 directed: true,
                 unwanted,
                 ..
-            } if error.message().is_none() && self.has_finished(&error) => {
-                unwanted.then_some(Errno(FI_ECANCELED))
-            }
+            } if self.has_finished(&error) => unwanted.then_some(Errno(FI_ECANCELED)),
             _ => Some(self.report(error)),
         }
     }

@@ -101,26 +101,29 @@ impl Port {
         }
     }
 
-    /// Deals with the oldest waiting message. False if there is none.
+    /// Deals with the oldest waiting message. False if there is none, or it must wait.
     fn place_one(&mut self, outlets: &mut Outlets, key: usize) -> bool {
         let Ok(Some(message)) = self.endpoint.peek(Source::Any, Match::untagged()) else {
             return false;
         };
         let len = usize::try_from(message.len).unwrap_or(usize::MAX);
-        let buffer = &mut self.multi.buffers[key];
+        let buffer = &self.multi.buffers[key];
         // A message is cut short only if it does not fit a whole buffer.
         if len <= buffer.landing.room() || !buffer.used {
             let Ok(Some(claim)) = self.endpoint.claim(message.peer, Match::untagged()) else {
                 return false;
             };
-            let part = buffer.landing.take(len);
-            let full = buffer.landing.room() < self.least_room.max(1);
-            buffer.used = true;
-            match self.post_claimed(claim, part, Some(key)) {
+            let mut rest = buffer.landing;
+            let part = rest.take(len);
+            match self.post_claimed(&claim, part, Some(key)) {
                 Ok(()) => self.multi.buffers[key].parts += 1,
+                // Dropping the claim puts the message back, until there is room for an operation.
+                Err(Errno(FI_EAGAIN)) => return false,
                 Err(error) => self.fail(outlets, part.entry(), error),
             }
-            if !full {
+            let buffer = &mut self.multi.buffers[key];
+            (buffer.landing, buffer.used) = (rest, true);
+            if rest.room() >= self.least_room.max(1) {
                 return true;
             }
         }

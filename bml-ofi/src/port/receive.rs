@@ -106,23 +106,18 @@ impl Port {
         Ok(())
     }
 
+    /// The claim still stands if this fails.
     pub(super) fn post_claimed(
         &mut self,
-        claim: Claim,
+        claim: &Claim,
         landing: Landing,
         shared: Option<usize>,
     ) -> Result<()> {
         let (buffer, token) = (landing.buffer as *mut u8, self.pending.vacant_key() as u64);
         // SAFETY: a landing's memory is lent until its completion.
         let started =
-            unsafe { (self.endpoint).recv_claimed_raw(claim, buffer, landing.room, token) };
-        // The claim is spent, so trying again cannot help.
-        self.track(
-            started.map_err(|_| Errno(FI_ENOMEM))?,
-            landing,
-            shared,
-            false,
-        );
+            unsafe { (self.endpoint).try_recv_claimed_raw(claim, buffer, landing.room, token) };
+        self.track(started?, landing, shared, false);
         Ok(())
     }
 
@@ -185,7 +180,11 @@ impl Port {
             FI_CLAIM | CLAIM_AND_DISCARD => {
                 let claim = self.claims.remove(&context).ok_or(Errno(FI_EINVAL))?;
                 if flags == FI_CLAIM {
-                    return self.post_claimed(claim, landing, None);
+                    let posted = self.post_claimed(&claim, landing, None);
+                    if posted.is_err() {
+                        self.claims.insert(context, claim);
+                    }
+                    return posted;
                 }
                 Ok(Some(discard(self, claim)))
             }
