@@ -101,6 +101,47 @@ end_ping_pong() {
   expect_text job.out 'rounds, all correct'
 }
 
+# rail_bytes RAIL: what host a has sent and received on it, as the kernel counts.
+rail_bytes() { ip -n a -s -j link show "rail$1" | jq -e '.[0].stats64 | .rx.bytes + .tx.bytes'; }
+
+# survive_a_cut RANKS TRANSPORT...: rail0 dies under tests/mpi/ping-pong.c, and rail1 carries on.
+survive_a_cut() {
+  local before
+  build ping-pong
+  spawn job "${LAUNCH[@]}" -n "$1" ./ping-pong
+  play_rounds 5
+  ip -n a link set rail0 down
+  before=$(rail_bytes 1)
+  play_rounds 6
+  end_ping_pong
+  expect_text job.err 'tcp:rail0 failed \(.+\); traffic moved to tcp:rail1'
+  # A round has 256 KiB each way, and at least four began after the cut.
+  (($(rail_bytes 1) - before >= 2 << 20)) || fail "rail1 did not carry the rounds after the cut"
+  expect_traffic job.err 'map(select(.transport == "tcp" and .sent > 0).rail) | unique == ["tcp:rail0", "tcp:rail1"]'
+  expect_carried job.err "$1" $((($1 - 1) * 10 << 18)) "${@:2}"
+}
+
+# habit NAME [ARGUMENT...]: that part of tests/mpi/habits.c, once built, ends well on two ranks.
+habit() {
+  run job "${LAUNCH[@]}" -n 2 ./habits "$@"
+  expect_count 2 job.out '^done$'
+}
+
+# check_habits TRANSPORT: the ways in which ordinary programs start and end.
+check_habits() {
+  local name start
+  build habits -lm
+  for name in open_receive exit_handler destructor closed_streams child; do
+    habit $name
+    expect_carried job.err 2 1 "$1"
+    expect_quiet job.err
+  done
+  start=$SECONDS
+  run_expecting failure job "${LAUNCH[@]}" -n 2 ./habits give_up
+  expect_text job.out '^giving up$'
+  ((SECONDS - start < 60)) || fail "MPI_Abort waited for a peer"
+}
+
 # check_semantics TRANSPORT...: tests/mpi/semantics.c on four ranks.
 check_semantics() {
   build semantics

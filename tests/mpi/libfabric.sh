@@ -81,4 +81,58 @@ case_unloading() {
   expect_count 2 unload.out '^opened bml$'
 }
 
+# ending NAME [VARIABLE=VALUE...]: that check of tests/mpi/endings.c, over each transport.
+ending() {
+  use_provider openmpi
+  build endings -lfabric
+  local transport
+  for transport in ${TRANSPORTS:-sm tcp}; do
+    run "$transport" BML_MCA_btl="$transport" "${@:2}" ./endings "$1"
+    expect_text "$transport.out" '^ok$'
+  done
+  cat ./*.err >all
+}
+
+case_version_0_lists_the_provider() { TRANSPORTS=sm ending version_0; }
+
+case_receives_outlive_a_closed_peer() {
+  ending closed_peer
+  expect_quiet all
+}
+
+case_receives_outlive_a_peer_that_never_connected() {
+  TRANSPORTS=sm,tcp ending unmet_peer
+}
+
+case_a_receive_from_a_killed_peer_fails() { TRANSPORTS=sm ending killed_peer; }
+
+case_injects_arrive_after_an_exit_without_closing() {
+  ending exit_without_closing
+  expect_quiet all
+}
+
+case_a_close_that_loses_messages_fails() {
+  ending lossy_close BML_MCA_bml_close_timeout=1s
+  expect_count 2 all '^bml: warning: .*never confirmed'
+}
+
+case_endpoints_that_owe_each_other_close() {
+  ending mutual_close
+  expect_count 4 all '^bml: warning: some messages were never'
+  expect_no_text all 'had not taken everything'
+}
+
+case_a_loss_after_completion_fails_the_next_read() { TRANSPORTS=sm ending late_loss; }
+
+case_an_unreceived_inject_holds_no_others_back() { TRANSPORTS=sm ending stuck_inject; }
+
+case_a_claim_can_be_tried_again() { TRANSPORTS=sm ending full_endpoint BML_MCA_bml_max_operations=1; }
+
+case_a_forked_child_gets_errors() {
+  ending forked_child
+  expect_quiet all
+}
+
+case_errno_is_kept() { ending errno_is_kept; }
+
 run_cases "$@"

@@ -1,112 +1,15 @@
 /* What libfabric's manual promises and the MPI runtimes do not exercise, between endpoints in one
  * process. Prints "ok NAME" for each check. */
 #include <pthread.h>
-#include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
-#include <rdma/fi_tagged.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#define CHECK(condition) check(condition, #condition, __LINE__)
-#define OK(call) CHECK((call) == 0)
-#define API FI_VERSION(1, 9)
-
-enum { CARD = 64, PATIENCE_MS = 60000, LARGE = 1 << 20 };
-
-/* An endpoint in a domain of its own. Address 0 is the other one. */
-struct node {
-    struct fid_domain *domain;
-    struct fid_av *av;
-    struct fid_cq *cq;
-    struct fid_cntr *sends;
-    struct fid_ep *ep;
-    char card[CARD];
-};
-
-static struct fid_fabric *fabric;
-static struct fi_info *info;
-static struct node a, b;
-static char out[LARGE], in[2 * LARGE];
-static struct fi_context contexts[4], *const first = contexts, *const second = contexts + 1;
-
-static void check(int holds, const char *condition, int line) {
-    if (holds) return;
-    fprintf(stderr, "line %d: %s\n", line, condition);
-    exit(1);
-}
-
-static struct fi_info *hints(uint64_t caps) {
-    struct fi_info *hints = fi_allocinfo();
-    hints->caps = caps;
-    hints->fabric_attr->prov_name = strdup("bml");
-    return hints;
-}
+#include "nodes.h"
 
 static int is_refused(struct fi_info *hints) {
     struct fi_info *found;
     int result = fi_getinfo(API, NULL, NULL, 0, hints, &found);
     fi_freeinfo(hints);
     return result == -FI_ENODATA;
-}
-
-static void open_node(struct node *node, uint64_t binding) {
-    size_t len = CARD;
-    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
-    OK(fi_domain(fabric, info, &node->domain, NULL));
-    OK(fi_av_open(node->domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &node->av, NULL));
-    OK(fi_cq_open(node->domain, &queue, &node->cq, NULL));
-    OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_UNSPEC}, &node->sends, NULL));
-    OK(fi_endpoint(node->domain, info, &node->ep, NULL));
-    CHECK(fi_enable(node->ep) == -FI_ENOAV);
-    OK(fi_ep_bind(node->ep, &node->av->fid, 0));
-    CHECK(fi_enable(node->ep) == -FI_ENOCQ);
-    OK(fi_ep_bind(node->ep, &node->cq->fid, FI_SEND | FI_RECV | binding));
-    OK(fi_ep_bind(node->ep, &node->sends->fid, FI_SEND));
-    CHECK(fi_tinject(node->ep, out, 1, 0, 0) == -FI_EOPBADSTATE);
-    OK(fi_enable(node->ep));
-    OK(fi_getname(&node->ep->fid, node->card, &len));
-}
-
-static void close_node(struct node *node) {
-    if (node->ep) OK(fi_close(&node->ep->fid));
-    OK(fi_close(&node->sends->fid));
-    OK(fi_close(&node->cq->fid));
-    OK(fi_close(&node->av->fid));
-    OK(fi_close(&node->domain->fid));
-}
-
-/* b never learns a's address unless a check inserts it. */
-static void open_pair(uint64_t binding) {
-    open_node(&a, binding);
-    open_node(&b, 0);
-    CHECK(fi_av_insert(a.av, b.card, 1, NULL, 0, NULL) == 1);
-}
-
-static struct fi_cq_tagged_entry completion(struct node *node, void *context) {
-    struct fi_cq_tagged_entry entry;
-    CHECK(fi_cq_sread(node->cq, &entry, 1, NULL, PATIENCE_MS) == 1 && entry.op_context == context);
-    return entry;
-}
-
-static struct fi_cq_err_entry failure(struct node *node, void *context, int error) {
-    struct fi_cq_err_entry entry = {0};
-    CHECK(fi_cq_sread(node->cq, &entry, 1, NULL, PATIENCE_MS) == -FI_EAVAIL);
-    CHECK(fi_cq_readerr(node->cq, &entry, 0) == 1 && entry.op_context == context && entry.err == error);
-    return entry;
-}
-
-static int is_empty(struct node *node) { return fi_cq_read(node->cq, in, 1) == -FI_EAGAIN; }
-
-static ssize_t send_with(uint64_t tag, size_t len, uint64_t flags) {
-    struct fi_msg_tagged message = {&(struct iovec){out, len}, NULL, 1, 0, tag, 0, first, 77};
-    return fi_tsendmsg(a.ep, &message, flags);
-}
-
-static ssize_t receive_with(uint64_t tag, void *context, uint64_t flags) {
-    struct fi_msg_tagged message = {&(struct iovec){in, LARGE}, NULL, 1, FI_ADDR_UNSPEC, tag, 0, context, 0};
-    return fi_trecvmsg(b.ep, &message, flags);
 }
 
 static void post_multi(char *buffer, size_t len, void *context) {
@@ -256,7 +159,7 @@ static void injecting_is_bounded(void) {
     }
 }
 
-static void closing_delivers_and_then_fails_the_peer(void) {
+static void closing_delivers_and_then_refuses_sends(void) {
     open_pair(0);
     CHECK(fi_av_insert(b.av, a.card, 1, NULL, 0, NULL) == 1);
     OK(fi_trecv(b.ep, in, 8, NULL, 0, 1, 0, first));
@@ -265,8 +168,9 @@ static void closing_delivers_and_then_fails_the_peer(void) {
     OK(fi_close(&a.ep->fid));
     a.ep = NULL;
     completion(&b, first);
-    failure(&b, second, FI_ECONNRESET);
-    CHECK(fi_tinject(b.ep, out, 8, 0, 1) == -FI_ECONNRESET);
+    CHECK(fi_tinject(b.ep, out, 8, 0, 1) == -FI_ECONNRESET && is_empty(&b));
+    OK(fi_cancel(&b.ep->fid, second));
+    failure(&b, second, FI_ECANCELED);
 }
 
 static void *wait_twice(void *signalled) {
@@ -298,10 +202,7 @@ static void waking(void) {
 #define RUN(test) (test(), close_node(&a), close_node(&b), puts("ok " #test), fflush(stdout))
 
 int main(void) {
-    struct fi_info *asked = hints(FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_MULTI_RECV);
-    for (int at = 0; at < LARGE; at++) out[at] = at * 2654435761u >> 24;
-    OK(fi_getinfo(API, NULL, NULL, 0, asked, &info));
-    OK(fi_fabric(info->fabric_attr, &fabric, NULL));
+    open_fabric();
     RUN(only_what_works_is_offered);
     RUN(misuse_is_refused);
     RUN(addresses);
@@ -310,9 +211,8 @@ int main(void) {
     RUN(selective_completion_and_counters);
     RUN(multi_receive);
     RUN(injecting_is_bounded);
-    RUN(closing_delivers_and_then_fails_the_peer);
+    RUN(closing_delivers_and_then_refuses_sends);
     RUN(waking);
     OK(fi_close(&fabric->fid));
-    fi_freeinfo(asked);
     fi_freeinfo(info);
 }

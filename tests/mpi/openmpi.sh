@@ -74,4 +74,43 @@ case_with_no_rail_left_the_job_ends_and_says_why() {
   expect_text job.err '^bml: warning: .*bml_peer_timeout.*rail0.*rail1'
 }
 
+# No operation names the peer, and the one send has completed.
+case_with_no_rail_left_a_job_that_waits_for_anyone_ends() {
+  use_provider openmpi
+  build habits -lm
+  export BML_MCA_bml_peer_timeout=3s
+  across_hosts 1
+  spawn job "${LAUNCH[@]}" -n 2 ./habits anyone
+  while_running job test -e ready
+  ip -n a link set rail0 down
+  ip -n a link set rail1 down
+  touch go
+  await job failure
+  expect_text job.err '^bml: warning: .*bml_peer_timeout.*rail0.*rail1'
+  expect_no_text job.err 'Segmentation fault'
+}
+
+case_floating_point_traps_on_three_rails() {
+  use_provider openmpi
+  build habits -lm -DTRAPS
+  across_hosts 1
+  export BML_MCA_btl_tcp_if_include=rail0,rail1,rail2
+  habit exchange 4
+  expect_traffic job.err 'map(select(.sent > 0).rail) | unique | length == 3'
+}
+
+case_much_thread_local_data() {
+  use_provider openmpi
+  build habits -lm -DTLS=3276800
+  across_hosts 1
+  habit exchange 1
+  expect_carried job.err 2 $((4 << 20)) tcp
+}
+
+case_habits() {
+  use_provider openmpi
+  across_hosts 1
+  check_habits tcp
+}
+
 run_cases "$@"

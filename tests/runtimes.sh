@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# The MPI libraries from conda-forge. Source it after provider.sh.
+
+RUNTIMES=${XDG_CACHE_HOME:-$HOME/.cache}/bml
+export PEERS=${PEERS:-$RUNTIMES/peers} MPICH=${MPICH:-$RUNTIMES/mpich} MPICH4=${MPICH4:-$RUNTIMES/mpich4}
+
+# fetch FOLDER PACKAGE...
+fetch() {
+  [[ ! -x $1/bin/mpicc ]] || return 0
+  echo "Installing ${*:2} from conda-forge in $1." >&2
+  timeout 600 micromamba create -qy -c conda-forge -p "$@" >&2 || echo "micromamba could not install ${*:2}." >&2
+}
+
+# Call it before entering a namespace, which has no network. It waits for a fetch that is under way.
+fetch_runtimes() {
+  command -v micromamba >/dev/null || return 0
+  mkdir -p "$RUNTIMES"
+  {
+    flock 9
+    fetch "$PEERS" openmpi=5 ucx libfabric
+    fetch "$MPICH" mpich libfabric
+    fetch "$MPICH4" mpich=4 libfabric
+  } 9>"$RUNTIMES/fetch.lock"
+}
+
+# use_runtime RUNTIME FOLDER
+use_runtime() {
+  [[ -x $2/bin/mpicc ]] || skip "$2 holds no MPI; install micromamba, or set PEERS, MPICH and MPICH4"
+  use_provider "$1"
+  MPICC=(env OMPI_CC=cc MPICH_CC=cc "$2/bin/mpicc" "-Wl,-rpath,$2/lib")
+}
+
+# open_mpi_5 [RANKS_EACH]: on one host, or with that many ranks on each of two.
+# shellcheck disable=SC2120
+open_mpi_5() {
+  use_runtime openmpi "$PEERS"
+  LAUNCH=("$PEERS/bin/mpirun" --oversubscribe --bind-to none)
+  (($#)) || return 0
+  two_mpi_hosts
+  LAUNCH+=(--host "a:$1,b:$1" --prtemca plm_ssh_agent "$PWD/agent" --prtemca prte_if_include rail2)
+}
+
+# mpich FOLDER [RANKS_EACH]: the same.
+mpich() {
+  use_runtime mpich "$1"
+  LAUNCH=("$1/bin/mpiexec")
+  (($# > 1)) || return 0
+  two_mpi_hosts
+  LAUNCH+=(-hosts "a:$2,b:$2" -launcher ssh -launcher-exec "$PWD/agent" -iface rail2)
+}
