@@ -8,7 +8,8 @@
 // Structs   Set `size` before passing one: `bml_event event = BML_INIT(bml_event);`. Later
 //           releases add fields at the end, and never write past `size`. Text that does not fit
 //           its field is cut.
-// Threads   Any number may call an endpoint or a job at once, until one frees it.
+// Threads   Any number may call an endpoint or a job at once, until one frees it. No call is a
+//           cancellation point: end a wait with a timeout, bml_wake or bml_endpoint_close.
 // Fork      In a child, what it inherits is closed: it may free that, and other calls fail.
 // Exit      What is still open is closed after the program's own exit handlers. Completed sends are
 //           delivered. Unfinished ones are not, since their buffers may be gone.
@@ -600,7 +601,8 @@ bml_result bml_descriptor(const bml_endpoint *endpoint, int *descriptor);
 bml_result bml_prepare_wait(const bml_endpoint *endpoint, int *timeout_ms);
 
 // Allocates zeroed, page-aligned memory that large messages leave and enter without a copy, where
-// the transport can do that. A peer that is sent part of it is able to read the rest. If it is
+// the transport can do that. A peer that is sent part of it is able to read the rest, and one on this host
+// the other allocations too. A forked child gets a copy: see `bml_fork_copy_limit`. If it is
 // never freed, `mpi_show_mpi_alloc_mem_leaks` reports `file` and `line`.
 bml_result bml_alloc_mem_at(const bml_endpoint *endpoint,
                             size_t len,
