@@ -102,11 +102,11 @@ static void open_receive(void) {
     if (rank == 0) listen_in_vain(15);
 }
 
-/* unmet SECONDS SECONDS, on any number of ranks: for those times, rank 0 listens for the last rank
- * and the others compute. */
+/* unmet SECONDS SECONDS, on two ranks or eight: for those times, rank 0 listens and the others
+ * compute. Of eight it listens for rank 3, which MPICH's start-up does not connect it to. */
 static void unmet(void) {
     MPI_Comm_size(WORLD, &other);
-    other--;
+    other = other == 8 ? 3 : 1;
     if (rank == 0) listen_in_vain(10 * numbers[0]);
     else sleep(numbers[1]);
 }

@@ -103,8 +103,10 @@ case_much_thread_local_data() {
   use_provider openmpi
   build habits -lm -DTLS=3276800
   across_hosts 1
-  habit exchange 1
+  habit exchange 20
   expect_carried job.err 2 $((4 << 20)) tcp
+  # Here it is bml's thread that receives.
+  habit late_receiver 3000 1
 }
 
 case_habits() {
