@@ -127,12 +127,14 @@ habit() {
   expect_count 2 job.out '^done$'
 }
 
-# check_habits TRANSPORT: the ways in which ordinary programs start and end.
+# check_habits TRANSPORT [HABIT...]: the ways in which ordinary programs end, and these too.
+# Only Open MPI can be given exit_handler and destructor: under MPICH, a rank that finalizes that
+# late is sometimes cut short, over libfabric's `tcp` too.
 check_habits() {
   local name start
   build habits -lm
-  for name in open_receive exit_handler destructor closed_streams child; do
-    habit $name
+  for name in open_receive closed_streams child "${@:2}"; do
+    habit "$name"
     expect_carried job.err 2 1 "$1"
     expect_quiet job.err
   done

@@ -112,7 +112,7 @@ case_much_thread_local_data() {
 case_habits() {
   use_provider openmpi
   across_hosts 1
-  check_habits tcp
+  check_habits tcp exit_handler destructor
 }
 
 run_cases "$@"

@@ -34,7 +34,7 @@ case_mpich_habits() {
 
 case_open_mpi_5_habits() {
   open_mpi_5
-  check_habits sm
+  check_habits sm exit_handler destructor
 }
 
 # More than the receiver stores, for longer than bml_close_timeout.
