@@ -27,6 +27,7 @@ fetch_runtimes() {
 use_runtime() {
   [[ -x $2/bin/mpicc ]] || skip "$2 holds no MPI; install micromamba, or set PEERS, MPICH and MPICH4"
   use_provider "$1"
+  # shellcheck disable=SC2034 # for build
   MPICC=(env OMPI_CC=cc MPICH_CC=cc "$2/bin/mpicc" "-Wl,-rpath,$2/lib")
 }
 

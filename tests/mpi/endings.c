@@ -100,8 +100,8 @@ static void close_at_once(void) { close_node(&a); }
 static void unmet_peer(void) {
     reap(open_apart(close_at_once), 0);
     OK(fi_trecv(b.ep, in, 8, NULL, 0, 1, 0, first));
-    /* Longer than bml takes to believe a host that says that nothing listens. */
-    CHECK(fi_cq_sread(b.cq, in, 1, NULL, 25000) == -FI_EAGAIN);
+    /* Much longer than the bml_refusal_timeout that this runs with. */
+    CHECK(fi_cq_sread(b.cq, in, 1, NULL, 10000) == -FI_EAGAIN);
     CHECK(fi_tinject(b.ep, out, 8, 0, 1) == -FI_EHOSTUNREACH);
     listen_in_vain();
     cancel(first);

@@ -101,6 +101,7 @@ case_receives_outlive_a_closed_peer() {
 }
 
 case_receives_outlive_a_peer_that_never_connected() {
+  export BML_MCA_bml_refusal_timeout=1s
   TRANSPORTS=sm,tcp ending unmet_peer
 }
 
