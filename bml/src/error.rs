@@ -45,11 +45,13 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     text: String,
     peer: Option<Peer>,
     message: Option<Received>,
+    finished: bool,
 }
 
 impl Error {
@@ -59,6 +61,7 @@ impl Error {
             text: text.to_string(),
             peer: None,
             message: None,
+            finished: false,
         }))
     }
 
@@ -68,6 +71,7 @@ impl Error {
             text: text.to_string(),
             peer: Some(peer),
             message: None,
+            finished: false,
         }))
     }
 
@@ -83,7 +87,19 @@ impl Error {
             text,
             peer,
             message: Some(message),
+            finished: false,
         }))
+    }
+
+    pub(crate) fn with_peer_finished(mut self, finished: bool) -> Self {
+        Arc::make_mut(&mut self.0).finished = finished;
+        self
+    }
+
+    /// For a receive or a probe: no message matched, and the peer has finished. It has said
+    /// goodbye, or it never connected and its host says that nothing listens.
+    pub fn peer_has_finished(&self) -> bool {
+        self.0.finished
     }
 
     /// The class of the failure.

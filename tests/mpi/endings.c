@@ -156,6 +156,15 @@ static void lossy_close(void) {
     close_node(&b);
 }
 
+/* The sender gives up on a message whose header has arrived. */
+static void lost_message(void) {
+    connect_pair();
+    OK(send_with(1, LARGE, 0));
+    CHECK(fi_close(&a.ep->fid) == -FI_EIO);
+    OK(fi_trecv(b.ep, in, LARGE, NULL, 0, 1, 0, first));
+    failure(&b, first, FI_ECONNRESET);
+}
+
 static void *close_a(void *unused) {
     int closed = fi_close(&a.ep->fid);
     CHECK(closed == 0 || closed == -FI_EIO);
@@ -262,7 +271,7 @@ int main(int argc, char **argv) {
     const struct { const char *name; void (*run)(void); } checks[] = {
         NAMED(version_0), NAMED(closed_peer), NAMED(unmet_peer), NAMED(killed_peer), NAMED(late_loss),
         NAMED(exit_without_closing), NAMED(lossy_close), NAMED(mutual_close), NAMED(stuck_inject),
-        NAMED(full_endpoint), NAMED(forked_child), NAMED(errno_is_kept)};
+        NAMED(full_endpoint), NAMED(forked_child), NAMED(errno_is_kept), NAMED(lost_message)};
     open_fabric();
     for (size_t i = 0; argc == 2 && i < sizeof checks / sizeof *checks; i++) {
         if (strcmp(argv[1], checks[i].name)) continue;

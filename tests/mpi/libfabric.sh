@@ -103,6 +103,7 @@ case_receives_outlive_a_closed_peer() {
 case_receives_outlive_a_peer_that_never_connected() {
   export BML_MCA_bml_refusal_timeout=1s
   TRANSPORTS=sm,tcp ending unmet_peer
+  expect_quiet all
 }
 
 case_a_receive_from_a_killed_peer_fails() { TRANSPORTS=sm ending killed_peer; }
@@ -116,6 +117,8 @@ case_a_close_that_loses_messages_fails() {
   ending lossy_close BML_MCA_bml_close_timeout=1s
   expect_count 2 all '^bml: warning: .*never confirmed'
 }
+
+case_a_receive_that_meets_a_lost_message_fails() { ending lost_message BML_MCA_bml_close_timeout=1s; }
 
 case_endpoints_that_owe_each_other_close() {
   ending mutual_close

@@ -46,6 +46,22 @@ case_mpich_delivers_to_a_late_receiver() {
   expect_text job.out '^received 3000$'
 }
 
+case_mpich_ends_the_job_if_messages_are_lost_at_the_end() {
+  mpich "$MPICH"
+  build habits -lm
+  run_expecting failure job BML_MCA_bml_close_timeout=1s "${LAUNCH[@]}" -n 2 ./habits late_receiver 3000 5
+  expect_text job.err '^bml: warning: .*never confirmed'
+}
+
+case_mpich_listens_for_a_peer_that_never_connects() {
+  mpich "$MPICH"
+  build habits -lm
+  run job BML_MCA_bml_refusal_timeout=1s "${LAUNCH[@]}" -n 8 ./habits unmet 6 0
+  expect_count 8 job.out '^done$'
+  expect_traffic job.err 'map(select(.rank == 0).peer) | length > 0 and all(. != 3)'
+  expect_quiet job.err
+}
+
 # The receive is all that there ever is between the two.
 case_open_mpi_5_ends_the_job_if_a_peer_is_cut_off_from_the_start() {
   open_mpi_5 1

@@ -35,32 +35,19 @@ impl Endings {
 }
 
 impl Port {
-    /// Whether the error says only that the peer has finished.
+    /// Whether the error says only that the peer has finished. One that never connected may be
+    /// alive behind a firewall, and then gets the error itself once it sends.
     #[cold]
     pub(super) fn has_finished(&mut self, error: &Error) -> bool {
         let Some(peer) = error.peer() else {
             return false;
         };
-        let finished = match error.kind() {
-            ErrorKind::PeerClosed => true,
-            ErrorKind::PeerFailed => {
-                self.endings.finished.contains(&peer) || self.left_unmet(peer, error)
-            }
-            _ => false,
-        };
-        if finished {
+        if error.peer_has_finished() {
             self.endings.finished.insert(peer);
+            return true;
         }
-        finished
-    }
-
-    /// A peer that never connected had no way to say goodbye, and all that shows is a host where
-    /// nothing listens. Should it be alive and have something to send, it gets the error.
-    fn left_unmet(&self, peer: Peer, error: &Error) -> bool {
-        // Only the text tells refusals from silence.
-        error.to_string().contains("without a goodbye")
-            && (self.endpoint.status(peer))
-                .is_ok_and(|status| status.rails.iter().all(|rail| rail.remote.is_none()))
+        // Inserting its address again starts a new channel, which can only be refused.
+        error.kind() == ErrorKind::PeerFailed && self.endings.finished.contains(&peer)
     }
 
     /// Converts an error that the application is about to get.

@@ -321,7 +321,7 @@ impl Engine {
                 "has said goodbye; it should close only after the last message to it",
             ),
         };
-        self.peer_error(peer, kind, what)
+        (self.peer_error(peer, kind, what)).with_peer_finished(!failed)
     }
 
     pub(super) fn handle_closing(&mut self, peer: u32, closing: Closing) {

@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 
+use btl_core::FaultKind;
+
 use super::fetch::Recipient;
 use super::ops::Stage;
 use super::peers::{Channel, Life};
-use super::rails::Route;
+use super::rails::{Rail, Route};
 use super::{Chore, Engine, Notify};
 use crate::health::RailHealth;
 use crate::matching::Filter;
@@ -82,11 +84,28 @@ impl Engine {
             Life::Leaving { error, .. } => self.end_epoch(peer, error, false),
             Life::Closing(_) if remote.channel.said_goodbye => self.end_removed(peer),
             Life::Open | Life::HalfClosed | Life::Closing(_) => {
-                let error = self.peer_error(peer, kind, what);
+                let finished = self.left_unmet(peer);
+                let error = (self.peer_error(peer, kind, what)).with_peer_finished(finished);
                 self.report_peer(peer, EventKind::PeerFailed, &error);
                 self.end_epoch(peer, error, true);
             }
         }
+    }
+
+    /// A peer that never connected had no way to say goodbye, and only its host's refusals show.
+    fn left_unmet(&self, peer: u32) -> bool {
+        let remote = &self.peers[peer];
+        let rails = &remote.route.rails;
+        let is_local = |rail: &Rail| {
+            let module = &self.listing.modules[usize::from(rail.plan.local)];
+            module.info.host_only
+        };
+        let refused = |rail: &Rail| {
+            let fault = rail.health.fault.as_ref();
+            fault.is_some_and(|fault| fault.kind() == FaultKind::NoListener)
+                && (!is_local(rail) || rails.iter().all(is_local))
+        };
+        remote.listing.is_none() && rails.iter().any(refused)
     }
 
     pub(super) fn end_epoch(&mut self, peer: u32, error: Error, bar: bool) {
@@ -159,7 +178,7 @@ impl Engine {
     pub(super) fn fail_fetches(&mut self, peer: u32, error: &Error) {
         let remote = &mut self.peers[peer];
         (remote.route.rails.iter_mut()).for_each(|rail| rail.chunks.clear());
-        let mut ops = Vec::new();
+        let (error, mut ops) = (&error.clone().with_peer_finished(false), Vec::new());
         for fetch in remote.channel.fetches.drain() {
             self.chores.extend(fetch.pins.into_iter().map(Chore::Unpin));
             self.doomed.extend(fetch.spill);

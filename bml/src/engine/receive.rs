@@ -391,9 +391,11 @@ impl Engine {
                 fill(self, &bytes);
                 self.pool.give(bytes);
             }
-            Payload::Lost(error) => op
-                .into_iter()
-                .for_each(|op| self.ops.end(op, Err(error.clone()))),
+            Payload::Lost(error) => {
+                if let Some(op) = op {
+                    self.ops.end(op, Err(error.with_peer_finished(false)));
+                }
+            }
             Payload::Offered(body) => {
                 self.start_fetch(
                     recipient,

@@ -78,10 +78,11 @@ impl Engine {
         let returned = (self.closed || self.peers.is_ranked(peer)) && remote.has_operations();
         // It may well have closed, with no way to tell a rank that it never met.
         let unasked = remote.sought && !remote.route.settled && !remote.has_operations();
+        let finished = error.peer_has_finished() && remote.channel.queue.is_empty();
         let own = self.peers.own_prefix();
         match error.kind() {
             ErrorKind::PeerClosed => bml_host::log_later!(DEBUG, "{own}{error}"),
-            _ if returned || unasked || !self.warns_of_peer() => {
+            _ if returned || unasked || finished || !self.warns_of_peer() => {
                 bml_host::log_later!(INFO, "{own}{error}")
             }
             _ => bml_host::log_later!(WARN, "{own}{error}"),
