@@ -56,13 +56,14 @@ static void transfer(size_t count, size_t len, int both_ways) {
   if (!mine || !theirs) fail("out of memory");
   int sends = rank != 0 || both_ways, receives = rank == 0 || both_ways;
   uint32_t first = rank == 0, end = rank == 0 ? ranks : 1;
-  bml_operation operation;
   fill(mine, total, rank);
   for (uint32_t peer = first; peer < end; peer++)
     for (size_t at = 0; at < total; at += len) {
-      if (receives) MUST(bml_irecv(endpoint, peer, 1, 0, 0, theirs + peer * total + at, len, 0, &operation));
-      if (sends) MUST(bml_isend(endpoint, peer, 1, 0, 0, mine + at, len, 0, &operation));
-      started += sends + receives;
+      bml_operation send = 0;
+      unsigned char *room = theirs + peer * total + at;
+      if (receives) MUST(bml_irecv(endpoint, peer, 1, 0, 0, room, len, 0, NULL));
+      if (sends) MUST(bml_isend(endpoint, peer, 1, 0, 0, mine + at, len, 0, &send));
+      started += (send != 0) + receives;
     }
   while (started--) {
     bml_completion done = BML_INIT(bml_completion);

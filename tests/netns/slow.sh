@@ -93,13 +93,15 @@ case_small_messages_flood_a_deep_and_lossy_queue() {
   end_quietly
 }
 
-case_two_slow_rails_share_a_message() {
+# A rail that stalls beside one that answers may be demoted, which must not happen again and again.
+case_two_slow_rails_carry_traffic_both_ways() {
   two_hosts 2
-  start_liveness a b -- gather 1 150000
+  start_liveness a b -- swap 2 60000
   shape 0 128kbit 1s
   shape 1 128kbit 1s
-  transfer_within 30
-  expect_json rank0.out '[.rails[] | select(.received > 0).name] == ["tcp:rail0", "tcp:rail1"]'
+  transfer_within 40
+  expect_json rank0.out '[.rails[] | select(.name | startswith("tcp:rail")).received] | add >= 120000'
+  expect_json queue.json '.[0].overlimits > 0'
   rm stay
   wait_job 0
 }

@@ -54,6 +54,8 @@ pub(super) struct Modules {
     /// Used since the last sweep.
     pub used: u32,
     pub gathered: u32,
+    /// One has been suspended or lost, so a handshake may have carried an old listing.
+    pub have_changed: bool,
 }
 
 impl Modules {
@@ -67,6 +69,7 @@ impl Modules {
             hot: 0,
             used: 0,
             gathered: 0,
+            have_changed: false,
         }
     }
 

@@ -110,22 +110,21 @@ impl Engine {
 
     /// Tells the peers in use that our modules have changed. The others learn it in a handshake.
     pub(super) fn announce_listing(&mut self) {
+        self.modules.have_changed = true;
         for peer in self.live_peers() {
-            let remote = &mut self.peers[peer];
-            let unsent = remote
-                .channel
-                .notices
-                .iter()
-                .any(|notice| matches!(notice, Notice::Listing));
-            if remote.refusal().is_none()
-                && !remote.channel.said_goodbye
-                && remote.route.settled
-                && !unsent
-            {
-                remote.channel.notices.push_back(Notice::Listing);
-                self.peers.stir(peer);
-                self.peers.mark_dirty(peer);
-            }
+            self.send_listing(peer);
+        }
+    }
+
+    pub(super) fn send_listing(&mut self, peer: u32) {
+        let remote = &mut self.peers[peer];
+        let unsent =
+            (remote.channel.notices.iter()).any(|notice| matches!(notice, Notice::Listing));
+        let listens = remote.refusal().is_none() && !remote.channel.said_goodbye;
+        if listens && remote.route.was_reached() && !unsent {
+            remote.channel.notices.push_back(Notice::Listing);
+            self.peers.stir(peer);
+            self.peers.mark_dirty(peer);
         }
     }
 

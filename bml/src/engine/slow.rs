@@ -25,8 +25,8 @@ impl Engine {
             if unanswered && rail.health.poll_receipt(now) {
                 rail.signal(Signal::Receiving);
             }
-            if flows {
-                (route.congestion).handle_backlog(now, rail.health.handle_flow(now));
+            if flows && let Some(lasted) = rail.health.handle_flow(now) {
+                route.congestion.handle_backlog(now, lasted);
             }
             if flows && rail.is_up() {
                 watchdog.handle_flow(now);
@@ -53,12 +53,13 @@ impl Engine {
                 .max()
                 .unwrap_or_default()
         };
+        let on_trial = route.mask(|rail| rail.link.is_some() && !rail.is_up()) != 0;
         let mut slack = slow_patience(slowest(suspects), &self.settings);
         // An idle socket may share a queue that only a busy one has measured.
         if suspects & route.mask(|rail| !rail.limits.polls_memory) != 0 {
             slack = slack
                 .max(2 * slowest(route.connected()))
-                .max(route.congestion.patience(now));
+                .max(route.congestion.patience(now, on_trial));
         }
         remote.channel.watchdog.set_slack(slack, &self.settings);
     }

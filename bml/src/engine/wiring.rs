@@ -436,6 +436,7 @@ impl Engine {
             },
         );
         let remote = &mut self.peers[peer];
+        let may_be_stale = self.modules.have_changed && !remote.route.was_reached();
         let rail = &mut remote.route.rails[index];
         rail.link = Some(link);
         rail.signal(
@@ -455,6 +456,9 @@ impl Engine {
         let first = rail.is_up() && !was_up;
         // The listener takes the connection up at its first whole frame, so that must be a short one.
         self.signal_ahead(peer, index, Signal::Plain);
+        if may_be_stale {
+            self.send_listing(peer);
+        }
         self.reroute(
             peer,
             first.then_some(super::failover::Change::Connected(index)),

@@ -211,13 +211,11 @@ impl RailHealth {
     }
 
     /// Bytes are moving on the connection, and its trial may be behind them. Returns how long
-    /// they have done so since the rail was demoted.
-    pub fn handle_flow(&mut self, now: Time) -> Duration {
+    /// they have done so since the rail was demoted, if it was.
+    pub fn handle_flow(&mut self, now: Time) -> Option<Duration> {
         self.trial.iter_mut().for_each(|trial| trial.moved = now);
-        match self.standing {
-            Standing::Proving => now.saturating_sub(*self.flows_since.get_or_insert(now)),
-            _ => Duration::ZERO,
-        }
+        let demoted = self.standing == Standing::Proving;
+        demoted.then(|| now.saturating_sub(*self.flows_since.get_or_insert(now)))
     }
 
     /// Whether to tell the sender now that its bytes are arriving.

@@ -106,8 +106,6 @@ pub(super) struct Links<T> {
     steps: BinaryHeap<Reverse<(Micros, usize, Step)>>,
     rng: Rng,
     pub losses: u64,
-    /// The payload that streams have sent, without their repeats.
-    pub carried: usize,
 }
 
 impl<T> Links<T> {
@@ -119,7 +117,6 @@ impl<T> Links<T> {
             steps: BinaryHeap::new(),
             rng,
             losses: 0,
-            carried: 0,
         }
     }
 
@@ -213,7 +210,6 @@ impl<T> Links<T> {
                 sent_at: now,
             });
             stream.in_flight += 1;
-            self.carried += len;
             let number = stream.delivered + stream.segments.len() - 1;
             self.launch(now, id, number);
         }

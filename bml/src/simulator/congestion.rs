@@ -84,7 +84,8 @@ impl World {
         self.network.lock().links = Some(Links::new(shape, self.rng.fork()));
         let size = self.nodes.len();
         // A rail that stalls beside one that answers cannot be told from a broken one.
-        if self.nodes[0].ports.len() > 1 {
+        let modules = self.nodes[0].ports.len() as u64;
+        if modules > 1 {
             (0..size).for_each(|node| self.disturb(node, None));
         }
         let loads = self.start_loads(shape);
@@ -92,7 +93,8 @@ impl World {
         let bytes: usize = loads.iter().map(|(_, len)| len).sum();
         let queue = shape.queue.min(shape.time_for(bytes));
         let round_trip = 2 * (shape.delay + queue) + 200 * MILLISECOND;
-        let mut allowed = MULTIPLE * plain + ROUND_TRIPS * round_trip;
+        // Each such failover sends everything that was unconfirmed once more.
+        let mut allowed = MULTIPLE * modules * plain + ROUND_TRIPS * round_trip;
         if one_in(&mut self.rng, 3) {
             let at = self.rng.u64(..=plain);
             while self.step(at) {}
@@ -109,18 +111,6 @@ impl World {
             );
         }
         trace!(self, "done, where {plain} was needed and {allowed} allowed");
-        if std::env::var_os("PACE").is_some() {
-            let c = self.network.lock().links.as_ref().unwrap().carried;
-            eprintln!(
-                "PACE {:.2} {:.2} now={} plain={} waste={:.2} n={size} rails={} {shape:?}",
-                self.now as f64 / allowed as f64,
-                self.now as f64 / plain as f64,
-                self.now / 1000,
-                plain / 1000,
-                c as f64 / bytes as f64,
-                self.nodes[0].ports.len()
-            );
-        }
         if let Some(links) = &mut self.network.lock().links {
             self.tally.add(Count::SegmentLost, links.losses);
             links.shape = Shape::FAST;

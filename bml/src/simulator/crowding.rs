@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use btl_core::Depth;
+use btl_core::{Depth, Event};
 use fastrand::Rng;
 
 use super::network::{Arrival, Network};
@@ -95,7 +95,9 @@ impl Network {
             if missed || (depth == Depth::Busy && !arrival.is_data()) {
                 visit.most = 0;
             }
-            match visit.found.len() < visit.most {
+            // Word of room does not wait for a connection's input to be read.
+            let is_room = !missed && matches!(arrival, Arrival::Event(_, Event::Writable(_)));
+            match is_room || visit.found.len() < visit.most {
                 true => visit.found.push(arrival),
                 false => left.push_back(arrival),
             }
