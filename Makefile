@@ -116,5 +116,6 @@ clean:
 	$(CARGO) clean
 
 # Without a package the work goes on as far as it can: no openib, or tests that say they skipped.
+# A conflict with an installed one is the user's to settle, so that stops it.
 packages-%:
-	@scripts/packages $* || [ "$$CI" != true ]
+	@scripts/packages $* || { [ $$? != 3 ] && [ "$$CI" != true ]; }

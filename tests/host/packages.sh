@@ -27,7 +27,7 @@ END
 case_a_conflict_stops_it_unless_removal_is_allowed() {
   mock_apt
   printf 'Remv mine [1.0]\nInst g++ (12)\n' >plan
-  run_expecting 1 refused CI=true "$REPO/scripts/packages" fuzz
+  run_expecting 3 refused CI=true "$REPO/scripts/packages" fuzz
   expect_text refused.err 'Nothing was installed or removed.*: mine$'
   expect_no_text installs .
 

@@ -7,7 +7,7 @@ source "$(dirname "$0")/../habits.sh"
 exchange() {
   local transport=tcp
   [[ $1 != "$2" ]] || transport=sm
-  start_job "$1" "$2" -- "BML_MCA_bml_inject=$transport:reset@1+1s" "${@:3}" ./habits leave_all_as_it_was 80
+  start_job "$1" "$2" -- "BML_MCA_bml_inject=$transport:reset@1+1s..1300ms" "${@:3}" ./habits leave_all_as_it_was 80
   wait_job 0
   jq -s . rank?.json >job.json
   expect_json job.json 'length == 2 and all(.handled == 0 and .blocks == 0 and .exceptions == 0)'

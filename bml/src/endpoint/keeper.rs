@@ -4,6 +4,7 @@
 //! call it takes over, sleeping on the descriptors until a call wakes it. While a caller sleeps
 //! there instead, it is parked.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
@@ -19,6 +20,10 @@ const CROWDED_NAP: Duration = Duration::from_millis(8);
 /// How often a keeper that has taken over looks whether the program has any thread left.
 const LONE_CHECK: Duration = Duration::from_secs(2);
 const NAME: &str = "bml-keeper";
+
+thread_local! {
+    static IS_KEEPER: Cell<bool> = const { Cell::new(false) };
+}
 
 pub(super) struct Keeper {
     stop: Arc<AtomicBool>,
@@ -38,8 +43,8 @@ impl Keeper {
         self.stop.store(true, Ordering::SeqCst);
         drop(driver.enter_if_usable());
         self.thread.thread().unpark();
-        // A subscriber may be closing the endpoint from the keeper itself.
-        if self.thread.thread().id() != thread::current().id() {
+        // A subscriber may be closing the endpoint from a keeper, even its own.
+        if !IS_KEEPER.get() {
             // If it panicked, it has said so, and has poisoned the lock.
             self.thread.join().ok();
         }
@@ -47,6 +52,7 @@ impl Keeper {
 }
 
 fn keep(driver: &Driver, stop: &AtomicBool) {
+    IS_KEEPER.set(true);
     let (mut calls, mut nap) = (0, NAP);
     while !stop.load(Ordering::SeqCst) {
         thread::park_timeout(nap);

@@ -163,5 +163,9 @@ fn main() -> Result<()> {
     report["peak_kib"] = json!(process::peak_kib()?);
     println!("{report}");
     step(&job, "end")?;
-    Ok(job.close()?)
+    match options.command {
+        // Rank 0 has closed already, and has reported how that went.
+        Command::Close(_) if job.rank() == 0 => Ok(()),
+        _ => Ok(job.close()?),
+    }
 }
