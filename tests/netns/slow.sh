@@ -97,9 +97,9 @@ case_small_messages_flood_a_deep_and_lossy_queue() {
 case_two_slow_rails_carry_traffic_both_ways() {
   two_hosts 2
   start_liveness a b -- swap 2 60000
-  shape 0 128kbit 1s
-  shape 1 128kbit 1s
-  transfer_within 40
+  shape 0 64kbit 1s
+  shape 1 64kbit 1s
+  transfer_within 60
   expect_json rank0.out '[.rails[] | select(.name | startswith("tcp:rail")).received] | add >= 120000'
   expect_json queue.json '.[0].overlimits > 0'
   rm stay

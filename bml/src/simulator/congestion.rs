@@ -134,7 +134,11 @@ impl World {
                 .into_iter()
                 .take(1 + usize::from(both_ways))
             {
-                let len = pick(&mut self.rng, &[8, 3000, 60_000, 60_000, LONGEST_SLOW]).min(budget);
+                let len = pick(
+                    &mut self.rng,
+                    &[8, 3000, 60_000, LONGEST_SLOW, LONGEST_SLOW],
+                )
+                .min(budget);
                 let count = self.rng.usize(1..=(budget / len).min(200));
                 (0..count).for_each(|_| self.act(from, Action::Send { to, tag: 0, len }));
                 loads.push((lane(0, from, to), count * (len + EAGER_LEN)));

@@ -208,7 +208,7 @@ impl Scenario {
         let mut limits = Limits::new(max_frame, pick(rng, &[0, 100, 100, 1000, 4096, 9000]));
         limits.chunk = pick(rng, &[500, 2000, 6000]);
         if self.slow.is_some() {
-            limits = Limits::new(64 << 10, pick(rng, &[4096, 64 << 10, 64 << 10]));
+            limits = Limits::new(512 << 10, pick(rng, &[4096, 64 << 10, 512 << 10]));
             limits.chunk = 256 << 10;
         }
         if flavour != Flavour::Stream {
