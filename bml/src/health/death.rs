@@ -137,7 +137,8 @@ mod tests {
 
     #[test]
     fn a_sign_of_life_or_a_long_gap_starts_the_wait_again() {
-        let breaks: [(fn(&mut DeathWatch, Time), u64); 3] = [
+        type Interrupt = fn(&mut DeathWatch, Time);
+        let breaks: [(Interrupt, u64); 3] = [
             (DeathWatch::handle_heard, 15),
             (DeathWatch::handle_held, 15),
             (|_, _| (), 30),
