@@ -72,6 +72,19 @@ impl Network {
         }
     }
 
+    /// A handshake has two frames each way. One end may give it up while the other takes it for a rail.
+    pub fn note_close(&mut self, end: usize) {
+        let (here, there) = (&self.ends[end], &self.ends[far(end)]);
+        let outwaited = match end.is_multiple_of(2) {
+            true => (here.frames_sent, here.frames_received) == (2, 1),
+            false => here.frames_received == 2 && there.frames_sent > 2,
+        };
+        if outwaited && self.links.is_some() {
+            let pair = (self.port_of(end).node, self.port_of(far(end)).node);
+            self.outwaited.push(pair);
+        }
+    }
+
     pub fn discard_unsent(&mut self, from: usize) {
         self.links.iter_mut().for_each(|links| links.discard(from));
     }

@@ -52,6 +52,7 @@ impl Network {
         if self.ports[port].crowding.withholds {
             self.flush(port);
         }
+        self.note_close(end);
         let accepted = self.ends[end].state != State::Connecting;
         self.hang_up(end, if accepted { if_accepted } else { if_not });
     }
@@ -144,6 +145,7 @@ impl Network {
                 }
             }
             Packet::Frame(bytes, origin) => {
+                self.ends[end].frames_received += 1;
                 sink.frame(conn, &bytes);
                 self.consume(end, origin);
             }
@@ -278,6 +280,7 @@ impl Module for Simulated {
             return net.busy(index);
         }
         end.unconsumed += 1;
+        end.frames_sent += 1;
         if frame.class == Class::Bulk && port.flavour == Flavour::Stream {
             let header = frame
                 .header

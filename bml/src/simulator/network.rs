@@ -134,6 +134,8 @@ pub(super) struct End {
     /// The far end is not told when this one closes, and finds out only by sending.
     pub mute: bool,
     pub mid_frame: bool,
+    pub frames_sent: usize,
+    pub frames_received: usize,
     pub kept: VecDeque<(u32, Vec<u8>)>,
     pub kept_bytes: usize,
     pub unconsumed: usize,
@@ -155,6 +157,8 @@ pub(super) struct Network {
     /// When to look at an end's flight.
     pub timers: BinaryHeap<Reverse<(Micros, usize)>>,
     pub links: Option<Links<Packet>>,
+    /// Pairs of nodes with a proved handshake that a slow link held up until it was given up.
+    pub outwaited: Vec<(usize, usize)>,
     pub blockages: Vec<Blockage>,
     pub traps: Traps,
     pub crowded_until: Micros,
@@ -178,6 +182,7 @@ impl Network {
             ends: Vec::with_capacity(32),
             timers: BinaryHeap::new(),
             links: None,
+            outwaited: Vec::new(),
             blockages: Vec::new(),
             traps: Traps::default(),
             crowded_until: 0,

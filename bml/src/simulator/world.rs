@@ -290,6 +290,10 @@ impl World {
     }
 
     pub fn check_events(&mut self, n: usize) {
+        for (node, other) in self.network.lock().outwaited.drain(..) {
+            self.ledger
+                .mark(node, Some(other), |pair| pair.disturbed = true);
+        }
         while let Some(event) = self.nodes[n].engine().next_event() {
             let other = self.nodes[n].node_of(event.peer.0);
             trace!(self, "n{n} on {other:?}: {event}");
