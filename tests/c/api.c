@@ -398,10 +398,10 @@ int main(int argc, char **argv) {
   }
   parameters();
   messages();
-  deadlines();
   claims_stand();
   nonblocking();
   suspending();
+  deadlines();
   bad_arguments();
   closing();
   jobs();
