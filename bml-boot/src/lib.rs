@@ -20,6 +20,9 @@
 //!
 //! A program that starts ranks itself serves their rendezvous with a [`Server`].
 
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
+
 mod deadline;
 mod detect;
 mod error;

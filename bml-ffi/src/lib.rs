@@ -3,6 +3,9 @@
 //!
 //! Each function runs inside `result::guard`, which turns errors and panics into codes, and checks
 //! all its arguments before it has any effect. `argument` holds the checks.
+
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 #![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc)]
 
 mod argument;

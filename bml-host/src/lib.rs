@@ -10,6 +10,9 @@
 //! | `std::process::id`, to notice a fork | [`Process`] |
 //! | `tracing::warn!` | [`log!`], or [`log_later!`] in code that may run under an endpoint's lock |
 
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
+
 mod descriptor;
 mod errno;
 mod exit;

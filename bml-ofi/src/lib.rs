@@ -14,6 +14,9 @@
 //! | `outlets`, `table` | Completion queues and counters; address vectors |
 //! | `courtesy` | Gives the core away when a caller spins on an empty queue |
 
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
+
 mod abi;
 mod calls;
 mod courtesy;

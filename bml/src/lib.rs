@@ -24,6 +24,9 @@
 //! [`Endpoint::status`], and a line for the program's `tracing` subscriber or else standard error.
 //! Settings are [`Params`], from code, the environment and files.
 
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
+
 mod card;
 mod channel;
 #[cfg(test)]

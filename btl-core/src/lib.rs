@@ -22,6 +22,9 @@
 //! module never blocks, never panics on what a peer or device does, and never logs a fault that
 //! it also reports.
 
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
+
 mod component;
 #[cfg(feature = "conformance")]
 pub mod conformance;

@@ -21,6 +21,8 @@
 //! - `verbs` wraps the two C libraries, one file an object. A child holds its parent.
 //! - `module` joins the two into a [`btl_core::Module`].
 
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 // Without a binding only the parameters are used, but the protocol is still built and tested.
 #![cfg_attr(
     not(any(feature = "openib", feature = "openib-dlopen")),

@@ -7,6 +7,9 @@
 //!
 //! The crate has no API. It registers the component `sm`: `use btl_sm as _;`.
 
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
+
 mod bell;
 #[cfg(fuzzing)]
 pub mod fuzz;

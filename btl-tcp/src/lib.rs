@@ -5,6 +5,9 @@
 //! they have greeted; a `connection` writes from its `log` and reads through `receive`; `pace`
 //! decides which sockets a poll looks at; and `link` follows the interface's state.
 
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
+
 mod connection;
 #[cfg(fuzzing)]
 pub mod fuzz;

@@ -7,6 +7,9 @@
 //!
 //! `docs/parameter-files.md` describes the sources, their precedence and the grammar.
 
+// The host program may trap floating-point exceptions.
+#![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
+
 mod builder;
 mod declare;
 mod error;
