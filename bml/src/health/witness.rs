@@ -68,8 +68,11 @@ impl Witness {
         if self.delayed & 1 << rail == 0 {
             self.delayed |= 1 << rail;
             self.first_left_by = None;
-            if self.stage == Stage::SecondDue {
-                self.stage = Stage::SecondHeld;
+            match self.stage {
+                // This sweep may yet be stopped before it sends, so it cannot start the time.
+                Stage::FirstLeaving => self.stage = Stage::Answered,
+                Stage::SecondDue => self.stage = Stage::SecondHeld,
+                _ => {}
             }
         }
     }
