@@ -1,5 +1,7 @@
 //! The endpoint's lock, and what must happen as it is released.
+#![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
@@ -13,28 +15,16 @@ pub(super) trait Poison {
 
 /// Unlocking logs the lines that were held back, since a subscriber may do anything.
 pub(super) struct Guard<'a, T: Poison> {
-    held: MutexGuard<'a, T>,
+    held: ManuallyDrop<MutexGuard<'a, T>>,
     was_panicking: bool,
-    // After `held`, so that it is dropped once the lock is free.
-    _log: FlushLog,
-}
-
-struct FlushLog;
-
-impl Drop for FlushLog {
-    #[inline(always)]
-    fn drop(&mut self) {
-        bml_host::log::flush();
-    }
 }
 
 impl<'a, T: Poison> Guard<'a, T> {
     #[inline(always)]
     pub fn new(held: MutexGuard<'a, T>) -> Self {
         Self {
-            held,
+            held: ManuallyDrop::new(held),
             was_panicking: std::thread::panicking(),
-            _log: FlushLog,
         }
     }
 
@@ -54,6 +44,9 @@ impl<T: Poison> Drop for Guard<'_, T> {
         if std::thread::panicking() && !self.was_panicking {
             self.held.poison();
         }
+        // SAFETY: it is not used again. As a field, it would be dropped only after the logging.
+        unsafe { ManuallyDrop::drop(&mut self.held) };
+        bml_host::log::flush();
     }
 }
 

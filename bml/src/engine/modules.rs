@@ -147,7 +147,7 @@ impl Modules {
         module.host_answers(link.conn)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, link: Link, frame: Frame<'_>, gather: bool) -> bool {
         self.gathered |= (u32::from(gather) << link.module) & self.open;
         self.get(link.module)

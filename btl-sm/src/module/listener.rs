@@ -22,6 +22,8 @@ const MAX_STRANGERS: usize = 64;
 const HELLO_DEADLINE: Duration = Duration::from_secs(2);
 /// How long the listener is ignored after `accept` fails. It would otherwise stay readable.
 const PAUSE: Duration = Duration::from_millis(100);
+/// By this many failures in a row, bml has closed any standby that could make room.
+const FAILURES_TO_WARN: u32 = 3;
 const ACCEPTS_PER_POLL: usize = 256;
 
 struct Stranger {
@@ -46,6 +48,7 @@ pub(super) struct Listener {
     /// Oldest first.
     strangers: VecDeque<Stranger>,
     paused_until: Option<Instant>,
+    failures: u32,
     warned: bool,
 }
 
@@ -57,6 +60,7 @@ impl Listener {
             socket,
             strangers: VecDeque::new(),
             paused_until: None,
+            failures: 0,
             warned: false,
         })
     }
@@ -100,18 +104,27 @@ impl Listener {
 
 impl SmModule {
     pub(super) fn accept_callers(&mut self, now: Instant) {
-        for _ in 0..ACCEPTS_PER_POLL {
+        for tried in 0..ACCEPTS_PER_POLL {
             let socket = match socket::accept(&self.listener.socket) {
                 Ok(socket) => socket,
                 Err(Errno::AGAIN) => return,
                 Err(Errno::INTR | Errno::CONNABORTED) => continue,
+                // Linux looks for a descriptor before it looks for a connection.
+                Err(Errno::MFILE) if tried > 0 => return,
                 Err(error) => {
-                    self.listener.warn(&Fault::call("accept", error));
+                    if error == Errno::MFILE {
+                        self.events.push_back(Event::Exhausted);
+                    }
+                    self.listener.failures = self.listener.failures.saturating_add(1);
+                    if self.listener.failures >= FAILURES_TO_WARN {
+                        self.listener.warn(&Fault::call("accept", error));
+                    }
                     self.poller.remove(&self.listener.socket);
                     self.listener.paused_until = Some(now + PAUSE);
                     return;
                 }
             };
+            self.listener.failures = 0;
             let Ok(process) = Process::of_same_user(socket.as_fd()) else {
                 continue;
             };
