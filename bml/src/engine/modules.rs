@@ -127,7 +127,7 @@ impl Modules {
     }
 
     /// A module that is called on is hot, since the call may have left it work.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, index: u8) -> Option<&mut dyn Module> {
         let module = self.slots[usize::from(index)].module.as_deref_mut()?;
         self.hot |= 1 << index;
