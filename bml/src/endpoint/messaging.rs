@@ -133,7 +133,7 @@ impl Endpoint {
     /// # Safety
     /// The `len` bytes at `bytes` stay valid and unchanged until the send is complete or the
     /// endpoint is closed.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send_raw(
         &self,
         peer: Peer,
@@ -153,7 +153,7 @@ impl Endpoint {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_send(
         &self,
         state: &mut Guard<'_>,
@@ -180,7 +180,7 @@ impl Endpoint {
     /// The `len` bytes at `buffer` stay valid, and the program does not touch them, until the
     /// completion is taken or the endpoint is closed. Receives may share a buffer, whose contents
     /// are then unspecified.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn recv_raw(
         &self,
         source: Source,

@@ -10,6 +10,7 @@ use super::receive::Payload;
 use super::{Chore, Engine};
 use crate::channel::frame::{self, Body, Data, Frame, Numbered, Status};
 use crate::channel::{Malformed, Order};
+use crate::matching::Filter;
 use crate::{Envelope, Received};
 
 /// An eager message of several frames, of which the last has not come. It meets its receive only
@@ -135,7 +136,8 @@ impl Engine {
             channel.watchdog.acks_moved = true;
             self.acks_taken += 1;
         }
-        let Some((op, filter)) = self.posted.take_match(peer, &whole.envelope) else {
+        let names_peer = |filter: &Filter| filter.source.is_some();
+        let Some((op, named)) = self.posted.take_match_as(peer, &whole.envelope, names_peer) else {
             return false;
         };
         self.arrivals += 1;
@@ -143,7 +145,7 @@ impl Engine {
         self.ops.fill(op, message, self.arrivals, whole.payload);
         channel.watchdog.hear(rail);
         channel.watchdog.messages_moved = true;
-        remote.receives -= u32::from(filter.source.is_some());
+        remote.receives -= u32::from(named);
         remote.counters.messages_received += 1;
         remote.route.rails[rail].bytes_received += len;
         if channel.inbound.pass_predicted(len) {

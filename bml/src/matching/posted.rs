@@ -55,15 +55,26 @@ impl Posted {
     /// Removes the oldest receive that accepts the message.
     #[inline(always)]
     pub fn take_match(&mut self, peer: u32, envelope: &Envelope) -> Option<(u32, Filter)> {
+        self.take_match_as(peer, envelope, |filter| *filter)
+    }
+
+    /// The same, with only what is needed of the filter. Copying it whole stalls the processor.
+    #[inline(always)]
+    pub fn take_match_as<T>(
+        &mut self,
+        peer: u32,
+        envelope: &Envelope,
+        part: impl Fn(&Filter) -> T,
+    ) -> Option<(u32, T)> {
         if !self.index.shapes.is_empty()
-            && let Some(found) = self.index.take_match(peer, envelope.space, envelope.tag)
+            && let Some((slot, filter)) = self.index.take_match(peer, envelope.space, envelope.tag)
         {
-            return Some(found);
+            return Some((slot, part(&filter)));
         }
         loop {
             let (slot, filter) = self.queue.front()?;
             if filter.accepts(peer, envelope) {
-                let found = (*slot, *filter);
+                let found = (*slot, part(filter));
                 self.queue.pop_front();
                 return Some(found);
             }

@@ -4,6 +4,7 @@ mod allocation;
 mod bursts;
 mod busy;
 mod counting;
+mod fairness;
 mod full_ring;
 mod limits;
 mod malformed;

@@ -29,6 +29,8 @@ pub struct Script {
     pub next: (u64, u64),
     /// Panic in the next poll.
     pub panics: bool,
+    /// Say that every poll delivered something, as under steady traffic.
+    pub busy: bool,
     /// Every byte that the endpoint has sent.
     pub sent: Vec<u8>,
 }
@@ -171,6 +173,7 @@ impl Module for Wrapper {
                 return_address: None,
             });
         }
+        let busy = self.control.script().busy;
         self.inner.poll(
             &mut Listening {
                 sink,
@@ -178,7 +181,7 @@ impl Module for Wrapper {
                 deaf: self.control.script().deaf,
             },
             depth,
-        )
+        ) || busy
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

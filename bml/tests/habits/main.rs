@@ -1,10 +1,10 @@
-//! What ordinary programs do: give up on things, leave early, share threads, and log.
+//! What ordinary programs do: give up on things, leave early, and log.
 
 mod closing;
 mod deadlines;
 mod giving_up;
 mod losses;
-mod sharing;
+mod subscribers;
 
 use std::time::{Duration, Instant};
 

@@ -1,7 +1,7 @@
-//! Threads and subscribers that share an endpoint.
+//! A `tracing` subscriber is the application's code, and may do anything.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -70,30 +70,4 @@ fn a_subscriber_may_wait_for_another_thread_that_does() {
 #[test]
 fn a_subscriber_may_panic() {
     fail_over_under(|_| panic!("on purpose"));
-}
-
-#[test]
-fn a_sender_gets_its_turn_between_two_busy_receivers() {
-    let pair = Pair::new("sm", &[], &[]);
-    let stop = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        for tag in [1, 2] {
-            let (b, to_a) = (&pair.b, pair.to_a);
-            scope.spawn(move || while b.recv(to_a, tag, &mut [0]).unwrap().len > 0 {});
-        }
-        scope.spawn(|| {
-            while !stop.load(SeqCst) {
-                pair.a.send(pair.to_b, 1, &[0]).unwrap();
-            }
-            [1, 2].map(|tag| pair.a.send(pair.to_b, tag, &[]).unwrap())
-        });
-        let sender = scope.spawn(|| (0..300).for_each(|_| pair.b.send(pair.to_a, 3, &[]).unwrap()));
-        let start = Instant::now();
-        while !sender.is_finished() && start.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        let finished = sender.is_finished();
-        stop.store(true, SeqCst);
-        assert!(finished, "the sender starved");
-    });
 }
