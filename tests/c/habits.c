@@ -122,12 +122,15 @@ static void after_cancelling_a_thread(void) {
   send_results();
 }
 
-static void exit_now(int signal) { exit(signal != SIGUSR1); }
+static void exit_now(int signal) {
+  if (signal == SIGUSR2) MUST(bml_endpoint_close(ep));
+  exit(0);
+}
 
 // The script sends the signal while rank 0 is asleep in a receive.
 static void by_signal_handler(void) {
   if (collects()) return;
-  signal(SIGUSR1, exit_now);
+  signal(SIGUSR1, exit_now), signal(SIGUSR2, exit_now);
   send_results();
   close(creat("rank0.asleep", 0600));
   MUST(receive(1, 2, BML_FOREVER));
@@ -150,6 +153,14 @@ static void with_a_send_unfinished(void) {
     MUST(bml_isend(ep, 1, 1, 0, 0, on_the_stack, sizeof on_the_stack, 0, &operation));
   }
   collects();
+}
+
+// Rank 1 closes without receiving, and rank 0 never looks at the send's completion.
+static void with_a_failure_unseen(void) {
+  bml_operation operation;
+  if (rank == 0) MUST(bml_isend(ep, 1, 1, 0, 0, large, sizeof large, 0, &operation));
+  MUST(bml_job_barrier(job));
+  if (rank == 0) receive(1, 2, BML_FOREVER), sleep(2);
 }
 
 // --- Losses, deaths and forks ---
@@ -323,7 +334,7 @@ int main(int argc, char **argv) {
       HABIT(by_return), HABIT(by_exit), HABIT(by_quick_exit), HABIT(by_failure), HABIT(by_another_thread),
       HABIT(by_signal_handler), HABIT(in_an_exit_handler), HABIT(with_a_send_unfinished), HABIT(flush_twice),
       HABIT(child_calls), HABIT(wait_for_anyone), HABIT(peek_until_it_fails), HABIT(watch_events),
-      HABIT(by_the_last_thread), HABIT(after_cancelling_a_thread),
+      HABIT(by_the_last_thread), HABIT(after_cancelling_a_thread), HABIT(with_a_failure_unseen),
       HABIT(both_send_first), HABIT(long_run), HABIT(idle), HABIT(leave_all_as_it_was),
   };
   bml_job_info info = BML_INIT(bml_job_info);

@@ -33,17 +33,27 @@ case_threads_may_exit_or_be_cancelled() {
   done
 }
 
+# With the second signal, the handler closes the endpoint itself.
 case_a_signal_handler_may_exit_from_a_blocked_call() {
+  local signal
   build_habits
-  hold receive
-  start_local_job 2 ./habits by_signal_handler 100
-  reached asleep 0
-  eventually grep -q poll "/proc/${PID[rank0]}/wchan"
-  kill -USR1 "${PID[rank0]}"
-  await rank0
-  release receive
-  await rank1
-  expect_received 100 "$PEER_CLOSED"
+  for signal in USR1 USR2; do
+    hold receive
+    start_local_job 2 ./habits by_signal_handler 100
+    reached asleep 0
+    reached receive 1
+    kill -STOP "${PID[rank1]}"
+    sleep 0.5
+    eventually grep -q poll "/proc/${PID[rank0]}/wchan"
+    kill -$signal "${PID[rank0]}"
+    sleep 0.3
+    kill -CONT "${PID[rank1]}"
+    await rank0
+    release receive
+    await rank1
+    expect_received 100 "$PEER_CLOSED"
+    rm rank0.asleep
+  done
 }
 
 case_a_library_that_was_unloaded_still_delivers() {
@@ -86,6 +96,10 @@ case_exit_says_what_it_could_not_deliver() {
   await rank1
   expect_text rank0.err 'at exit, .*rank 1 .*sends were unfinished'
   expect_received 100 "$PEER_CLOSED"
+
+  start_local_job 2 ./habits with_a_failure_unseen
+  wait_job 0
+  expect_text rank0.err 'at exit, some messages were never confirmed: rank 1 '
 }
 
 case_a_failed_program_delivers_but_waits_only_briefly() {

@@ -67,6 +67,7 @@ pub(super) struct State {
     /// Rises while the application is using the endpoint.
     pub calls: u64,
     pub sleeper: Option<Sleeper>,
+    sleeping_thread: usize,
     /// The sleeper has been rung.
     pub roused: bool,
     followers: u32,
@@ -135,6 +136,11 @@ fn check_fate(state: &mut Guard<'_>) {
     }
 }
 
+fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
+}
+
 #[cold]
 fn forked() -> Error {
     Error::new(
@@ -151,6 +157,7 @@ impl Driver {
             engine,
             calls: 0,
             sleeper: None,
+            sleeping_thread: 0,
             roused: false,
             followers: 0,
             loop_asleep: None,
@@ -274,6 +281,10 @@ impl Driver {
 
     #[cold]
     fn rouse(&self, state: &mut State) {
+        // A signal handler has interrupted the sleep, and must not wait for it to end.
+        if state.sleeper.is_some() && state.sleeping_thread == this_thread() {
+            state.sleeper = None;
+        }
         self.ring_sleeper(state);
         if self.nudge.swap(false, Ordering::Relaxed) || state.loop_asleep.is_some() {
             self.ring_loop(state);
@@ -473,7 +484,7 @@ impl Driver {
 
     /// Sleeps on the descriptors, which must be armed, and then sweeps.
     pub fn sleep_as(&self, who: Sleeper, state: &mut Guard<'_>, timeout: Option<Duration>) {
-        state.sleeper = Some(who);
+        (state.sleeper, state.sleeping_thread) = (Some(who), this_thread());
         let readable = self.unlocked(state, || self.pollers.inner.wait(timeout));
         state.sleeper = None;
         if std::mem::take(&mut state.roused) {

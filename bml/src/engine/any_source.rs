@@ -64,15 +64,10 @@ impl Engine {
         Ok(())
     }
 
-    /// A receive from anyone was cancelled, perhaps only to be made again.
-    pub(super) fn note_unmet(&mut self) {
-        self.any_source.unmet = true;
-    }
-
-    /// A peek has found nothing from this source. Fails if nothing can come.
+    /// A peek, or a receive that was cancelled, has found nothing from this source. Fails if nothing can come.
     pub(super) fn poll_for(&mut self, source: Option<u32>) -> Result<()> {
         let Some(peer) = source else {
-            self.note_unmet();
+            self.any_source.unmet = true;
             return self.expect_from_anyone();
         };
         let remote = self.enliven(peer)?;

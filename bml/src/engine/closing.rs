@@ -130,6 +130,9 @@ impl Engine {
     pub fn let_go_of_buffers(&mut self) {
         let text = "the process exited while their sends were unfinished; wait for those first";
         let error = Error::new(ErrorKind::Closed, text);
+        for peer in self.ops.untaken_errors().filter_map(Error::peer) {
+            self.peers[peer.0].losses.note_untold();
+        }
         self.fail_posted(|_| true, &error);
         for peer in self.live_peers() {
             let remote = &self.peers[peer];

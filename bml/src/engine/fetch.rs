@@ -20,7 +20,7 @@ use super::{Chore, Engine, Incoming, Notify};
 use crate::channel::Malformed;
 use crate::channel::frame::{Data, OfferedKey, Pull};
 use crate::health::{Time, bits};
-use crate::matching::{Arrival, Filter};
+use crate::matching::{Arrival, Posting};
 
 /// Enough to keep a rail busy with many messages that are just above the eager limit.
 pub(super) const MOST_CHUNKS: usize = 64;
@@ -36,7 +36,7 @@ pub(super) struct Offer {
 #[derive(Clone, Copy)]
 pub(super) enum Recipient {
     /// With what it accepts, if it is to wait again should the message be withdrawn.
-    Receive(u32, Option<Filter>),
+    Receive(u32, Option<Posting>),
     /// Its receive was given up, and it waits in this slot among the unexpected messages.
     Waiting(u32),
     Nobody,
@@ -121,6 +121,11 @@ impl Fetches {
     pub fn drain(&mut self) -> impl Iterator<Item = Fetch> {
         self.unassigned.clear();
         self.all.drain()
+    }
+
+    /// Whether a receive waits for any of them.
+    pub fn are_awaited(&self) -> bool {
+        (self.all.iter()).any(|(_, it)| matches!(it.recipient, Recipient::Receive(..)))
     }
 
     pub fn get_mut(&mut self, index: usize) -> &mut Fetch {

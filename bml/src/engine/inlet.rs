@@ -136,7 +136,7 @@ impl Engine {
             channel.watchdog.acks_moved = true;
             self.acks_taken += 1;
         }
-        let names_peer = |filter: &Filter| filter.source.is_some();
+        let names_peer = |filter: &Filter, _| filter.source.is_some();
         let Some((op, named)) = self.posted.take_match_as(peer, &whole.envelope, names_peer) else {
             return false;
         };

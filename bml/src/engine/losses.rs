@@ -31,6 +31,11 @@ impl Losses {
         self.explained |= error.kind() == ErrorKind::PeerFailed;
     }
 
+    /// The error that was to tell the application has never been looked at.
+    pub fn note_untold(&mut self) {
+        (self.reported, self.explained) = (false, false);
+    }
+
     /// A point for [`report_since`](Self::report_since), before any unacknowledged loss.
     pub fn mark(&self) -> u64 {
         self.count - u64::from(self.unacknowledged)

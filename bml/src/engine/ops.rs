@@ -330,6 +330,12 @@ impl Ops {
         };
     }
 
+    /// The failures that no caller has taken yet.
+    pub fn untaken_errors(&self) -> impl Iterator<Item = &Error> {
+        let queued = self.completions.iter();
+        (queued.filter_map(|it| it.result.as_ref().err())).chain(self.errors.values())
+    }
+
     pub fn unfinished(&self) -> impl Iterator<Item = (u32, &Stage)> {
         let stages = (0..).zip(self.slots.iter().map(|op| &op.stage));
         stages.filter(|(_, stage)| {

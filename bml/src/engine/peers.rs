@@ -104,7 +104,7 @@ impl Channel {
     pub fn is_delivered(&self) -> bool {
         self.queue.is_empty()
             && self.offers.is_empty()
-            && self.fetches.is_empty()
+            && !self.fetches.are_awaited()
             && !self.outbound.has_unconfirmed_messages()
     }
 }

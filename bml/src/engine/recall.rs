@@ -146,9 +146,11 @@ impl Engine {
             channel.offers.remove(&offer);
             self.notify(peer, Notice::Withdrawn(offer));
         } else if self.peers[peer].is_self {
-            self.withdraw_waiting(
-                |it| matches!(it.body.payload, Payload::OwnSend { op: own, .. } if own == op),
-            );
+            let epoch = self.peers[peer].epoch;
+            self.withdraw_waiting(|it| {
+                it.body.epoch == epoch
+                    && matches!(it.body.payload, Payload::OwnSend { op: own, .. } if own == op)
+            });
         }
         if !self.cancel(operation) {
             self.ops.end(op, Err(cancelled()));
@@ -174,7 +176,7 @@ impl Engine {
         self.doomed.extend(fetch.spill);
         self.peers.mark_dirty(peer);
         match fetch.recipient {
-            Recipient::Receive(op, Some(filter)) => self.repost(op, filter),
+            Recipient::Receive(op, Some(posting)) => self.repost(op, posting),
             Recipient::Receive(op, None) => self.ops.end(op, Err(self.withdrawn(peer))),
             Recipient::Waiting(slot) => self.withdraw(slot),
             Recipient::Nobody => {}

@@ -4,7 +4,7 @@ use super::fetch::{Offer, Recipient};
 use super::ops::Stage;
 use super::peers::Life;
 use super::{Engine, Incoming, Notify, Outcome, Outgoing};
-use crate::matching::{Arrival, Filter};
+use crate::matching::{Arrival, Filter, Posting};
 use crate::{Completion, Envelope, Error, ErrorKind, Operation, Received, Result};
 
 /// An unexpected message's payload, or where to get it.
@@ -93,7 +93,10 @@ impl Engine {
         let slot = self.unexpected.find(&filter)?;
         Some(self.ops.begin_receive(buffer, notify).inspect(|operation| {
             let arrival = self.unexpected.take(slot);
-            self.hand_over(Recipient::Receive(operation.slot, Some(filter)), arrival);
+            self.hand_over(
+                Recipient::Receive(operation.slot, Some(self.posted.newest(filter))),
+                arrival,
+            );
         }))
     }
 
@@ -108,18 +111,19 @@ impl Engine {
         Ok(())
     }
 
-    /// Posts a receive again, ahead of the others, as the message that it had met is withdrawn.
-    pub(super) fn repost(&mut self, op: u32, filter: Filter) {
+    /// Posts a receive again, as the message that it had met is withdrawn.
+    pub(super) fn repost(&mut self, op: u32, posting: Posting) {
+        let filter = posting.filter;
         self.ops.set_stage(op, Stage::Posted);
         if let Some(slot) = self.unexpected.find(&filter) {
             let arrival = self.unexpected.take(slot);
-            return self.fill(Recipient::Receive(op, Some(filter)), arrival);
+            return self.fill(Recipient::Receive(op, Some(posting)), arrival);
         }
         match filter.source {
             Some(peer) => self.peers[peer].receives += 1,
             None => self.review_any_source(true),
         }
-        self.posted.insert_oldest(op, filter);
+        self.posted.restore(op, posting);
     }
 
     /// The oldest waiting message that the filter accepts. With none, it is an error if none can
@@ -194,8 +198,8 @@ impl Engine {
 
     /// Gives a message to the oldest receive that accepts it, or puts it where it was in line.
     pub(super) fn put_back(&mut self, arrival: Arrival<Stored>) {
-        if let Some((op, filter)) = self.match_arrival(arrival.peer, &arrival.envelope) {
-            return self.fill(Recipient::Receive(op, Some(filter)), arrival);
+        if let Some((op, posting)) = self.match_arrival(arrival.peer, &arrival.envelope) {
+            return self.fill(Recipient::Receive(op, Some(posting)), arrival);
         }
         let fetches = &mut self.peers[arrival.peer].channel.fetches;
         let slot = self.unexpected.restore(arrival);
@@ -211,9 +215,10 @@ impl Engine {
             Some(Stage::Posted) => self
                 .posted
                 .remove(operation.slot)
-                .inspect(|filter| match filter.source {
-                    Some(_) => self.unposted(filter),
-                    None => self.note_unmet(),
+                .inspect(|filter| {
+                    self.unposted(filter);
+                    // A caller with short deadlines is waiting all the same.
+                    self.poll_for(filter.source).ok();
                 })
                 .is_some(),
             Some(&Stage::Sending { peer, .. }) => {
@@ -306,10 +311,10 @@ impl Engine {
         &mut self,
         peer: u32,
         envelope: &Envelope,
-    ) -> Option<(u32, Filter)> {
-        let (op, filter) = self.posted.take_match(peer, envelope)?;
-        self.unposted(&filter);
-        Some((op, filter))
+    ) -> Option<(u32, Posting)> {
+        let (op, posting) = self.posted.take_match(peer, envelope)?;
+        self.unposted(&posting.filter);
+        Some((op, posting))
     }
 
     pub(super) fn new_arrival(
@@ -337,7 +342,7 @@ impl Engine {
     pub(super) fn arrive(&mut self, peer: u32, envelope: Envelope, len: u64, payload: Payload) {
         let arrival = self.new_arrival(peer, envelope, len, payload);
         match self.match_arrival(peer, &envelope) {
-            Some((op, filter)) => self.fill(Recipient::Receive(op, Some(filter)), arrival),
+            Some((op, posting)) => self.fill(Recipient::Receive(op, Some(posting)), arrival),
             None => self.store(arrival),
         }
     }

@@ -4,7 +4,7 @@ mod chains;
 mod posted;
 mod unexpected;
 
-pub(crate) use posted::Posted;
+pub(crate) use posted::{Posted, Posting};
 pub(crate) use unexpected::{Arrival, Unexpected};
 
 use crate::{Envelope, Match, Source};
@@ -54,12 +54,18 @@ mod tests {
             let mut receives: Vec<(u32, Filter)> = Vec::new();
             let mut messages: Vec<(u32, u32, Envelope)> = Vec::new();
             let mut given_up: Vec<Arrival<u32>> = Vec::new();
+            let mut undone: Vec<(u32, Posting)> = Vec::new();
             for step in 0..1500 {
                 if !given_up.is_empty() && rng.u8(..8) == 0 {
                     let arrival = given_up.swap_remove(rng.usize(..given_up.len()));
                     let place = messages.partition_point(|(body, ..)| *body < arrival.body);
                     messages.insert(place, (arrival.body, arrival.peer, arrival.envelope));
                     unexpected.restore(arrival);
+                } else if !undone.is_empty() && rng.u8(..8) == 0 {
+                    let (slot, posting) = undone.swap_remove(rng.usize(..undone.len()));
+                    let place = receives.partition_point(|(other, _)| *other < slot);
+                    receives.insert(place, (slot, posting.filter));
+                    posted.restore(slot, posting);
                 } else if rng.bool() {
                     let ignore = [0, 0, 0, 1, 6, u64::MAX][rng.usize(..6)];
                     let wanted = Match::masked(rng.u64(..tags), ignore);
@@ -78,10 +84,7 @@ mod tests {
                         expected.map(|at| messages.remove(at).0),
                         "seed {seed}"
                     );
-                    if found.is_none() && rng.u8(..8) == 0 {
-                        posted.insert_oldest(step, filter);
-                        receives.insert(0, (step, filter));
-                    } else if found.is_none() {
+                    if found.is_none() {
                         posted.insert(step, filter);
                         receives.push((step, filter));
                     }
@@ -91,6 +94,8 @@ mod tests {
                         .iter()
                         .position(|(_, f)| f.accepts(peer, &envelope));
                     let found = posted.take_match(peer, &envelope);
+                    undone.extend(found.filter(|_| rng.bool()));
+                    let found = found.map(|(slot, posting)| (slot, posting.filter));
                     let expected = expected.map(|at| receives.remove(at));
                     assert_eq!(found, expected, "seed {seed}");
                     if found.is_none() {

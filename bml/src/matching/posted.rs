@@ -24,6 +24,13 @@ impl Shape {
     }
 }
 
+/// What a receive needs in order to wait again where it was.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Posting {
+    pub filter: Filter,
+    place: u64,
+}
+
 /// Slots are the caller's operation slots.
 ///
 /// Most messages meet the oldest receive, so new receives only join a queue. One moves into the
@@ -41,10 +48,16 @@ impl Posted {
         self.queue.push_back((slot, filter));
     }
 
-    /// Makes a receive the oldest, when the message that it had met is withdrawn.
-    pub fn insert_oldest(&mut self, slot: u32, filter: Filter) {
-        self.index.returns += 1;
-        self.index.insert(slot, filter, -self.index.returns);
+    /// For a receive that meets its message at once, and so is never inserted.
+    pub fn newest(&self, filter: Filter) -> Posting {
+        let place = self.index.posts + self.queue.len() as u64;
+        Posting { filter, place }
+    }
+
+    /// Puts a receive back in its place, when the message that it had met is withdrawn.
+    pub fn restore(&mut self, slot: u32, posting: Posting) {
+        self.index_all();
+        self.index.insert(slot, posting.filter, posting.place);
     }
 
     pub fn has_any_source(&self) -> bool {
@@ -54,8 +67,8 @@ impl Posted {
 
     /// Removes the oldest receive that accepts the message.
     #[inline(always)]
-    pub fn take_match(&mut self, peer: u32, envelope: &Envelope) -> Option<(u32, Filter)> {
-        self.take_match_as(peer, envelope, |filter| *filter)
+    pub fn take_match(&mut self, peer: u32, envelope: &Envelope) -> Option<(u32, Posting)> {
+        self.take_match_as(peer, envelope, |&filter, place| Posting { filter, place })
     }
 
     /// The same, with only what is needed of the filter. Copying it whole stalls the processor.
@@ -64,17 +77,19 @@ impl Posted {
         &mut self,
         peer: u32,
         envelope: &Envelope,
-        part: impl Fn(&Filter) -> T,
+        part: impl Fn(&Filter, u64) -> T,
     ) -> Option<(u32, T)> {
         if !self.index.shapes.is_empty()
-            && let Some((slot, filter)) = self.index.take_match(peer, envelope.space, envelope.tag)
+            && let Some((slot, filter, place)) =
+                self.index.take_match(peer, envelope.space, envelope.tag)
         {
-            return Some((slot, part(&filter)));
+            return Some((slot, part(&filter, place)));
         }
         loop {
             let (slot, filter) = self.queue.front()?;
             if filter.accepts(peer, envelope) {
-                let found = (*slot, part(filter));
+                self.index.posts += 1;
+                let found = (*slot, part(filter, self.index.posts));
                 self.queue.pop_front();
                 return Some(found);
             }
@@ -110,23 +125,24 @@ impl Posted {
 #[derive(Default)]
 struct Index {
     /// Each receive with its place in the order of posting.
-    receives: Vec<Option<(Filter, i64)>>,
+    receives: Vec<Option<(Filter, u64)>>,
     chains: Chains,
     shapes: Vec<(Shape, u32)>,
-    posts: i64,
-    returns: i64,
+    /// Counts the receives that have left the queue, which they do in order.
+    posts: u64,
 }
 
 impl Index {
-    fn insert(&mut self, slot: u32, filter: Filter, place: i64) {
+    fn insert(&mut self, slot: u32, filter: Filter, place: u64) {
         if slot as usize >= self.receives.len() {
             self.receives.resize(slot as usize + 1, None);
         }
         self.receives[slot as usize] = Some((filter, place));
         let hash = hash(filter.source, filter.wanted.tag);
-        match place > 0 {
+        let older = |other: u32| self.receives[other as usize].is_some_and(|it| it.1 <= place);
+        match place == self.posts {
             true => self.chains.push(slot, hash),
-            false => self.chains.insert(slot, hash, |_| false),
+            false => self.chains.insert(slot, hash, older),
         }
         let shape = Shape::of(&filter);
         match self.shapes.iter_mut().find(|(known, _)| *known == shape) {
@@ -136,14 +152,14 @@ impl Index {
     }
 
     #[inline(never)]
-    fn take_match(&mut self, peer: u32, space: Space, tag: u64) -> Option<(u32, Filter)> {
+    fn take_match(&mut self, peer: u32, space: Space, tag: u64) -> Option<(u32, Filter, u64)> {
         let envelope = Envelope {
             space,
             tag,
             data: None,
         };
         let mut oldest = None;
-        let mut oldest_post = i64::MAX;
+        let mut oldest_post = u64::MAX;
         for (shape, _) in &self.shapes {
             let source = (!shape.any_source).then_some(peer);
             self.chains
@@ -159,7 +175,7 @@ impl Index {
                 });
         }
         let slot = oldest?;
-        Some((slot, self.remove(slot)?))
+        Some((slot, self.remove(slot)?, oldest_post))
     }
 
     fn remove(&mut self, slot: u32) -> Option<Filter> {

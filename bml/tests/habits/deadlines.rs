@@ -92,3 +92,43 @@ fn a_send_to_oneself_is_withdrawn_too() {
     );
     assert_eq!(alone.peek(own, 1).unwrap(), None);
 }
+
+#[test]
+fn a_receive_whose_message_is_withdrawn_keeps_its_place() {
+    let pair = Pair::new("sm", &[HASTY], &[NO_KEEPER, HASTY]);
+    let mut older = pair.b.irecv(pair.to_a, 5, vec![0; 8]);
+    let mut newer = pair.b.irecv(pair.to_a, Match::any_tag(), vec![0; LARGE]);
+    assert_eq!(
+        kind(pair.a.send_within(pair.to_b, 7, &vec![0; LARGE], SOON)),
+        LATE
+    );
+    for tag in [5, 7] {
+        pair.a.send(pair.to_b, tag, &[]).unwrap();
+    }
+    pair.drive_until(|| older.test() && newer.test());
+    assert_eq!([older, newer].map(|it| it.wait().0.unwrap().tag), [5, 7]);
+}
+
+#[test]
+fn closing_does_not_wait_for_a_message_that_was_given_up() {
+    let pair = Pair::new("tcp", &[NO_KEEPER, HASTY], &[]);
+    let _send = pair.a.isend(pair.to_b, 1, vec![0; LARGE]);
+    pair.arrived(1);
+    assert_eq!(
+        kind(pair.b.recv_within(pair.to_a, 1, &mut vec![0; LARGE], SOON)),
+        LATE
+    );
+    let start = Instant::now();
+    pair.b.close().unwrap();
+    assert!(start.elapsed() < PATIENCE);
+}
+
+#[test]
+fn receives_with_no_time_at_all_still_notice_a_death() {
+    let alone = open("sm", &[]);
+    let gone = alone.add_peer(&open("sm", &[]).card()).unwrap();
+    eventually(|| {
+        std::thread::sleep(SOON);
+        kind(alone.recv_within(gone, 1, &mut [], Duration::ZERO)) == Some(ErrorKind::PeerFailed)
+    });
+}
