@@ -251,8 +251,8 @@ impl Engine {
         if admission != Admission::Reject {
             self.activate_on_first_use();
             self.free_descriptors(Need::Reserve);
-            self.tick_by(now + self.settings.connect_timeout);
         }
+        self.tick_by(now + self.settings.connect_timeout);
         match (admission, return_address) {
             // Shutting a module that failed to activate does the chores, which may have closed it.
             (Admission::Accept, _) if self.modules.role(link) == Role::Handshake => self

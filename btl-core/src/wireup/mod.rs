@@ -306,6 +306,14 @@ impl Wireup {
             .count()
             >= MAX_PENDING
         {
+            // Callers that say nothing are keeping others out, so they lose the time for a slow path.
+            for (link, shake) in &mut self.handshakes {
+                let patience = self.patient_modules.get(&link.module);
+                if shake.step == Step::AwaitingHello {
+                    shake.deadline =
+                        (shake.deadline).min(now + *patience.unwrap_or(&self.patience));
+                }
+            }
             return Admission::Reject;
         }
         // Only the dialler knows how slow the path is, and its hello will say.
