@@ -250,6 +250,7 @@ fn accept_without_descriptors(mut side: Side) {
     let hoard: Vec<OwnedFd> = std::iter::from_fn(spare).collect();
 
     side.module.poll(&mut side.log, Depth::Full);
+    assert_eq!(side.event(), Event::Exhausted);
     assert!(matches!(side.module.prepare_wait(), Readiness::IdleFor(_)));
     let descriptor = side.module.descriptor().unwrap();
     let entry = &mut [PollFd::new(&descriptor, PollFlags::IN)];
