@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Every way for a program to end delivers what it sent, or says that it could not.
+# It mostly waits.
 # shellcheck source=tests/habits.sh
 source "$(dirname "$0")/../habits.sh"
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Nothing waits for what can no longer come, and what may wait for ever says why.
+# It mostly waits.
 # shellcheck source=tests/habits.sh
 source "$(dirname "$0")/../habits.sh"
 

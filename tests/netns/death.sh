@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # A peer that has died is given up soon, and one that a firewall hides is not.
+# It mostly waits.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 # shellcheck source=tests/faults.sh

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # bml leaves the program that hosts it as it was, under traffic and through a failover.
+# It mostly waits.
 # shellcheck source=tests/habits.sh
 source "$(dirname "$0")/../habits.sh"
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The forms that BML_ROOT may take, between two hosts.
+# It mostly waits.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 

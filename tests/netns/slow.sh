@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Paths that are slow, long, lossy or crowded, and alive. Work must end in about the time that the
 # link needs, on the connections that it began on.
+# It mostly waits.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 # shellcheck source=tests/faults.sh
