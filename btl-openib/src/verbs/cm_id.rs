@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use btl_core::Fault;
+use btl_core::{Fault, FaultKind};
 use socket2::{SockAddr, SockAddrStorage};
 
 use super::fork::ContextDescriptors;
@@ -199,8 +199,15 @@ impl CmId {
     /// On Soft-iWARP this blocks until TCP has connected.
     pub(crate) fn connect(&self, params: &ConnectParams) -> Result<(), Fault> {
         // SAFETY: the id is live, and the private data outlives the call.
-        check(unsafe { sys::rdma_connect(self.id.get(), &mut params.raw()) })
-            .map_err(|error| Fault::call("rdma_connect", error))
+        check(unsafe { sys::rdma_connect(self.id.get(), &mut params.raw()) }).map_err(|error| {
+            // iWARP picks its port without asking TCP, so the next attempt will get another.
+            let taken = error.kind() == io::ErrorKind::AddrInUse;
+            let fault = Fault::call("rdma_connect", error);
+            match taken {
+                true => Fault::new(FaultKind::Interrupted, fault),
+                false => fault,
+            }
+        })
     }
 
     /// A failure here is never a refusal by a listener, whatever its errno.

@@ -162,6 +162,8 @@ pub fn too_long(job: &Job) -> Result<()> {
     println!("{error}");
     let unconfirmed = job.flush().err().map(|error| error.kind());
     ensure!(unconfirmed == Some(ErrorKind::Unconfirmed));
+    // Until the loss is acknowledged, closing would report it too.
+    ensure!(job.remove_peer(peer).err().map(|error| error.kind()) == unconfirmed);
     Ok(())
 }
 
