@@ -86,7 +86,7 @@ impl Domain {
     /// Makes progress until `look` finds something, or gives `None` at the timeout.
     pub fn wait<T>(
         &self,
-        timeout: Option<Duration>,
+        timeout: Duration,
         mut look: impl FnMut(&mut Outlets) -> Option<T>,
     ) -> Result<Option<T>> {
         let start = Instant::now();
@@ -99,17 +99,17 @@ impl Domain {
                 state.tend();
                 look(&mut state.outlets)
             });
-            let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-            if found.is_some() || left == Some(Duration::ZERO) {
+            let left = timeout.saturating_sub(start.elapsed());
+            if found.is_some() || left.is_zero() {
                 return Ok(found);
             }
-            let short = left.map_or(SHORT_SLEEP, |left| left.min(SHORT_SLEEP));
+            let short = left.min(SHORT_SLEEP);
             let alone = state.ports.len() == 1 && !state.ports().any(|port| port.is_confirming());
             state.sleepers += 1;
             drop(state);
             match watched {
                 Some((endpoint, seen)) => {
-                    endpoint.wait_for_activity(seen, if alone { left } else { Some(short) });
+                    endpoint.wait_for_activity(seen, Some(if alone { left } else { short }));
                 }
                 None => std::thread::sleep(short),
             }

@@ -253,6 +253,39 @@ static void forked_child(void) {
     close_node(&b);
 }
 
+static void *send_and_poll(void *unused) {
+    /* The cancellation is pending through every call, each of which makes system calls. */
+    OK(pthread_cancel(pthread_self()));
+    connect_pair();
+    for (int i = 0; i < 10000; i++) is_empty(&a);
+    stop = 1;
+    pthread_testcancel();
+    return unused;
+}
+
+static void *block_on_queue(void *unused) { fi_cq_sread(b.cq, in, 1, NULL, -1); return unused; }
+static void *block_on_sources(void *unused) { fi_cq_sreadfrom(b.cq, in, 1, &(fi_addr_t){0}, NULL, -1); return unused; }
+static void *block_on_counter(void *unused) { fi_cntr_wait(b.sends, 1, -1); return unused; }
+static void *block_on_events(void *events) { fi_eq_sread(events, &(uint32_t){0}, in, 64, -1, 0); return events; }
+
+static void cancelled_threads(void) {
+    void *(*const blockers[])(void *) = {block_on_queue, block_on_sources, block_on_counter, block_on_events};
+    pthread_t threads[4];
+    struct fid_eq *events;
+    void *end;
+    OK(pthread_create(threads, NULL, send_and_poll, NULL));
+    CHECK(pthread_join(*threads, &end) == 0 && end == PTHREAD_CANCELED && stop);
+    OK(fi_eq_open(fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_UNSPEC}, &events, NULL));
+    for (int i = 0; i < 4; i++) OK(pthread_create(threads + i, NULL, blockers[i], events));
+    usleep(100000);
+    for (int i = 0; i < 4; i++) OK(pthread_cancel(threads[i]));
+    for (int i = 0; i < 4; i++) CHECK(pthread_join(threads[i], &end) == 0 && end == PTHREAD_CANCELED);
+    inject_numbered(&a, 1, 1);
+    receive_numbered(1, 1);
+    close_node(&a);
+    close_node(&b);
+}
+
 static void errno_is_kept(void) {
     errno = EDOM;
     connect_pair();
@@ -271,7 +304,8 @@ int main(int argc, char **argv) {
     const struct { const char *name; void (*run)(void); } checks[] = {
         NAMED(version_0), NAMED(closed_peer), NAMED(unmet_peer), NAMED(killed_peer), NAMED(late_loss),
         NAMED(exit_without_closing), NAMED(lossy_close), NAMED(mutual_close), NAMED(stuck_inject),
-        NAMED(full_endpoint), NAMED(forked_child), NAMED(errno_is_kept), NAMED(lost_message)};
+        NAMED(full_endpoint), NAMED(forked_child), NAMED(errno_is_kept), NAMED(lost_message),
+        NAMED(cancelled_threads)};
     open_fabric();
     for (size_t i = 0; argc == 2 && i < sizeof checks / sizeof *checks; i++) {
         if (strcmp(argv[1], checks[i].name)) continue;

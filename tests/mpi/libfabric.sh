@@ -137,6 +137,8 @@ case_a_forked_child_gets_errors() {
   expect_quiet all
 }
 
+case_threads_may_be_cancelled() { ending cancelled_threads; }
+
 case_errno_is_kept() { ending errno_is_kept; }
 
 run_cases "$@"

@@ -119,7 +119,7 @@ structs! {
         read: extern "C" fn(*mut fid_eq, Unused, Unused, usize, u64) -> isize,
         readerr: extern "C" fn(*mut fid_eq, Unused, u64) -> isize,
         write: Absent,
-        sread: extern "C" fn(*mut fid_eq, Unused, Unused, usize, c_int, u64) -> isize,
+        sread: extern "C-unwind" fn(*mut fid_eq, Unused, Unused, usize, c_int, u64) -> isize,
         strerror: Describe,
     }
 
@@ -133,8 +133,8 @@ structs! {
         read: unsafe extern "C" fn(*mut fid_cq, *mut u8, usize) -> isize,
         readfrom: unsafe extern "C" fn(*mut fid_cq, *mut u8, usize, *mut u64) -> isize,
         readerr: unsafe extern "C" fn(*mut fid_cq, *mut fi_cq_err_entry, u64) -> isize,
-        sread: unsafe extern "C" fn(*mut fid_cq, *mut u8, usize, Unused, c_int) -> isize,
-        sreadfrom: unsafe extern "C" fn(*mut fid_cq, *mut u8, usize, *mut u64, Unused, c_int) -> isize,
+        sread: unsafe extern "C-unwind" fn(*mut fid_cq, *mut u8, usize, Unused, c_int) -> isize,
+        sreadfrom: unsafe extern "C-unwind" fn(*mut fid_cq, *mut u8, usize, *mut u64, Unused, c_int) -> isize,
         signal: unsafe extern "C" fn(*mut fid_cq) -> c_int,
         strerror: Describe,
     }
@@ -150,7 +150,7 @@ structs! {
         readerr: unsafe extern "C" fn(*mut fid_cntr) -> u64,
         add: unsafe extern "C" fn(*mut fid_cntr, u64) -> c_int,
         set: unsafe extern "C" fn(*mut fid_cntr, u64) -> c_int,
-        wait: unsafe extern "C" fn(*mut fid_cntr, u64, c_int) -> c_int,
+        wait: unsafe extern "C-unwind" fn(*mut fid_cntr, u64, c_int) -> c_int,
         adderr: unsafe extern "C" fn(*mut fid_cntr, u64) -> c_int,
         seterr: unsafe extern "C" fn(*mut fid_cntr, u64) -> c_int,
     }

@@ -1,10 +1,11 @@
 //! Counters.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 
+use super::blocking::wait_up_to;
 use super::{
-    Class, Member, check_wait_object, closable, destroy, head, operations, private, publish,
-    status, timeout,
+    Class, Member, check_wait_object, closable, destroy, head, operations, private, publish, status,
 };
 use crate::abi::*;
 use crate::errno::{Errno, require};
@@ -114,16 +115,23 @@ unsafe extern "C" fn seterr(counter: *mut fid_cntr, value: u64) -> c_int {
     edit(unsafe { private(counter) }, |it| it.errors = value)
 }
 
-unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, wait: c_int) -> c_int {
+unsafe extern "C-unwind" fn wait(counter: *mut fid_cntr, threshold: u64, wait: c_int) -> c_int {
     // SAFETY: the caller's promise.
     let Member { domain, key } = unsafe { private(counter) };
-    status(|| {
-        let errors = domain.change(|state| Ok(state.outlets.counters[*key].errors))?;
-        let outcome = domain.wait(timeout(wait), |outlets| {
+    let errors_before = Cell::new(None);
+    let attempt = |slice| {
+        if errors_before.get().is_none() {
+            let errors = domain.change(|state| Ok(state.outlets.counters[*key].errors))?;
+            errors_before.set(Some(errors));
+        }
+        let outcome = domain.wait(slice, |outlets| {
             let counter = &outlets.counters[*key];
             let reached = counter.successes >= threshold;
-            (reached || counter.errors != errors).then(|| require(reached, FI_EAVAIL))
+            let failed = errors_before.get() != Some(counter.errors);
+            (reached || failed).then(|| require(reached, FI_EAVAIL).map(|()| 0))
         });
-        outcome?.unwrap_or(Err(Errno(FI_ETIMEDOUT)))
-    })
+        outcome?.transpose()
+    };
+    // SAFETY: nothing here needs dropping.
+    unsafe { wait_up_to(wait, FI_ETIMEDOUT, attempt) as c_int }
 }

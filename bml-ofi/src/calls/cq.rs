@@ -3,9 +3,10 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
+use super::blocking::wait_up_to;
 use super::{
     Class, Member, check_wait_object, closable, count, destroy, head, operations, private, publish,
-    status, strerror, timeout,
+    status, strerror,
 };
 use crate::abi::*;
 use crate::errno::{Errno, Result, require};
@@ -141,7 +142,7 @@ unsafe extern "C" fn read(cq: *mut fid_cq, out: *mut u8, room: usize) -> isize {
     })
 }
 
-unsafe extern "C" fn sread(
+unsafe extern "C-unwind" fn sread(
     cq: *mut fid_cq,
     out: *mut u8,
     room: usize,
@@ -150,16 +151,18 @@ unsafe extern "C" fn sread(
 ) -> isize {
     // SAFETY: the caller's promise.
     let cq = unsafe { private(cq) };
-    count(|| {
-        let taken = cq.member.domain.wait(timeout(wait), |outlets| {
+    let attempt = |slice| {
+        let taken = cq.member.domain.wait(slice, |outlets| {
             // SAFETY: the caller's promise.
             unsafe { cq.take(outlets, out, room) }.or_else(|| {
                 let signalled = std::mem::take(&mut outlets.queues[cq.member.key].signalled);
                 signalled.then_some(Err(Errno(FI_EAGAIN)))
             })
         });
-        taken?.unwrap_or(Err(Errno(FI_EAGAIN)))
-    })
+        taken?.transpose()
+    };
+    // SAFETY: nothing here or in `sreadfrom` needs dropping.
+    unsafe { wait_up_to(wait, FI_EAGAIN, attempt) }
 }
 
 /// `FI_SOURCE` is not offered, so no entry has a known source.
@@ -184,7 +187,7 @@ unsafe extern "C" fn readfrom(
     unsafe { without_sources(read(cq, out, room), sources) }
 }
 
-unsafe extern "C" fn sreadfrom(
+unsafe extern "C-unwind" fn sreadfrom(
     cq: *mut fid_cq,
     out: *mut u8,
     room: usize,

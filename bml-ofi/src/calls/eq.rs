@@ -2,13 +2,10 @@
 //! connections to announce, and every control operation ends before its call returns.
 
 use std::ffi::c_int;
-use std::time::Duration;
 
-use bml_host::SavedErrno;
-
+use super::blocking::wait_up_to;
 use super::{
     Class, check_wait_object, closable, destroy, head, operations, publish, status, strerror,
-    timeout,
 };
 use crate::abi::*;
 
@@ -47,8 +44,18 @@ extern "C" fn readerr(_: *mut fid_eq, _: Unused, _: u64) -> isize {
     -FI_EAGAIN as isize
 }
 
-extern "C" fn sread(_: *mut fid_eq, _: Unused, _: Unused, _: usize, wait: c_int, _: u64) -> isize {
-    let _errno = SavedErrno::now();
-    std::thread::sleep(timeout(wait).unwrap_or(Duration::MAX));
-    -FI_EAGAIN as isize
+extern "C-unwind" fn sread(
+    _: *mut fid_eq,
+    _: Unused,
+    _: Unused,
+    _: usize,
+    wait: c_int,
+    _: u64,
+) -> isize {
+    let attempt = |slice| {
+        std::thread::sleep(slice);
+        Ok(None)
+    };
+    // SAFETY: nothing here needs dropping.
+    unsafe { wait_up_to(wait, FI_EAGAIN, attempt) }
 }

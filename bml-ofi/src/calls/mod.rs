@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod av;
+mod blocking;
 mod cntr;
 mod cq;
 mod ep;
@@ -17,9 +18,8 @@ mod transfer;
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
 
-use bml_host::SavedErrno;
+use bml_host::{SavedErrno, Uncancellable};
 
 use crate::abi::*;
 use crate::domain::{Domain, State};
@@ -97,7 +97,7 @@ impl Member {
 /// Runs a call, and gives its count or its negated error. A panic becomes `FI_EOTHER`.
 #[inline(always)]
 fn count(call: impl FnOnce() -> Result<usize>) -> isize {
-    let _errno = SavedErrno::now();
+    let _callers = (SavedErrno::now(), Uncancellable::now());
     match catch_unwind(AssertUnwindSafe(call)).unwrap_or(Err(Errno(FI_EOTHER))) {
         Ok(count) => count as isize,
         Err(Errno(errno)) => -errno as isize,
@@ -149,11 +149,6 @@ unsafe fn copy_text(text: &[u8], out: *mut u8, room: usize) {
             out.add(len).write(0);
         }
     }
-}
-
-/// libfabric's timeouts are in milliseconds, and negative for none.
-fn timeout(milliseconds: c_int) -> Option<Duration> {
-    u64::try_from(milliseconds).ok().map(Duration::from_millis)
 }
 
 /// Blocking calls work, but there is no wait object to hand out.
