@@ -10,7 +10,7 @@ use crate::errno::{Errno, Result, require};
 use crate::offer::QUEUE_SIZE;
 
 /// A completion, or with `error` an error entry.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 pub struct Entry {
     pub context: Context,
     pub flags: u64,
@@ -25,11 +25,16 @@ pub struct Entry {
 
 impl Entry {
     #[inline]
-    pub fn new(context: Context, flags: u64) -> Self {
+    pub const fn new(context: Context, flags: u64) -> Self {
         Self {
             context,
             flags,
-            ..Self::default()
+            len: 0,
+            buffer: 0,
+            data: 0,
+            tag: 0,
+            overflow: 0,
+            error: None,
         }
     }
 
@@ -115,7 +120,7 @@ impl Outlets {
     }
 
     /// Counts the end of a transfer, and queues it if it failed or is to be reported.
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, binding: &Binding, entry: Entry, report: bool) {
         if let Some(key) = binding.counter {
             let counter = &mut self.counters[key];
@@ -142,10 +147,15 @@ impl Outlets {
         binding.queue.or(binding.counter).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, binding: &Binding, entry: Entry) {
         if let Some(key) = binding.queue {
-            self.queues[key].entries.push_back(entry);
+            // `push_back(entry)` is a call that copies it as a block, which stalls the processor.
+            let entries = &mut self.queues[key].entries;
+            entries.push_back(const { Entry::new(0, 0) });
+            if let Some(last) = entries.back_mut() {
+                *last = entry;
+            }
         }
     }
 }

@@ -6,7 +6,9 @@ use libc::iovec;
 use super::ep::with_port;
 use super::{operations, slice};
 use crate::abi::*;
-use crate::port::{Receive, Transmit};
+use crate::errno::Result;
+use crate::outlets::Outlets;
+use crate::port::{Port, Receive, Transmit};
 
 pub(super) static UNTAGGED: fi_ops_msg = operations!(fi_ops_msg {
     recv, recvv, recvmsg, send, sendv, sendmsg, inject, senddata, injectdata;
@@ -75,9 +77,9 @@ impl Transmit<'_> {
     }
 
     #[inline(always)]
-    unsafe fn start(self, ep: Ep) -> isize {
+    unsafe fn start(self, port: &mut Port, outlets: &mut Outlets) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { with_port(ep, |port, outlets| port.send(outlets, self)) as isize }
+        unsafe { port.send(outlets, self) }
     }
 }
 
@@ -95,18 +97,19 @@ impl Receive<'_> {
     }
 
     #[inline(always)]
-    unsafe fn start(self, ep: Ep) -> isize {
+    unsafe fn start(self, port: &mut Port, outlets: &mut Outlets) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { with_port(ep, |port, outlets| port.receive(outlets, self)) as isize }
+        unsafe { port.receive(outlets, self) }
     }
 }
 
 /// Defines calls that take an endpoint, then these arguments, and start this operation on it.
+/// Each has a closure of its own, so that it is compiled without the tests for what it never passes.
 macro_rules! calls {
     ($(fn $name:ident($($argument:tt: $type:ty),*) = $operation:expr;)*) => {$(
         unsafe extern "C" fn $name(ep: Ep, $($argument: $type),*) -> isize {
             // SAFETY: the caller's promise.
-            unsafe { $operation.start(ep) }
+            unsafe { with_port(ep, |port, outlets| $operation.start(port, outlets)) as isize }
         }
     )*};
 }

@@ -93,7 +93,7 @@ impl Port {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&mut self, source: Source, wanted: Match, landing: Landing) -> Result<()> {
         let (buffer, token) = (landing.buffer as *mut u8, self.pending.vacant_key() as u64);
         // SAFETY: a landing's memory is lent until its completion.
