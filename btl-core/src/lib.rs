@@ -45,7 +45,8 @@ pub use info::{Address, Limits, ModuleInfo, Ranking};
 pub use inject::Injections;
 pub use memory::{Access, Extent, Read, Region, RegionId, RemoteKey, Span};
 pub use module::{
-    BULK_HEADER, Class, Conn, Depth, Dial, Event, Frame, Greeting, Module, Readiness, Sent, Sink,
+    BULK_HEADER, Class, Conn, Depth, Dial, Event, Frame, Greeting, Module, Readiness, Sent,
+    ShortHeader, Sink,
 };
 
 #[doc(hidden)]

@@ -68,6 +68,32 @@ pub struct Frame<'a> {
     pub class: Class,
 }
 
+/// The header of a frame for [`Module::send_short`], in a form that is passed in two registers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ShortHeader {
+    /// Bytes 0 to 7, little-endian. The upper half is the frame's sequence number.
+    pub first: u64,
+    /// Bytes 8 to 15, little-endian.
+    pub second: u64,
+}
+
+impl ShortHeader {
+    /// Its length in a frame.
+    pub const LEN: usize = 16;
+
+    /// The number under which the frame is [kept](Class::Kept).
+    #[inline]
+    pub const fn number(self) -> u32 {
+        (self.first >> 32) as u32
+    }
+
+    /// The bytes that the frame starts with.
+    #[inline]
+    pub const fn to_bytes(self) -> [u8; Self::LEN] {
+        ((self.second as u128) << 64 | self.first as u128).to_le_bytes()
+    }
+}
+
 /// Whether a module took a frame or a read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
@@ -240,6 +266,18 @@ pub trait Module: Send {
     /// next ungathered send, [`flush`](Self::flush) or [`poll`](Self::poll).
     fn send(&mut self, conn: Conn, frame: Frame<'_>, gather: bool) -> Sent;
 
+    /// Sends a [kept](Class::Kept) frame at once, as [`send`](Self::send) does without `gather`.
+    /// The payload may be as long as the frame limit allows. A module overrides this if it can
+    /// write the header in place.
+    fn send_short(&mut self, conn: Conn, header: ShortHeader, payload: &[u8]) -> Sent {
+        let frame = Frame {
+            header: &header.to_bytes(),
+            payload,
+            class: Class::Kept(header.number()),
+        };
+        self.send(conn, frame, false)
+    }
+
     /// Sends frames in order until the connection is busy, and says how many it took.
     fn send_batch(&mut self, conn: Conn, frames: &[Frame<'_>]) -> usize {
         frames
@@ -261,6 +299,19 @@ pub trait Module: Send {
 
     /// Flushes, then delivers a bounded amount of what has arrived. True if it delivered anything.
     fn poll(&mut self, sink: &mut dyn Sink, depth: Depth) -> bool;
+
+    /// The connection's next frame, in place, found without a system call. It stays the next one
+    /// until it is [consumed](Self::consume) or a poll delivers it.
+    ///
+    /// `None` does not mean that nothing has arrived: a module may leave any frame, or all of
+    /// them, to [`poll`](Self::poll). So a caller that spins on this must poll now and then.
+    fn peek(&mut self, _conn: Conn) -> Option<&[u8]> {
+        None
+    }
+
+    /// Drops the frame that [`peek`](Self::peek) has just given, as if [`Sink::frame`] had
+    /// returned. No other call on the module may come between the two.
+    fn consume(&mut self, _conn: Conn) {}
 
     /// A descriptor that is readable while a full poll has work. Always the same one. Only a
     /// simulated module has none.

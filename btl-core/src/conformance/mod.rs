@@ -13,6 +13,7 @@ mod injected;
 mod kept;
 mod reads;
 mod sample;
+mod short;
 mod waiting;
 mod world;
 
@@ -43,6 +44,7 @@ pub fn run(component: &dyn Component, params: &Params) {
         connections::CHECKS,
         frames::CHECKS,
         kept::CHECKS,
+        short::CHECKS,
         waiting::CHECKS,
         reads::CHECKS,
         injected::CHECKS,

@@ -15,7 +15,7 @@ use super::plan::{ADD_PROCS, RESET, Window};
 use super::{Injections, injected};
 use crate::{
     Class, Conn, Depth, Dial, Event, Fault, Frame, Module, ModuleInfo, Read, Readiness, Region,
-    RegionId, RemoteKey, Sent, Sink,
+    RegionId, RemoteKey, Sent, ShortHeader, Sink,
 };
 
 /// When each point fires on one module.
@@ -305,6 +305,22 @@ impl Module for Faulty {
         sent
     }
 
+    fn send_short(&mut self, conn: Conn, header: ShortHeader, payload: &[u8]) -> Sent {
+        if self.advance() == Phase::Working
+            && let Some(link) = self.links.get(conn).filter(|link| !link.broken)
+            && let Some(inner) = link.inner
+            && link.held.is_empty()
+        {
+            return self.inner.send_short(inner, header, payload);
+        }
+        let frame = Frame {
+            header: &header.to_bytes(),
+            payload,
+            class: Class::Kept(header.number()),
+        };
+        self.send(conn, frame, false)
+    }
+
     fn send_batch(&mut self, conn: Conn, frames: &[Frame<'_>]) -> usize {
         if self.advance() == Phase::Working
             && let Some(link) = self.links.get(conn)
@@ -365,6 +381,20 @@ impl Module for Faulty {
             self.inner.close(conn);
         }
         reported || delivered
+    }
+
+    fn peek(&mut self, conn: Conn) -> Option<&[u8]> {
+        if self.advance() != Phase::Working || self.backlog || !self.events.is_empty() {
+            return None;
+        }
+        self.inner.peek(self.links.inner(conn)?)
+    }
+
+    // The schedule is not consulted: the frame has been seen, so it must not come again.
+    fn consume(&mut self, conn: Conn) {
+        if let Some(inner) = self.links.inner(conn) {
+            self.inner.consume(inner);
+        }
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
