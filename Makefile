@@ -91,7 +91,7 @@ bench: packages-build packages-openib packages-bench
 SEEDS ?= 100000
 simulate: packages-build
 	BML_SIM_SEEDS=$(SEEDS) BML_SIM_FIRST=$(FIRST) BML_SIM_SEED=$(SEED) \
-	  $(CARGO) test --profile simulate -p bml --lib every_invariant_holds -- --nocapture
+	  $(CARGO) test --profile simulate -p bml-sim --lib every_invariant_holds -- --nocapture
 
 explore: packages-build
 	$(CARGO) test --profile simulate -p btl-core --lib explore -- --include-ignored --nocapture

@@ -27,37 +27,21 @@
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 
-mod card;
-mod channel;
-#[cfg(test)]
-mod counting;
 mod endpoint;
-mod engine;
-mod error;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
-mod health;
 mod job;
 #[cfg(feature = "logging")]
 pub mod logging;
-mod matching;
-mod message;
-mod route;
-mod settings;
-#[cfg(test)]
-mod simulator;
-mod status;
 mod verbosity;
 
 pub use bml_boot as boot;
-pub use card::{Card, CardError};
+pub use bml_proto::route::agreement::Fallback;
+pub use bml_proto::{
+    Card, CardError, Completion, Envelope, Error, ErrorKind, Event, EventKind, Match, Operation,
+    Peer, PeerState, PeerStatus, RailState, RailStatus, Received, Result, Source,
+};
 pub use endpoint::{
     Activity, Buffer, BufferMut, Claim, Confirmation, Endpoint, Memory, Part, Registered,
     Registration, Request, Transport, Wait, transports,
 };
-pub use error::{Error, ErrorKind, Result};
 pub use job::Job;
 pub use mca_params::{self, Params};
-pub use message::{Completion, Envelope, Match, Operation, Peer, Received, Source};
-pub use route::agreement::Fallback;
-pub use status::{Event, EventKind, PeerState, PeerStatus, RailState, RailStatus};

@@ -6,10 +6,10 @@ use std::sync::{Arc, Weak};
 use super::Endpoint;
 use super::driver::Driver;
 use super::messaging::message_of;
-use crate::engine::{ClaimId, Incoming, Notify};
-use crate::matching::Filter;
-use crate::message::Space;
 use crate::{Match, Operation, Received, Result, Source};
+use bml_proto::Filter;
+use bml_proto::Space;
+use bml_proto::{ClaimId, Incoming, Notify};
 
 /// A message taken out of matching, which only the holder can receive. If it is dropped instead,
 /// the message goes to the oldest receive that accepts it, or back to its place in line.
@@ -56,7 +56,7 @@ impl Endpoint {
         Ok(state.engine.claim(&filter)?.map(|(id, message)| Claim {
             driver: Arc::downgrade(&self.driver),
             id,
-            space: filter.wanted.space,
+            space: filter.wanted.space(),
             message,
         }))
     }
@@ -117,7 +117,7 @@ impl Endpoint {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Incoming::new(buffer, len) };
-        (self.driver.enter()?.engine).receive_claimed(claim.id, buffer, Notify::Queue(token))
+        (self.driver.enter()?.engine).receive_claimed(claim.id, buffer, Notify::queue(token))
     }
 
     /// Throws a claimed message away without fetching it. Its send succeeds. Another endpoint's

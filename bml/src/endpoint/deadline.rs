@@ -7,9 +7,9 @@ use super::Endpoint;
 use super::driver::Guard;
 use super::messaging::message_of;
 use super::request::release;
-use crate::engine::{Engine, Incoming, Notify, Outgoing, Tenure};
-use crate::matching::Filter;
 use crate::{Envelope, Error, ErrorKind, Match, Operation, Peer, Received, Result, Source};
+use bml_proto::Filter;
+use bml_proto::{Incoming, Notify, Outgoing, Tenure, Worker};
 
 /// A time too long for the clock is no deadline.
 pub(crate) fn after(timeout: Duration) -> Option<Instant> {
@@ -40,12 +40,12 @@ impl Endpoint {
         let Some(operation) = started else {
             return Ok(());
         };
-        let outcome = |engine: &mut Engine| engine.take_outcome(operation);
+        let outcome = |engine: &mut Worker| engine.take_outcome(operation);
         let result = match self.driver.wait(&mut state, deadline, outcome) {
             Some(outcome) => outcome.map(drop),
             None if state.engine.recall_send(operation) => Ok(()),
             None => {
-                let name = state.engine.peer_name(peer.0);
+                let name = state.engine.peer_name(peer.index());
                 let text =
                     format!("{name} had not taken the message by the deadline; it is withdrawn");
                 Err(Error::about(peer, ErrorKind::TimedOut, text))
@@ -73,13 +73,15 @@ impl Endpoint {
         // SAFETY: `buffer` is borrowed until the operation has ended or been given up, below.
         let buffer = unsafe { Incoming::new(buffer.as_mut_ptr(), buffer.len()) };
         let operation = state.engine.receive(filter, buffer, Notify::Hold)?;
-        let over = |engine: &mut Engine| engine.is_over(operation).then_some(());
+        let over = |engine: &mut Worker| engine.is_over(operation).then_some(());
         self.driver.wait(&mut state, deadline, over);
         self.quiesce(&mut state, operation);
         if let Some(outcome) = state.engine.take_outcome(operation) {
             return message_of(outcome);
         }
-        state.engine.give_up_receive(operation, filter.wanted.space);
+        state
+            .engine
+            .give_up_receive(operation, filter.wanted.space());
         self.driver.follow_up(&mut state);
         let text = "no message had arrived whole by the deadline";
         Err(Error::new(ErrorKind::TimedOut, text))
@@ -89,7 +91,7 @@ impl Endpoint {
     pub(super) fn quiesce(&self, state: &mut Guard<'_>, operation: Operation) {
         if !state.engine.quiesce_receive(operation) {
             let deadline = after(state.engine.settings().suspect_timeout);
-            let quiet = |engine: &mut Engine| engine.quiesce_receive(operation).then_some(());
+            let quiet = |engine: &mut Worker| engine.quiesce_receive(operation).then_some(());
             self.driver.wait(state, deadline, quiet);
         }
     }

@@ -15,8 +15,8 @@ use rustix::thread::{Pid, gettid};
 
 use super::lock::{self, Poison};
 use super::poller::{Poller, Pollers};
-use crate::engine::{Engine, Rest};
 use crate::{Error, ErrorKind, Result};
+use bml_proto::{Rest, Worker};
 
 /// Turns between readings of the clock.
 const TURNS: u32 = 64;
@@ -63,7 +63,7 @@ pub(super) enum Attempt<'a> {
 }
 
 pub(super) struct State {
-    pub engine: Engine,
+    pub engine: Worker,
     /// Rises while the application is using the endpoint.
     pub calls: u64,
     pub sleeper: Option<Sleeper>,
@@ -151,7 +151,7 @@ fn forked() -> Error {
 }
 
 impl Driver {
-    pub fn new(engine: Engine, pollers: Arc<Pollers>, spin_time: Duration) -> Self {
+    pub fn new(engine: Worker, pollers: Arc<Pollers>, spin_time: Duration) -> Self {
         let sleeper_woke = Arc::new(Condvar::new());
         let state = State {
             engine,
@@ -318,7 +318,7 @@ impl Driver {
         state.last_sweep = now;
         state
             .engine
-            .sweep(self.pollers.inner.wait(Some(Duration::ZERO)))
+            .poll_full(self.pollers.inner.wait(Some(Duration::ZERO)))
     }
 
     fn sweep_if_due(&self, state: &mut State, now: Instant) -> bool {
@@ -341,7 +341,7 @@ impl Driver {
     /// seldom could not rely on counting turns.
     #[inline]
     pub fn step(&self, state: &mut State) {
-        state.engine.turn();
+        state.engine.poll_fast();
         state.turns += 1;
         if state.turns >= TURNS || state.engine.is_urgent() || self.keeper.get().is_none() {
             self.sweep_if_due(state, Instant::now());
@@ -354,9 +354,9 @@ impl Driver {
         &self,
         state: &mut Guard<'_>,
         deadline: Option<Instant>,
-        mut ready: impl FnMut(&mut Engine) -> Option<T>,
+        mut ready: impl FnMut(&mut Worker) -> Option<T>,
     ) -> Option<T> {
-        state.engine.flush_gathered();
+        state.engine.flush_batch();
         let mut idle_since = None;
         let value = 'waiting: loop {
             let turns = if state.crowded > 0 {
@@ -371,7 +371,7 @@ impl Driver {
                 if let Some(value) = ready(&mut state.engine) {
                     break 'waiting Some(value);
                 }
-                active |= state.engine.turn();
+                active |= state.engine.poll_fast();
             }
             let now = Instant::now();
             let late = deadline.is_some_and(|deadline| deadline <= now);
@@ -494,7 +494,7 @@ impl Driver {
             self.keeper.get().into_iter().for_each(Thread::unpark);
         }
         state.last_sweep = Instant::now();
-        state.engine.sweep(readable);
+        state.engine.poll_full(readable);
         if state.followers > 0 {
             self.sleeper_woke.notify_all();
         }

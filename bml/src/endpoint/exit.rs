@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::driver::{Attempt, Driver, Fate, Guard};
-use crate::engine::Rest;
+use bml_proto::Rest;
 
 /// A signal handler that exits may have interrupted the holder of a lock, which then never frees it.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);

@@ -12,15 +12,15 @@ use bml_host::Descriptor;
 use rustix::time::{ClockId, clock_gettime};
 use sha2::{Digest, Sha256};
 
-use crate::engine::{Floor, SAME_FAULT};
+use bml_proto::{LogLease, SAME_FAULT};
 
 /// `None` if another process has the floor on this subject.
-pub(super) fn take(subject: &str) -> Option<Floor> {
+pub(super) fn take(subject: &str) -> Option<LogLease> {
     let now = clock_gettime(ClockId::Monotonic).tv_sec.unsigned_abs();
     take_in(now / SAME_FAULT.as_secs(), subject)
 }
 
-fn take_in(period: u64, subject: &str) -> Option<Floor> {
+fn take_in(period: u64, subject: &str) -> Option<LogLease> {
     let hash = Sha256::digest(subject);
     let bind = |period: u64| {
         let name = format!("bml-warning-{hash:.32x}-{period}");

@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::driver::{Attempt, Driver, Guard, Sleeper};
-use crate::engine::Rest;
+use bml_proto::Rest;
 
 const NAP: Duration = Duration::from_millis(1);
 /// While ranks outnumber cores, each waking takes time from one of them.
@@ -75,7 +75,7 @@ fn keep(driver: &Driver, stop: &AtomicBool) {
         } else if away {
             take_over(driver, state, stop);
         } else if state.loop_asleep.is_none() {
-            state.engine.flush_gathered();
+            state.engine.flush_batch();
             if state.last_sweep.elapsed() >= NAP {
                 driver.sweep(&mut state, Instant::now());
             }

@@ -15,8 +15,8 @@ use mca_params::Size;
 use self::pages::Pages;
 use super::driver::Driver;
 use super::{Buffer, BufferMut, Endpoint, system_error};
-use crate::engine::Lasting;
 use crate::{Error, ErrorKind, Result};
+use bml_proto::Lasting;
 
 mca_params::declare! {
     /// How much shareable alloc_mem memory is copied for a forked child. The child can read and
@@ -164,7 +164,7 @@ impl Endpoint {
                 format_args!("cannot allocate {len} bytes"),
             ));
         }
-        let maps = |listed: &crate::route::listing::Listed| {
+        let maps = |listed: &bml_proto::route::listing::Listed| {
             listed.info.host_only && listed.info.limits.read_lasting_from.is_some()
         };
         let share = len >= LEAST_SHARED

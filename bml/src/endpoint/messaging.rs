@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use super::Endpoint;
 use super::deadline::after;
 use super::driver::Guard;
-use crate::engine::{Engine, Incoming, Notify, Outcome, Outgoing};
-use crate::matching::Filter;
 use crate::{Envelope, Error, ErrorKind, Match, Operation, Peer, Received, Result, Source};
+use bml_proto::Filter;
+use bml_proto::{Incoming, Notify, Outcome, Outgoing, Worker};
 
 /// When a blocked send is looked into, and when it is warned of without other evidence.
 const LATE: Duration = Duration::from_secs(5);
@@ -31,17 +31,20 @@ impl Endpoint {
     #[must_use]
     pub fn try_send(&self, peer: Peer, envelope: impl Into<Envelope>, bytes: &[u8]) -> bool {
         let envelope = envelope.into();
-        (self.driver.enter()).is_ok_and(|mut state| state.engine.try_send(peer.0, &envelope, bytes))
+        (self.driver.enter())
+            .is_ok_and(|mut state| state.engine.try_send(peer.index(), &envelope, bytes))
     }
 
     fn send_envelope(&self, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> Result<()> {
         let mut state = self.driver.enter()?;
-        if state.engine.try_send(peer.0, envelope, bytes) {
+        if state.engine.try_send(peer.index(), envelope, bytes) {
             return Ok(());
         }
         // SAFETY: `bytes` is borrowed until `finish` has seen the operation end.
         let buffer = unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) };
-        let operation = state.engine.send(peer.0, *envelope, buffer, Notify::Hold)?;
+        let operation = state
+            .engine
+            .send(peer.index(), *envelope, buffer, Notify::Hold)?;
         self.driver.follow_up(&mut state);
         match state.engine.take_outcome(operation) {
             Some(outcome) => outcome.map(drop),
@@ -94,7 +97,7 @@ impl Endpoint {
         // SAFETY: `buffer` is borrowed until the operation has been seen to end, below.
         let buffer = unsafe { Incoming::new(buffer.as_mut_ptr(), buffer.len()) };
         let operation = state.engine.receive(filter, buffer, Notify::Hold)?;
-        let over = |engine: &mut Engine| engine.is_over(operation).then_some(());
+        let over = |engine: &mut Worker| engine.is_over(operation).then_some(());
         self.driver.wait(&mut state, deadline, over);
         if let Some(outcome) = state.engine.take_outcome(operation) {
             return message_of(outcome);
@@ -149,7 +152,7 @@ impl Endpoint {
             peer,
             envelope,
             buffer,
-            Notify::Queue(token),
+            Notify::queue(token),
         )
     }
 
@@ -162,10 +165,13 @@ impl Endpoint {
         buffer: Outgoing,
         notify: Notify,
     ) -> Result<Option<Operation>> {
-        if state.engine.try_send(peer.0, &envelope, buffer.bytes()) {
+        if state
+            .engine
+            .try_send(peer.index(), &envelope, buffer.bytes())
+        {
             return Ok(None);
         }
-        let operation = state.engine.send(peer.0, envelope, buffer, notify)?;
+        let operation = state.engine.send(peer.index(), envelope, buffer, notify)?;
         self.driver.follow_up(state);
         Ok(Some(operation))
     }
@@ -194,7 +200,7 @@ impl Endpoint {
         self.driver.enter()?.engine.receive(
             Filter::new(source, wanted),
             buffer,
-            Notify::Queue(token),
+            Notify::queue(token),
         )
     }
 
@@ -207,7 +213,7 @@ impl Endpoint {
     /// Waits for a held operation to end. The engine's deadlines bound the wait.
     pub(super) fn finish(&self, state: &mut Guard<'_>, operation: Operation) -> Outcome {
         loop {
-            let over = |engine: &mut Engine| engine.take_outcome(operation);
+            let over = |engine: &mut Worker| engine.take_outcome(operation);
             if let Some(outcome) = self.driver.wait(state, None, over) {
                 return outcome;
             }
@@ -218,7 +224,7 @@ impl Endpoint {
     pub(super) fn finish_send(&self, state: &mut Guard<'_>, operation: Operation) -> Outcome {
         let mut waited = Duration::ZERO;
         loop {
-            let over = |engine: &mut Engine| engine.take_outcome(operation);
+            let over = |engine: &mut Worker| engine.take_outcome(operation);
             if let Some(outcome) = self.driver.wait(state, after(LATE), over) {
                 return outcome;
             }

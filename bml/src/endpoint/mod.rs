@@ -35,11 +35,11 @@ use poller::{Pollers, System};
 pub use request::{Buffer, BufferMut, Part, Request};
 pub use waiting::{Activity, Confirmation, Wait};
 
-use crate::engine::{Engine, FlushMark, Parts};
-use crate::route::listing::Listing;
-use crate::route::roster::Roster;
-use crate::settings::Settings;
 use crate::{Card, Error, ErrorKind, Event, Peer, PeerStatus, Result};
+use bml_proto::Settings;
+use bml_proto::route::listing::Listing;
+use bml_proto::route::roster::Roster;
+use bml_proto::{FlushMark, Parts, Worker};
 
 mca_params::declare! {
     /// Run a thread that connects, acknowledges and replays while the application is not calling
@@ -125,7 +125,7 @@ impl Endpoint {
         faults.hold_clock();
         let opener = Opener {
             params: params.clone(),
-            id: crate::card::id_of(&secret),
+            id: bml_proto::card::id_of(&secret),
             local_job,
             faults,
         };
@@ -133,7 +133,7 @@ impl Endpoint {
         let pollers =
             Arc::new(Pollers::new().map_err(|error| system_error("epoll_create", error))?);
         let opened = Instant::now();
-        let engine = Engine::new(Parts {
+        let engine = Worker::new(Parts {
             settings: Settings::new(params),
             host: Host::current(),
             secret,
@@ -143,7 +143,9 @@ impl Endpoint {
                 opened,
                 pollers: Arc::clone(&pollers),
             }),
-            gathers: params.get(&PROGRESS_THREAD),
+            memory: u64::MAX,
+            local_ranks: 1,
+            has_progress_thread: params.get(&PROGRESS_THREAD),
         });
         let engine = engine.map_err(|error| system_error("epoll_ctl", error))?;
         let card = engine.card();
@@ -228,7 +230,11 @@ impl Endpoint {
     /// # Errors
     /// If the endpoint is closed.
     pub fn add_peer(&self, card: &Card) -> Result<Peer> {
-        self.driver.enter()?.engine.add_peer(card).map(Peer)
+        self.driver
+            .enter()?
+            .engine
+            .add_peer(card)
+            .map(Peer::from_index)
     }
 
     /// Open MPI's `del_procs`: finishes what is under way, says goodbye and disconnects. It waits as
@@ -239,11 +245,11 @@ impl Endpoint {
     /// the loss is acknowledged.
     pub fn remove_peer(&self, peer: Peer) -> Result<()> {
         let mut state = self.driver.enter()?;
-        let epoch = state.engine.begin_goodbye(peer.0)?;
+        let epoch = state.engine.begin_goodbye(peer.index())?;
         self.driver.wait(&mut state, None, |engine| {
-            engine.has_left(peer.0, epoch).then_some(())
+            engine.has_left(peer.index(), epoch).then_some(())
         });
-        state.engine.acknowledge_loss(peer.0)
+        state.engine.acknowledge_loss(peer.index())
     }
 
     /// Waits until the peer has every message sent to it so far. A message above the eager limit
@@ -282,7 +288,7 @@ impl Endpoint {
 
     fn flush_until(&self, peer: Option<Peer>, deadline: Option<Instant>) -> Result<()> {
         let mut state = self.driver.enter()?;
-        let peers = peer.map_or_else(|| state.engine.live_peers(), |peer| vec![peer.0]);
+        let peers = peer.map_or_else(|| state.engine.live_peers(), |peer| vec![peer.index()]);
         let marks = peers
             .into_iter()
             .rev()
@@ -309,7 +315,7 @@ impl Endpoint {
     /// The peers that have been sent to, received from or asked about.
     pub fn peers_in_use(&self) -> Vec<Peer> {
         let peers = self.driver.lock().map(|state| state.engine.live_peers());
-        peers.into_iter().flatten().map(Peer).collect()
+        peers.into_iter().flatten().map(Peer::from_index).collect()
     }
 
     /// A peer's state, rails and counters. They can still be read after closing.
@@ -317,7 +323,7 @@ impl Endpoint {
     /// # Errors
     /// If this endpoint has no such peer.
     pub fn status(&self, peer: Peer) -> Result<PeerStatus> {
-        self.driver.lock()?.engine.status(peer.0)
+        self.driver.lock()?.engine.status(peer.index())
     }
 
     /// Finishes what is under way, says goodbye to every peer, and releases the transports.
@@ -348,7 +354,7 @@ impl Endpoint {
         }
         // A second closer helps the first, and so returns only once it has finished.
         let mut open = Vec::new();
-        let done = |engine: &mut Engine| engine.poll_close(&mut open).then_some(());
+        let done = |engine: &mut Worker| engine.poll_close(&mut open).then_some(());
         self.driver.wait(&mut state, None, done);
         state.engine.finish_close();
         let result = state.engine.report_losses(only_news);
@@ -360,7 +366,7 @@ impl Endpoint {
         result
     }
 
-    fn describe_leaks(&self, engine: &Engine) -> Vec<String> {
+    fn describe_leaks(&self, engine: &Worker) -> Vec<String> {
         let mut lines = Vec::new();
         if self.params().get(&SHOW_HANDLE_LEAKS) {
             lines.extend(

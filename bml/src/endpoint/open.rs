@@ -99,7 +99,7 @@ pub struct Transport {
 /// # Errors
 /// If a parameter is wrong.
 pub fn transports(params: &Params) -> Result<Vec<Transport>> {
-    let id = crate::card::id_of(&random()?);
+    let id = bml_proto::card::id_of(&random()?);
     let opener = Opener {
         params: params.clone(),
         id,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bml_host::Descriptor;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
-use crate::engine::{Environment, Floor};
+use bml_proto::{Environment, LogLease};
 
 /// Above every module's index.
 const BELL: u64 = 32;
@@ -114,7 +114,7 @@ impl Environment for System {
         }
     }
 
-    fn take_floor(&self, subject: &str) -> Option<Floor> {
+    fn claim_warning(&self, subject: &str) -> Option<LogLease> {
         super::floor::take(subject)
     }
 

@@ -11,10 +11,10 @@ use super::Endpoint;
 use super::deadline::after;
 use super::driver::{Driver, Guard};
 use super::messaging::message_of;
-use crate::engine::{Incoming, Notify, Outcome, Outgoing, Tenure};
-use crate::matching::Filter;
-use crate::message::Space;
 use crate::{Claim, Envelope, Match, Operation, Peer, Received, Result, Source};
+use bml_proto::Filter;
+use bml_proto::Space;
+use bml_proto::{Incoming, Notify, Outcome, Outgoing, Tenure};
 
 /// Bytes that a request can own and send from.
 ///
@@ -167,7 +167,7 @@ impl Endpoint {
         buffer: B,
     ) -> Request<'_, B, Received> {
         let filter = Filter::new(source.into(), wanted.into());
-        self.start_receive(buffer, filter.wanted.space, |state, room| {
+        self.start_receive(buffer, filter.wanted.space(), |state, room| {
             state.engine.receive(filter, room, Notify::HoldWhole)
         })
     }
@@ -293,7 +293,7 @@ impl<B: Buffer, T> Drop for Request<'_, B, T> {
         match (&self.progress, self.direction) {
             (Progress::Ended(Err(refusal)), Direction::To(peer)) => {
                 if let Some(mut state) = driver.enter_if_usable() {
-                    state.engine.note_unseen_failure(peer.0, refusal);
+                    state.engine.note_unseen_failure(peer.index(), refusal);
                 }
             }
             (Progress::Ended(_), _) => {}
@@ -304,7 +304,7 @@ impl<B: Buffer, T> Drop for Request<'_, B, T> {
                 match direction {
                     Direction::To(peer) => {
                         let buffer = Box::new(ManuallyDrop::into_inner(buffer));
-                        state.engine.abandon(peer.0, operation, buffer);
+                        state.engine.abandon(peer.index(), operation, buffer);
                         return release(state);
                     }
                     Direction::In(space) => {

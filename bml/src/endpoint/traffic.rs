@@ -30,7 +30,8 @@ impl Endpoint {
         let mut peers = self.peers_in_use();
         peers.sort();
         for peer in peers {
-            let Ok(name) = (self.driver.lock()).map(|state| state.engine.peer_name(peer.0)) else {
+            let Ok(name) = (self.driver.lock()).map(|state| state.engine.peer_name(peer.index()))
+            else {
                 return;
             };
             let pair = format!("bml: traffic: {own} with {}", escape(&name));

@@ -7,8 +7,8 @@ use btl_core::EndpointId;
 
 use super::poller::Poller;
 use super::{Endpoint, system_error};
-use crate::engine::{Engine, FlushMark, Rest};
 use crate::{Completion, Error, ErrorKind, Peer, Result};
+use bml_proto::{FlushMark, Rest, Worker};
 
 /// A point in an endpoint's history. See [`Endpoint::wait_for_activity`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,20 +49,27 @@ impl Endpoint {
             return 0;
         };
         self.driver.step(&mut state);
-        state.engine.take_completions(completions)
+        state
+            .engine
+            .completions()
+            .take_all(bml_proto::QueueId::default(), completions)
     }
 
     /// As [`poll`](Self::poll), but waits for a completion. Gives 0 only after the timeout, or if
     /// the endpoint is closed.
     pub fn wait(&self, completions: &mut Vec<Completion>, timeout: Option<Duration>) -> usize {
         let deadline = deadline(timeout);
-        let ready =
-            |engine: &mut Engine| (engine.has_completions() || engine.is_shut()).then_some(());
+        let ready = |engine: &mut Worker| {
+            (engine.completions().total() > 0 || engine.is_shut()).then_some(())
+        };
         let Ok(mut state) = self.driver.enter() else {
             return 0;
         };
         self.driver.wait(&mut state, deadline, ready);
-        state.engine.take_completions(completions)
+        state
+            .engine
+            .completions()
+            .take_all(bml_proto::QueueId::default(), completions)
     }
 
     /// Asks the peer to confirm that it has the messages whose sends are complete. Unlike
@@ -73,7 +80,7 @@ impl Endpoint {
     pub fn begin_confirm(&self, peer: Peer) -> Result<Confirmation> {
         Ok(Confirmation {
             endpoint: self.opener.id,
-            mark: self.driver.enter()?.engine.begin_confirm(peer.0)?,
+            mark: self.driver.enter()?.engine.begin_confirm(peer.index())?,
         })
     }
 
@@ -101,7 +108,7 @@ impl Endpoint {
     /// Take [`activity`](Self::activity), then look for what you want, then call this: nothing can
     /// slip in between, whatever other threads do.
     pub fn wait_for_activity(&self, seen: Activity, timeout: Option<Duration>) -> bool {
-        let ready = |engine: &mut Engine| (engine.news() != seen.0).then_some(());
+        let ready = |engine: &mut Worker| (engine.news() != seen.0).then_some(());
         let deadline = deadline(timeout);
         // In a forked child nothing will happen, and the caller's next look says so.
         (self.driver.enter()).map_or(true, |mut state| {
@@ -151,7 +158,9 @@ impl Endpoint {
                 .for_each(Poller::silence);
         }
         let news = state.engine.news();
-        if std::mem::replace(&mut state.loop_news, news) != news || state.engine.has_completions() {
+        if std::mem::replace(&mut state.loop_news, news) != news
+            || state.engine.completions().total() > 0
+        {
             return Wait::Ready;
         }
         match state.engine.prepare_wait() {

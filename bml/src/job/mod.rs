@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use self::barrier::Barrier;
 use self::host::HostRuntime;
 use self::start::{launch_failure, start};
-use crate::route::agreement::Agreement;
 use crate::{Endpoint, Error, ErrorKind, Fallback, Peer, Result};
+use bml_proto::route::agreement::Agreement;
 
 /// One process of a parallel job. It dereferences to its [`Endpoint`], which sends and receives.
 ///

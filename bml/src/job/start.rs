@@ -7,10 +7,10 @@ use btl_core::FaultKind;
 use mca_params::Params;
 
 use crate::endpoint::Opening;
-use crate::route::agreement::{
+use crate::{Endpoint, Error, ErrorKind, Result};
+use bml_proto::route::agreement::{
     Advert, Agreement, AgreementError, Decline, FALLBACK_SCOPE, Modex, Offer, Refusal,
 };
-use crate::{Endpoint, Error, ErrorKind, Result};
 
 pub(super) fn start(
     launcher: &mut dyn Launcher,

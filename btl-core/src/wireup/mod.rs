@@ -124,6 +124,8 @@ pub struct Wireup {
     /// The modules that have a patience of their own.
     patient_modules: BTreeMap<u8, Duration>,
     pairs: BTreeMap<EndpointId, Pair>,
+    /// The most epochs that had ended with any peer that is now forgotten.
+    forgotten_epochs: u32,
     handshakes: BTreeMap<Link, Handshake>,
     actions: VecDeque<Action>,
 }
@@ -140,6 +142,7 @@ impl Wireup {
             patience,
             patient_modules: BTreeMap::new(),
             pairs: BTreeMap::new(),
+            forgotten_epochs: 0,
             handshakes: BTreeMap::new(),
             actions: VecDeque::new(),
         }
@@ -166,17 +169,25 @@ impl Wireup {
 
     /// Records the secret from a peer's card, and lets a barred peer in again.
     pub fn admit(&mut self, peer: EndpointId, secret: Secret) {
-        let pair = self.pairs.entry(peer).or_default();
+        let pair = self.pair(peer);
         pair.secret = Some(secret);
         pair.barred = false;
     }
 
     /// Ends the epoch with a peer. With `bar`, no new one begins until it is admitted again.
     pub fn end_epoch(&mut self, peer: EndpointId, bar: bool) {
-        let pair = self.pairs.entry(peer).or_default();
+        let pair = self.pair(peer);
         pair.end_epoch();
         pair.barred = bar;
         self.abandon(|shake| shake.rail.peer == peer && shake.is_ours_or_proven());
+    }
+
+    /// Frees what is known of a peer whose epoch has ended. Should it return, our epochs go on
+    /// from above any that it has seen, so it still cannot continue the old one.
+    pub fn forget(&mut self, peer: EndpointId) {
+        if let Some(pair) = self.pairs.remove(&peer) {
+            self.forgotten_epochs = self.forgotten_epochs.max(pair.mine());
+        }
     }
 
     /// Whether a dial of ours, or a handshake that has been proved, is under way on the rail.
@@ -409,7 +420,8 @@ impl Wireup {
     }
 
     fn pair(&mut self, peer: EndpointId) -> &mut Pair {
-        self.pairs.entry(peer).or_default()
+        let ended = self.forgotten_epochs;
+        (self.pairs.entry(peer)).or_insert_with(|| Pair::after(ended))
     }
 
     fn wiring(&mut self, rail: RailId) -> &mut RailWiring {

@@ -49,6 +49,14 @@ pub(super) struct Pair {
 }
 
 impl Pair {
+    /// A pair whose first epoch follows this many.
+    pub(super) fn after(ended_here: u32) -> Self {
+        Self {
+            ended_here,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn mine(&self) -> u32 {
         self.ended_here.saturating_add(1)
     }

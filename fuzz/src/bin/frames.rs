@@ -1,7 +1,7 @@
 //! Channel frames, fed to connected engines that have work under way.
 #![no_main]
 
-use bml::fuzz::frames;
+use bml_sim::fuzz::frames;
 
 libfuzzer_sys::fuzz_target!(init: bml_fuzz::seed(frames::seeds()), |bytes: &[u8]| {
     frames::run(bytes);

@@ -1,7 +1,7 @@
 //! Listings, and the three rounds of agreement.
 #![no_main]
 
-use bml::fuzz::routes;
+use bml_sim::fuzz::routes;
 
 libfuzzer_sys::fuzz_target!(init: bml_fuzz::seed(routes::modex_seeds()), |bytes: &[u8]| {
     routes::modex(bytes).iter().for_each(|text| bml_fuzz::assert_printable(text));

@@ -1,0 +1,149 @@
+//! The one error type of the API.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Peer, Received};
+
+/// The result of a bml call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What failed: an operation, a peer, or the endpoint. A rail's failure is never an error, but
+/// an [`Event`](crate::Event).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A parameter, or the launcher's environment, is wrong.
+    Parameter,
+    /// An argument is wrong.
+    InvalidArgument,
+    /// The job could not start, or a collective exchange through the launcher failed.
+    Launch,
+    /// No transport joins this process and the peer.
+    Unreachable,
+    /// The peer is dead, or no rail to it answered in time. It stays so until it is added again.
+    PeerFailed,
+    /// The peer said goodbye, or was removed.
+    PeerClosed,
+    /// Messages were sent whose delivery was never confirmed.
+    Unconfirmed,
+    /// The message was longer than the buffer, which holds its start.
+    Truncated,
+    /// The operation was cancelled before it began.
+    Cancelled,
+    /// The caller's deadline passed.
+    TimedOut,
+    /// A limit was reached, or the system refused a resource.
+    Exhausted,
+    /// A transport could not be suspended or resumed.
+    Transport,
+    /// The endpoint is closed, as it is in a forked child.
+    Closed,
+}
+
+/// A failure, with its cause and remedy in its text.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    text: String,
+    peer: Option<Peer>,
+    message: Option<Received>,
+    finished: bool,
+}
+
+impl Error {
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, text: impl fmt::Display) -> Self {
+        Self(Arc::new(Details {
+            kind,
+            text: text.to_string(),
+            peer: None,
+            message: None,
+            finished: false,
+        }))
+    }
+
+    #[doc(hidden)]
+    pub fn about(peer: Peer, kind: ErrorKind, text: impl fmt::Display) -> Self {
+        Self(Arc::new(Details {
+            kind,
+            text: text.to_string(),
+            peer: Some(peer),
+            message: None,
+            finished: false,
+        }))
+    }
+
+    #[cold]
+    #[doc(hidden)]
+    pub fn truncated(message: Received, capacity: usize) -> Self {
+        let text = format!(
+            "a message of {} bytes did not fit a buffer of {capacity}; peek first to learn a length",
+            message.len
+        );
+        let peer = Some(message.peer);
+        Self(Arc::new(Details {
+            kind: ErrorKind::Truncated,
+            text,
+            peer,
+            message: Some(message),
+            finished: false,
+        }))
+    }
+
+    #[doc(hidden)]
+    pub fn with_peer_finished(mut self, finished: bool) -> Self {
+        Arc::make_mut(&mut self.0).finished = finished;
+        self
+    }
+
+    /// For a receive or a probe: no message matched, and the peer has finished. It has said
+    /// goodbye, or it never connected and its host says that nothing listens.
+    pub fn peer_has_finished(&self) -> bool {
+        self.0.finished
+    }
+
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The peer that it concerns, if it concerns one.
+    pub fn peer(&self) -> Option<Peer> {
+        self.0.peer
+    }
+
+    /// For [`ErrorKind::Truncated`], the message with its true length.
+    pub fn message(&self) -> Option<Received> {
+        self.0.message
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.text)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.text)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<mca_params::Error> for Error {
+    fn from(error: mca_params::Error) -> Self {
+        Self::new(ErrorKind::Parameter, error)
+    }
+}
+
+impl From<crate::CardError> for Error {
+    fn from(error: crate::CardError) -> Self {
+        Self::new(ErrorKind::InvalidArgument, error)
+    }
+}

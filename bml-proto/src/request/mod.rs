@@ -1,0 +1,2 @@
+mod completion;
+pub use completion::{CompletionQueue, QueueId};

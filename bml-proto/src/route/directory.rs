@@ -1,0 +1,137 @@
+//! Every rank's secret and listing, packed so that a peer which is never used costs little.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::mem::take;
+
+use btl_core::{Address, EndpointId, Host};
+
+use super::listing::Listing;
+use super::wire;
+use crate::card::id_of;
+
+/// What is a rank's own. The rest of its listing is shared with other ranks.
+struct Record {
+    secret: [u8; 16],
+    host: Host,
+    shape: u32,
+    names: u32,
+    /// Where its addresses start in [`Directory::addresses`].
+    addresses: usize,
+}
+
+#[derive(Default)]
+pub struct Directory {
+    records: Vec<Record>,
+    /// Listings without their host, module names and addresses.
+    shapes: Vec<Listing>,
+    /// The names of a listing's modules, encoded. They are kept apart from the shape because
+    /// interfaces may be named after their hardware addresses.
+    names: Vec<Box<[u8]>>,
+    addresses: Vec<u8>,
+    /// Sorted.
+    ranks_by_id: Vec<(EndpointId, u32)>,
+}
+
+/// Takes ranks in order.
+#[derive(Default)]
+pub struct DirectoryBuilder {
+    directory: Directory,
+    shapes: Interner<Listing>,
+    names: Interner<Box<[u8]>>,
+}
+
+impl DirectoryBuilder {
+    pub fn push(&mut self, secret: [u8; 16], mut listing: Listing) {
+        let host = std::mem::replace(&mut listing.host, Host::from_bytes([0; 6]));
+        let (names, addresses): (Vec<String>, Vec<Vec<Address>>) = (listing.modules.iter_mut())
+            .map(|module| &mut module.info)
+            .map(|info| (take(&mut info.name), take(&mut info.addresses)))
+            .unzip();
+        let directory = &mut self.directory;
+        let rank = directory.size();
+        directory.ranks_by_id.push((id_of(&secret), rank));
+        directory.records.push(Record {
+            secret,
+            host,
+            shape: self.shapes.intern(listing),
+            names: self.names.intern(wire::append(Vec::new(), &names).into()),
+            addresses: directory.addresses.len(),
+        });
+        directory.addresses = wire::append(take(&mut directory.addresses), &addresses);
+    }
+
+    pub fn finish(self) -> Directory {
+        let mut directory = self.directory;
+        directory.shapes = self.shapes.into_values();
+        directory.names = self.names.into_values();
+        directory.records.shrink_to_fit();
+        directory.addresses.shrink_to_fit();
+        directory.ranks_by_id.shrink_to_fit();
+        directory.ranks_by_id.sort_unstable();
+        directory
+    }
+}
+
+impl Directory {
+    pub fn size(&self) -> u32 {
+        self.records.len() as u32
+    }
+
+    pub fn secret(&self, rank: u32) -> [u8; 16] {
+        self.records[rank as usize].secret
+    }
+
+    pub fn host(&self, rank: u32) -> Host {
+        self.records[rank as usize].host
+    }
+
+    pub fn id(&self, rank: u32) -> EndpointId {
+        id_of(&self.secret(rank))
+    }
+
+    pub fn rank_of(&self, id: EndpointId) -> Option<u32> {
+        let at = self.ranks_by_id.binary_search_by_key(&id, |entry| entry.0);
+        at.ok().map(|at| self.ranks_by_id[at].1)
+    }
+
+    pub fn listing(&self, rank: u32) -> Listing {
+        const OURS: &str = "the directory reads only what it wrote";
+        let record = &self.records[rank as usize];
+        let names: Vec<String> =
+            postcard::from_bytes(&self.names[record.names as usize]).expect(OURS);
+        let addresses: Vec<Vec<Address>> =
+            postcard::from_bytes(&self.addresses[record.addresses..]).expect(OURS);
+        let mut listing = self.shapes[record.shape as usize].clone();
+        listing.host = record.host;
+        for ((module, name), addresses) in listing.modules.iter_mut().zip(names).zip(addresses) {
+            module.info.name = name;
+            module.info.addresses = addresses;
+        }
+        listing
+    }
+}
+
+/// Numbers distinct values in the order in which they first appear.
+pub struct Interner<T>(HashMap<T, u32>);
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<T: Hash + Eq> Interner<T> {
+    pub fn intern(&mut self, value: T) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(value).or_insert(next)
+    }
+
+    pub fn into_values(self) -> Vec<T> {
+        let mut entries: Vec<_> = self.0.into_iter().collect();
+        entries.sort_unstable_by_key(|entry| entry.1);
+        let mut values: Vec<_> = entries.into_iter().map(|entry| entry.0).collect();
+        values.shrink_to_fit();
+        values
+    }
+}

@@ -1,0 +1,193 @@
+//! An endpoint's modules, as it tells them to its peers.
+//!
+//! On the wire a listing is a version byte and then the [`Listing`] in postcard's format.
+
+#[cfg(test)]
+mod tests;
+
+use btl_core::{Address, Host, Limits, ModuleInfo};
+use serde::{Deserialize, Serialize};
+
+use super::address::{ip, is_loopback};
+use super::text::{neutralise, shorten};
+
+const VERSION: u8 = 2;
+/// The length to which names are cut when a listing has no room for them.
+const SHORT_NAME: usize = 16;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Listing {
+    pub host: Host,
+    /// The endpoint's bound on what it keeps for replay to one peer.
+    pub replay_limit: u32,
+    /// Rises with each change, so that a late copy cannot undo a newer one.
+    pub revision: u32,
+    /// A module's id is its index here.
+    pub modules: Vec<Listed>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Listed {
+    pub component: String,
+    pub info: ModuleInfo,
+    pub state: ModuleState,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ModuleState {
+    Up,
+    Suspended,
+    /// Failed mid-run, with the cause. It keeps its rails, since it may come back.
+    Lost(String),
+    /// Failed in `add_procs`, with the cause. It has no rails.
+    Failed(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ListingError {
+    #[error(
+        "its module list has version {0} and this bml reads version {VERSION}; \
+         run one release everywhere"
+    )]
+    Version(u8),
+    #[error("its module list is malformed: {0}")]
+    Malformed(&'static str),
+}
+
+impl Listed {
+    /// The module's name for people, such as `openib:rxe0:1`.
+    pub fn label(&self) -> String {
+        format!("{}:{}", self.component, self.info.name)
+    }
+
+    /// The cause, if the module failed in `add_procs`.
+    pub fn failure(&self) -> Option<&str> {
+        match &self.state {
+            ModuleState::Failed(cause) => Some(cause),
+            _ => None,
+        }
+    }
+
+    fn cause_mut(&mut self) -> Option<&mut String> {
+        match &mut self.state {
+            ModuleState::Lost(cause) | ModuleState::Failed(cause) => Some(cause),
+            ModuleState::Up | ModuleState::Suspended => None,
+        }
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let ModuleInfo {
+            addresses, limits, ..
+        } = &self.info;
+        let prefix_too_long = |address: &Address| match address {
+            Address::Ip { socket, prefix } => *prefix > if socket.is_ipv4() { 32 } else { 128 },
+            _ => false,
+        };
+        if self.component.is_empty() {
+            Err("a module has no component")
+        } else if addresses.is_empty() {
+            Err("a module has no address")
+        } else if addresses.iter().any(prefix_too_long) {
+            Err("a subnet prefix is longer than its address")
+        } else if !(Limits::MIN_FRAME..=Limits::MAX_FRAME).contains(&limits.max_frame) {
+            Err("a module's largest frame is out of range")
+        } else if limits.chunk == 0 {
+            Err("a module's chunk size is zero")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Listing {
+    pub const MAX_MODULES: usize = 32;
+    /// Leaves room for a handshake's other fields in the smallest frame.
+    pub const MAX_ENCODED: usize = 3500;
+
+    /// The modules that get rails, with their ids.
+    pub fn usable(&self) -> impl Iterator<Item = (u8, &Listed)> {
+        (0..Self::MAX_MODULES as u8)
+            .zip(&self.modules)
+            .filter(|(_, module)| module.failure().is_none())
+    }
+
+    /// Whether dialling `address` from here would leave this host. Every host with Docker has
+    /// 172.17.0.1, for one.
+    pub fn can_dial_elsewhere(&self, address: &Address) -> bool {
+        let mut own = self.modules.iter().flat_map(|m| &m.info.addresses);
+        ip(address).is_none_or(|far| !is_loopback(address) && !own.any(|a| ip(a) == Some(far)))
+    }
+
+    /// Drops what could not be encoded: spare addresses, then the ends of long names, then the
+    /// last modules. An endpoint does this to its own listing once, so that it plans from what
+    /// its peers see. No later change of state or revision calls for more.
+    pub fn trim(&mut self) {
+        self.modules.truncate(Self::MAX_MODULES);
+        while self.len_without_causes() > Self::MAX_ENCODED {
+            let infos = self.modules.iter_mut().map(|module| &mut module.info);
+            let richest = infos.max_by_key(|info| (info.addresses.len(), info.name.len()));
+            match richest {
+                Some(info) if info.addresses.len() > 1 => drop(info.addresses.pop()),
+                Some(info) if info.name.len() > SHORT_NAME => shorten(&mut info.name, SHORT_NAME),
+                _ => drop(self.modules.pop()),
+            }
+        }
+    }
+
+    /// At most [`MAX_ENCODED`](Self::MAX_ENCODED) bytes. Causes are shortened to fit.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut sent = self.clone();
+        sent.trim();
+        let mut limit = Self::MAX_ENCODED;
+        loop {
+            let bytes = sent.to_wire();
+            if bytes.len() <= Self::MAX_ENCODED {
+                return bytes;
+            }
+            limit = limit * 7 / 8;
+            let causes = sent.modules.iter_mut().filter_map(Listed::cause_mut);
+            causes.for_each(|cause| shorten(cause, limit));
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, ListingError> {
+        use ListingError::Malformed;
+        let body = match bytes {
+            [] => return Err(Malformed("it is empty")),
+            [VERSION, body @ ..] => body,
+            [version, ..] => return Err(ListingError::Version(*version)),
+        };
+        if bytes.len() > Self::MAX_ENCODED {
+            return Err(Malformed("it is too long"));
+        }
+        let (mut listing, rest) = postcard::take_from_bytes::<Self>(body)
+            .map_err(|_| Malformed("it is cut short or garbled"))?;
+        if !rest.is_empty() {
+            return Err(Malformed("bytes follow its end"));
+        }
+        if listing.modules.len() > Self::MAX_MODULES {
+            return Err(Malformed("it has too many modules"));
+        }
+        for module in &mut listing.modules {
+            module.check().map_err(Malformed)?;
+            neutralise(&mut module.component);
+            neutralise(&mut module.info.name);
+            module.cause_mut().map(neutralise);
+        }
+        Ok(listing)
+    }
+
+    fn to_wire(&self) -> Vec<u8> {
+        super::wire::append(vec![VERSION], self)
+    }
+
+    /// The longest that the encoding can be, in any state, once every cause is cut to nothing.
+    fn len_without_causes(&self) -> usize {
+        let mut worst = self.clone();
+        worst.revision = u32::MAX;
+        for module in &mut worst.modules {
+            module.state = ModuleState::Failed(String::new());
+        }
+        worst.to_wire().len()
+    }
+}

@@ -1,0 +1,97 @@
+//! The parameters of the channel and of failover.
+
+use std::time::Duration;
+
+use mca_params::{Params, Size};
+
+use crate::channel::{Credit, MIN_WINDOW};
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+mca_params::declare! {
+    /// How long work may wait without progress before every rail to its peer is probed. A
+    /// silent fault costs less than twice this, and more while RDMA reads are in flight.
+    static SUSPECT_TIMEOUT: Duration = "bml_suspect_timeout", default "50ms", range MILLISECOND..=YEAR;
+    /// How long work may wait on a peer that answers on no rail before the peer is given up.
+    static PEER_TIMEOUT: Duration = "bml_peer_timeout", default "300s", range MILLISECOND..=YEAR;
+    /// How long a peer's host may refuse every connection before the peer is taken for dead. A
+    /// firewall can refuse too. A peer that was seen to close its connections is given up sooner.
+    static REFUSAL_TIMEOUT: Duration = "bml_refusal_timeout", default "20s", range MILLISECOND..=YEAR;
+    /// How long a connect or a step of a handshake may take before another is tried, and how long
+    /// the first message waits for a better transport once a worse one is connected. On a slow path
+    /// a connect or a step gets up to 20 times this.
+    static CONNECT_TIMEOUT: Duration = "bml_connect_timeout", default "3s", range MILLISECOND..=YEAR;
+    /// How long closing, removing a peer or suspending a transport waits for peers to confirm. Unless
+    /// this is set, a live peer that is still owed messages is waited for up to bml_peer_timeout.
+    static CLOSE_TIMEOUT: Duration = "bml_close_timeout", default "10s", range Duration::ZERO..=YEAR;
+    /// The least time that a failed rail is held out while another works. It doubles, up to 256
+    /// times, whenever the rail fails again within 5 seconds of its return.
+    static FAILBACK_DELAY: Duration = "bml_failback_delay", default "100ms", range Duration::ZERO..=YEAR;
+    /// The most that is kept for replay to one peer. A pair uses the smaller of its two values.
+    static REPLAY_LIMIT: Size = "bml_replay_limit", default "4M", range MIN_WINDOW as u64..=1 << 30;
+    /// The most payload from one peer that may wait for a receive. Beyond it the peer sends
+    /// headers only, and its sends complete when they are received.
+    static UNEXPECTED_LIMIT: Size = "bml_unexpected_limit", default "8M", range Credit::INITIAL.bytes..=1 << 40;
+    /// The most messages from one peer that may wait for a receive. Beyond it the peer's sends wait.
+    static UNEXPECTED_MESSAGES: u64 = "bml_unexpected_messages", default "262144", range Credit::INITIAL.messages..=1 << 30;
+    /// The most sends and receives that may be unfinished at one time.
+    static MAX_OPERATIONS: u32 = "bml_max_operations", default "4194304", range 1..=1 << 30;
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub suspect_timeout: Duration,
+    pub peer_timeout: Duration,
+    pub refusal_timeout: Duration,
+    /// The user chose it, so it also binds for a peer that was never reached over shared memory.
+    pub refusal_timeout_binds: bool,
+    pub connect_timeout: Duration,
+    pub close_timeout: Duration,
+    /// The user chose `close_timeout`, so it also binds while a live peer is owed messages.
+    pub close_timeout_binds: bool,
+    pub failback_delay: Duration,
+    pub replay_limit: u32,
+    pub unexpected: Credit,
+    pub max_operations: u32,
+}
+
+impl Settings {
+    pub fn new(params: &Params) -> Self {
+        Self {
+            suspect_timeout: params.get(&SUSPECT_TIMEOUT),
+            peer_timeout: params.get(&PEER_TIMEOUT),
+            refusal_timeout: params.get(&REFUSAL_TIMEOUT),
+            refusal_timeout_binds: !params.is_default(&REFUSAL_TIMEOUT),
+            connect_timeout: params.get(&CONNECT_TIMEOUT),
+            close_timeout: params.get(&CLOSE_TIMEOUT),
+            close_timeout_binds: !params.is_default(&CLOSE_TIMEOUT),
+            failback_delay: params.get(&FAILBACK_DELAY),
+            replay_limit: params.get(&REPLAY_LIMIT).bytes() as u32,
+            unexpected: Credit {
+                bytes: params.get(&UNEXPECTED_LIMIT).bytes(),
+                messages: params.get(&UNEXPECTED_MESSAGES),
+            },
+            max_operations: params.get(&MAX_OPERATIONS),
+        }
+    }
+
+    /// Without a wire, silence can only be a busy peer, and a handshake that is given up starts
+    /// again behind all the others. Several must still fit in the peer timeout.
+    pub fn patience_within_host(&self) -> Duration {
+        self.longest_patience()
+    }
+
+    /// The most that a connect or a step of a handshake gets, however slow its path.
+    pub fn longest_patience(&self) -> Duration {
+        (20 * self.connect_timeout)
+            .min(self.peer_timeout / 5)
+            .max(self.connect_timeout)
+    }
+
+    /// How often a busy peer is looked at, and how long an acknowledgement then waits for a
+    /// frame to ride on.
+    pub fn tick(&self) -> Duration {
+        (self.suspect_timeout / 10).min(5 * MILLISECOND)
+    }
+}

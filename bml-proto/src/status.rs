@@ -1,0 +1,150 @@
+//! What an endpoint reports about its peers and rails.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::Peer;
+
+/// A change in how a peer is reached.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// When it happened, counted from `Endpoint::opened`.
+    pub at: Duration,
+    /// The peer.
+    pub peer: Peer,
+    /// What happened.
+    pub kind: EventKind,
+    /// The rail that was left or lost, by its local module, such as `openib:rxe0:1`.
+    pub from: Option<String>,
+    /// The rail that was taken or regained.
+    pub to: Option<String>,
+    /// Why.
+    pub cause: String,
+}
+
+/// The kinds of [`Event`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// Traffic left a rail that failed, for another.
+    Failover,
+    /// Traffic returned to a rail.
+    Failback,
+    /// A standby was lost, or an active rail with none ready to take over.
+    RailDown,
+    /// A standby is back.
+    RailUp,
+    /// The peer was given up, and its operations failed.
+    PeerFailed,
+    /// The peer said goodbye.
+    PeerClosed,
+}
+
+impl EventKind {
+    /// The kind in snake case, such as `failover` or `rail_down`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Failover => "failover",
+            Self::Failback => "failback",
+            Self::RailDown => "rail_down",
+            Self::RailUp => "rail_up",
+            Self::PeerFailed => "peer_failed",
+            Self::PeerClosed => "peer_closed",
+        }
+    }
+}
+
+/// What happened, why and what was done, without the peer.
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let from = self.from.as_deref().unwrap_or_default();
+        let to = self.to.as_deref().unwrap_or_default();
+        let cause = &self.cause;
+        match self.kind {
+            EventKind::Failover => write!(f, "{from} failed ({cause}); traffic moved to {to}"),
+            EventKind::Failback => write!(f, "{to} works again; traffic returned to it"),
+            EventKind::RailDown => write!(f, "{from} failed ({cause}); redialling"),
+            EventKind::RailUp => write!(f, "{to} works again; standing by"),
+            EventKind::PeerFailed | EventKind::PeerClosed => f.write_str(cause),
+        }
+    }
+}
+
+/// A peer's state and counters. Counters run for the life of the endpoint.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerStatus {
+    /// Where the channel stands.
+    pub state: PeerState,
+    /// The rails, best first. A peer added by card shows those of the card until it answers.
+    pub rails: Vec<RailStatus>,
+    /// Messages handed to the channel.
+    pub messages_sent: u64,
+    /// Messages that have arrived, matched or not.
+    pub messages_received: u64,
+    /// Frames sent again because their rail failed.
+    pub frames_replayed: u64,
+    /// Frames that arrived a second time, and were dropped.
+    pub duplicates_dropped: u64,
+    /// Bytes kept for replay now. `bml_replay_limit` bounds it.
+    pub replay_bytes: u64,
+    /// Bytes that wait for a receive now. `bml_unexpected_limit` bounds it.
+    pub unexpected_bytes: u64,
+    /// The number of [`EventKind::Failover`] events.
+    pub failovers: u64,
+}
+
+/// The state of the channel to a peer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PeerState {
+    /// Nothing has needed a connection yet.
+    Idle,
+    /// No rail carries traffic now, and they are being dialled.
+    Connecting,
+    /// A rail carries traffic.
+    Connected,
+    /// One end has said goodbye, or is about to.
+    Closed,
+    /// The peer was given up.
+    Failed,
+}
+
+/// A rail's state and counters.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RailStatus {
+    /// The transport, such as `tcp`.
+    pub component: String,
+    /// The local module, such as `tcp:eth0`.
+    pub local: String,
+    /// The peer's module, once it is known.
+    pub remote: Option<String>,
+    /// What the rail is doing.
+    pub state: RailState,
+    /// Payload sent, replays included. Bytes that the peer reads count when its receive ends.
+    pub bytes_sent: u64,
+    /// Payload received, duplicates included.
+    pub bytes_received: u64,
+    /// The part of `bytes_received` that this end read from the peer's memory.
+    pub bytes_read: u64,
+    /// The rail's latest failure.
+    pub last_fault: Option<String>,
+}
+
+/// The state of a rail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RailState {
+    /// Not connected yet, and no dial has failed.
+    Idle,
+    /// Carries traffic.
+    Active,
+    /// Connected, and ready to take over.
+    Standby,
+    /// Connected, but held out until it has passed its probes.
+    Proving,
+    /// Not connected.
+    Down,
+}
