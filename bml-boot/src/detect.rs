@@ -1,16 +1,15 @@
 //! Recognising the launcher from the environment.
 
-use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use mca_params::Params;
 
 use crate::deadline::Deadline;
-use crate::limits::check_place;
 use crate::nesting::{self, Source};
 use crate::rendezvous::{self, Invitation, JobKey, Root};
 use crate::session::{Joined, Session};
-use crate::{ALONE, Error, ErrorKind, Launcher, PMIX_LIBRARY, TIMEOUT, pmi, pmix};
+use crate::variables::{Variables, misconfigured};
+use crate::{ALONE, Error, Launcher, PMIX_LIBRARY, TIMEOUT, pmi, pmix};
 
 /// Joins the job that this process was started in.
 ///
@@ -26,15 +25,15 @@ pub fn detect(params: &Params) -> Result<Box<dyn Launcher>, Error> {
     let found = if params.get(&ALONE) {
         Found::Nothing
     } else {
-        variables.recognise()?
+        recognise(&variables)?
     };
     let joined = match found {
         Found::Rendezvous(invitation) => rendezvous::join(&invitation, deadline)
-            .map_err(|error| variables.suspect_leftovers(error))?,
+            .map_err(|error| suspect_leftovers(&variables, error))?,
         Found::Pmix => {
             let joined = pmix::join(params.get(&PMIX_LIBRARY), deadline)?;
             // Only the launcher knows the size.
-            variables.refuse_conflict(nesting::PMIX, joined.size == 1)?;
+            refuse_conflict(&variables, nesting::PMIX, joined.size == 1)?;
             joined
         }
         Found::Pmi { fd, rank, size } => pmi::join(fd, rank, size, deadline)?,
@@ -100,151 +99,112 @@ const TRACES: &[Trace] = &[
     },
 ];
 
-pub(crate) struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<OsString>);
-
-impl Variables<'_> {
-    pub fn of_process() -> Self {
-        Self(&|name| std::env::var_os(name))
+fn recognise(variables: &Variables<'_>) -> Result<Found, Error> {
+    // A key or an address alone may be a site's standing setting; a rank or size never is.
+    if variables.has("BML_RANK") || variables.has("BML_SIZE") {
+        return own_variables(variables);
     }
-
-    fn recognise(&self) -> Result<Found, Error> {
-        // A key or an address alone may be a site's standing setting; a rank or size never is.
-        if self.has("BML_RANK") || self.has("BML_SIZE") {
-            return self.rendezvous();
-        }
-        // PMIx launchers pass on no descriptor, so one that is open comes from further in.
-        if (self.has("PMIX_NAMESPACE") || self.has("PMIX_RANK"))
-            && !self.number("PMI_FD").is_ok_and(pmi::is_inherited)
-        {
-            self.refuse_conflict(nesting::PMIX, false)?;
-            return Ok(Found::Pmix);
-        }
-        if self.has("PMI_FD") {
-            let (rank, size) = self.place("PMI_RANK", "PMI_SIZE")?;
-            self.refuse_conflict(nesting::PMI, size == 1)?;
-            return Ok(Found::Pmi {
-                fd: self.number("PMI_FD")?,
-                rank,
-                size,
-            });
-        }
-        if self.has("PMI_PORT") {
-            return Err(misconfigured(
-                "the launcher offers PMI on a port (PMI_PORT), and bml speaks it only on a \
-                 descriptor (PMI_FD); run mpiexec without -pmi-port",
-            ));
-        }
-        self.refuse_traces()?;
-        if self.has("BML_ROOT") {
-            return self.rendezvous();
-        }
-        Ok(Found::Nothing)
+    // PMIx launchers pass on no descriptor, so one that is open comes from further in.
+    if (variables.has("PMIX_NAMESPACE") || variables.has("PMIX_RANK"))
+        && !variables.number("PMI_FD").is_ok_and(pmi::is_inherited)
+    {
+        refuse_conflict(variables, nesting::PMIX, false)?;
+        return Ok(Found::Pmix);
     }
-
-    fn rendezvous(&self) -> Result<Found, Error> {
-        if self.has("BML_RANK")
-            && self.has("BML_SIZE")
-            && !self.has("BML_ROOT")
-            && self.place("BML_RANK", "BML_SIZE")? == (0, 1)
-        {
-            self.refuse_conflict(nesting::OWN, true)?;
-            return Ok(Found::Nothing);
-        }
-        let (set, unset): (Vec<_>, Vec<_>) =
-            OWN_VARIABLES.into_iter().partition(|name| self.has(name));
-        if !unset.is_empty() {
-            return Err(misconfigured(format!(
-                "the environment has {} but lacks {}; {USE_OWN_VARIABLES}, or none of them",
-                set.join(", "),
-                unset.join(", ")
-            )));
-        }
-        let (rank, size) = self.place("BML_RANK", "BML_SIZE")?;
-        self.refuse_conflict(nesting::OWN, size == 1)?;
-        Ok(Found::Rendezvous(Invitation {
+    if variables.has("PMI_FD") {
+        let (rank, size) = variables.place("PMI_RANK", "PMI_SIZE")?;
+        refuse_conflict(variables, nesting::PMI, size == 1)?;
+        return Ok(Found::Pmi {
+            fd: variables.number("PMI_FD")?,
             rank,
             size,
-            root: Root::parse(&self.text("BML_ROOT"))?,
-            key: JobKey::new(&(self.0)("BML_JOB_KEY").unwrap_or_default().into_vec()),
-            served: self.is_served(),
-        }))
+        });
     }
-
-    pub fn is_served(&self) -> bool {
-        self.has("BML_ROOT") && self.text(rendezvous::SERVED_VARIABLE) == self.text("BML_ROOT")
+    if variables.has("PMI_PORT") {
+        return Err(misconfigured(
+            "the launcher offers PMI on a port (PMI_PORT), and bml speaks it only on a \
+                 descriptor (PMI_FD); run mpiexec without -pmi-port",
+        ));
     }
-
-    fn refuse_conflict(&self, chosen: Source, alone: bool) -> Result<(), Error> {
-        nesting::conflict(self, chosen, alone).map_or(Ok(()), |text| Err(misconfigured(text)))
+    refuse_traces(variables)?;
+    if variables.has("BML_ROOT") {
+        return own_variables(variables);
     }
-
-    /// A wrapper may number the ranks its own way, so a difference is only a hint.
-    fn suspect_leftovers(&self, error: Error) -> Error {
-        let Some(other) = nesting::dissenter(self, nesting::OWN) else {
-            return error;
-        };
-        let message = format!(
-            "{error}. The process has another rank under {other}; if BML_RANK and BML_SIZE are \
-             left from another job, unset them"
-        );
-        Error::new(error.kind(), message).with_ranks(error.ranks().iter().copied())
-    }
-
-    fn refuse_traces(&self) -> Result<(), Error> {
-        for Trace {
-            launcher,
-            rank,
-            sizes,
-            remedy,
-        } in TRACES
-        {
-            let Some(name) = sizes.iter().find(|name| self.has(name)) else {
-                continue;
-            };
-            if let (true, Ok(size @ 2..)) = (self.has(rank), self.number(name)) {
-                return Err(misconfigured(format!(
-                    "this process is one of {size} under {launcher} ({name}={size}), but has no \
-                     PMIx or PMI connection to find the others; {remedy}. To run it as a job of \
-                     one, set BML_MCA_bml_boot_alone=1"
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// An empty variable, as a script's unset `$X` leaves it, counts as absent.
-    fn has(&self, name: &str) -> bool {
-        !self.text(name).is_empty()
-    }
-
-    pub fn text(&self, name: &str) -> String {
-        let value = (self.0)(name).unwrap_or_default();
-        value.to_string_lossy().trim().to_owned()
-    }
-
-    pub fn number(&self, name: &str) -> Result<u32, Error> {
-        let text = self.text(name);
-        text.parse().map_err(|_| {
-            misconfigured(format!(
-                "{name} must be a whole number from 0 up, not \"{text:.40}\""
-            ))
-        })
-    }
-
-    fn place(&self, rank_name: &str, size_name: &str) -> Result<(u32, u32), Error> {
-        let (rank, size) = (self.number(rank_name)?, self.number(size_name)?);
-        check_place(rank, size, &format!("{rank_name} and {size_name}"))?;
-        Ok((rank, size))
-    }
+    Ok(Found::Nothing)
 }
 
-fn misconfigured(message: impl AsRef<str>) -> Error {
-    Error::new(ErrorKind::Environment, message)
+fn own_variables(variables: &Variables<'_>) -> Result<Found, Error> {
+    if variables.has("BML_RANK")
+        && variables.has("BML_SIZE")
+        && !variables.has("BML_ROOT")
+        && variables.place("BML_RANK", "BML_SIZE")? == (0, 1)
+    {
+        refuse_conflict(variables, nesting::OWN, true)?;
+        return Ok(Found::Nothing);
+    }
+    let (set, unset): (Vec<_>, Vec<_>) = OWN_VARIABLES
+        .into_iter()
+        .partition(|name| variables.has(name));
+    if !unset.is_empty() {
+        return Err(misconfigured(format!(
+            "the environment has {} but lacks {}; {USE_OWN_VARIABLES}, or none of them",
+            set.join(", "),
+            unset.join(", ")
+        )));
+    }
+    let (rank, size) = variables.place("BML_RANK", "BML_SIZE")?;
+    refuse_conflict(variables, nesting::OWN, size == 1)?;
+    Ok(Found::Rendezvous(Invitation {
+        rank,
+        size,
+        root: Root::parse(&variables.text("BML_ROOT"))?,
+        key: JobKey::new(&(variables.0)("BML_JOB_KEY").unwrap_or_default().into_vec()),
+        served: nesting::is_served(variables),
+    }))
+}
+
+fn refuse_conflict(variables: &Variables<'_>, chosen: Source, alone: bool) -> Result<(), Error> {
+    nesting::conflict(variables, chosen, alone).map_or(Ok(()), |text| Err(misconfigured(text)))
+}
+
+/// A wrapper may number the ranks its own way, so a difference is only a hint.
+fn suspect_leftovers(variables: &Variables<'_>, error: Error) -> Error {
+    let Some(other) = nesting::dissenter(variables, nesting::OWN) else {
+        return error;
+    };
+    let message = format!(
+        "{error}. The process has another rank under {other}; if BML_RANK and BML_SIZE are \
+             left from another job, unset them"
+    );
+    Error::new(error.kind(), message).with_ranks(error.ranks().iter().copied())
+}
+
+fn refuse_traces(variables: &Variables<'_>) -> Result<(), Error> {
+    for Trace {
+        launcher,
+        rank,
+        sizes,
+        remedy,
+    } in TRACES
+    {
+        let Some(name) = sizes.iter().find(|name| variables.has(name)) else {
+            continue;
+        };
+        if let (true, Ok(size @ 2..)) = (variables.has(rank), variables.number(name)) {
+            return Err(misconfigured(format!(
+                "this process is one of {size} under {launcher} ({name}={size}), but has no \
+                     PMIx or PMI connection to find the others; {remedy}. To run it as a job of \
+                     one, set BML_MCA_bml_boot_alone=1"
+            )));
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ErrorKind;
 
     const OWN: &str = "BML_RANK=1 BML_SIZE=2 BML_ROOT=127.0.0.1:7 BML_JOB_KEY=hush";
 
@@ -254,7 +214,7 @@ mod tests {
             let mut pairs = settings.rsplit(' ').filter_map(|pair| pair.split_once('='));
             pairs.find(|pair| pair.0 == name).map(|pair| pair.1.into())
         };
-        Ok(match Variables(&lookup).recognise()? {
+        Ok(match super::recognise(&Variables(&lookup))? {
             Found::Rendezvous(_) => "rendezvous",
             Found::Pmix => "pmix",
             Found::Pmi { .. } => "pmi",

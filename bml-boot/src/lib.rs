@@ -37,6 +37,7 @@ mod pmi;
 mod pmix;
 mod rendezvous;
 mod session;
+mod variables;
 
 pub use detect::detect;
 pub use error::{Error, ErrorKind};

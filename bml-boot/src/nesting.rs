@@ -7,10 +7,13 @@ use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 
-use crate::detect::Variables;
+use crate::variables::Variables;
 
 /// Lists the places that `bml run` itself had, which so lie outside it.
 pub(crate) const OUTER_VARIABLE: &str = "BML_OUTER_RANKS";
+
+/// Equals `BML_ROOT` when a [`Server`](crate::Server) is already there, so that rank 0 starts none.
+pub(crate) const SERVED_VARIABLE: &str = "BML_ROOT_SERVED";
 
 /// The variables in which a launcher gives a process its rank and its job's size.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,6 +103,11 @@ pub(crate) fn outer_places() -> String {
     format!("[{}]", settings.join(","))
 }
 
+/// Whether `bml run` or its like serves the rendezvous at `BML_ROOT`.
+pub(crate) fn is_served(variables: &Variables<'_>) -> bool {
+    variables.has("BML_ROOT") && variables.text(SERVED_VARIABLE) == variables.text("BML_ROOT")
+}
+
 /// A launcher that gives this process another rank than `chosen` does, wherever it lies.
 pub(crate) fn dissenter(variables: &Variables<'_>, chosen: Source) -> Option<Place> {
     let chosen = chosen.read(variables)?;
@@ -111,7 +119,7 @@ pub(crate) fn conflict(variables: &Variables<'_>, chosen: Source, alone: bool) -
     let chosen = chosen.read(variables)?;
     let is_own = chosen.source == OWN;
     let outer = variables.text(OUTER_VARIABLE);
-    let outer = (is_own && variables.is_served() && !outer.is_empty()).then_some(outer);
+    let outer = (is_own && is_served(variables) && !outer.is_empty()).then_some(outer);
     let rival = places(variables)
         // With equal ranks it is a wrapper's copy, or else a sibling sees the difference.
         .filter(|other| other.source != chosen.source && (alone || other.rank != chosen.rank))

@@ -1,12 +1,9 @@
-//! How an error becomes one message and an exit status.
+//! How an error becomes an exit status.
 
 use std::fmt;
 
 use anyhow::Error;
 use bml::mca_params;
-
-use crate::launch::mailbox;
-use crate::output;
 
 /// A mistake on the command line that parsing alone cannot see.
 #[derive(Debug)]
@@ -68,14 +65,3 @@ impl fmt::Display for Told {
 }
 
 impl std::error::Error for Told {}
-
-/// Prints the error, or hands it to the `bml run` above this process, which prints only one.
-pub fn announce(error: &Error) -> Told {
-    let told = Told::of(error);
-    let text = format!("{error:#}");
-    if !error.is::<Told>() && !mailbox::post(told, &text) {
-        let lines: Vec<_> = text.lines().map(mca_params::escape).collect();
-        output::note(&format!("bml: error: {}\n", lines.join("\n")));
-    }
-    told
-}

@@ -1,5 +1,6 @@
 //! The `bml` command. `docs/command.md` is its manual.
 
+mod announce;
 mod args;
 mod bench;
 mod check;
@@ -20,7 +21,7 @@ use args::{Cli, Command};
 fn main() -> ExitCode {
     match dispatch(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => failure::announce(&error).status().into(),
+        Err(error) => announce::announce(&error).status().into(),
     }
 }
 

@@ -3,8 +3,9 @@
 use anyhow::{Error, Result};
 use bml::{ErrorKind, Job};
 
+use crate::announce::announce;
 use crate::args::Parameters;
-use crate::failure::{self, Told};
+use crate::failure::Told;
 use crate::launch;
 
 pub struct Rank {
@@ -36,7 +37,7 @@ impl Rank {
             }
             Err(error) => {
                 let text = error.to_string();
-                let told = failure::announce(&error.into());
+                let told = announce(&error.into());
                 launcher.abort(&text);
                 Err(told.into())
             }
@@ -56,6 +57,6 @@ impl Rank {
 pub fn tell_once(rank: u32, merges_output: bool, error: &Error) -> Told {
     match merges_output && rank != 0 {
         true => Told::of(error),
-        false => failure::announce(error),
+        false => announce(error),
     }
 }

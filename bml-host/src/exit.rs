@@ -7,7 +7,6 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 static HOOK: OnceLock<fn(bool)> = OnceLock::new();
 
@@ -26,7 +25,7 @@ unsafe extern "C" {
 #[doc(hidden)]
 pub fn at_exit(hook: fn(bool)) {
     if HOOK.set(hook).is_ok() {
-        stay_loaded();
+        crate::pin::stay_loaded();
         // SAFETY: the handler's code stays loaded.
         unsafe { at_quick_exit(run_without_status) };
     }
@@ -54,24 +53,5 @@ extern "C" fn run(status: c_int, _: *mut c_void) {
         crate::log::bypass_subscriber();
         // It has printed its message, and the program's exit status must stand.
         std::panic::catch_unwind(|| hook(status != 0)).ok();
-    }
-}
-
-/// Makes `dlclose` leave the library that holds this code, which threads and handlers still need.
-pub(crate) fn stay_loaded() {
-    static PINNED: AtomicBool = AtomicBool::new(false);
-    if PINNED.swap(true, Ordering::Relaxed) {
-        return;
-    }
-    // SAFETY: a zeroed `Dl_info` is valid, and `dladdr` fills it with the name of a loaded object.
-    // `RTLD_NOLOAD` runs no code. It fails for the program itself, which is never unloaded.
-    unsafe {
-        let mut object: libc::Dl_info = std::mem::zeroed();
-        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-        if libc::dladdr((&raw const DESTRUCTOR).cast(), &mut object) != 0
-            && libc::dlopen(object.dli_fname, flags).is_null()
-        {
-            libc::dlerror();
-        }
     }
 }

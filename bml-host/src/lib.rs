@@ -19,6 +19,7 @@ mod exit;
 mod fork;
 mod headroom;
 pub mod log;
+mod pin;
 mod signals;
 mod thread;
 

@@ -18,7 +18,7 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
-    crate::exit::stay_loaded();
+    crate::pin::stay_loaded();
     let builder = Builder::new()
         .name(name.to_owned())
         .stack_size(STACK + thread_local_size());

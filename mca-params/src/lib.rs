@@ -10,15 +10,16 @@
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 
-mod builder;
 mod declare;
 mod error;
 mod file;
+mod info;
 mod interfaces;
 mod layer;
 mod names;
 mod open_mpi;
 mod params;
+mod precedence;
 mod quantity;
 mod resolve;
 mod selection;
@@ -27,11 +28,11 @@ mod source;
 mod transports;
 mod value;
 
-pub use builder::Builder;
 pub use declare::Param;
 pub use error::{Error, ErrorKind, escape};
+pub use info::{ParamInfo, Unused};
 pub use interfaces::{Filter, InterfaceList};
-pub use params::{ParamInfo, Params, Unused};
+pub use params::{Builder, Params};
 pub use quantity::Size;
 pub use selection::Selection;
 pub use source::Source;
@@ -48,5 +49,5 @@ pub mod __private {
 #[doc(hidden)]
 pub fn parse_bytes(name: &str, bytes: &[u8]) -> Result<Params, Error> {
     let layer = file::parse(std::path::Path::new(name), bytes)?;
-    resolve::resolve(vec![layer], Vec::new())
+    resolve::resolve(vec![layer], Vec::new()).map(Params::new)
 }

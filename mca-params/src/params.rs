@@ -1,16 +1,19 @@
-//! Reading and listing loaded parameters.
+//! Loading parameters, and reading them.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
-
-use crate::declare::{Declaration, ParamId, Parsed};
+use crate::declare::ParamId;
 use crate::error::excerpt;
+use crate::precedence::{Environment, Sources};
+use crate::resolve::Resolved;
+use crate::show::SHOW;
 use crate::{
-    Builder, Error, ErrorKind, Filter, InterfaceList, Param, Reported, Source, Value, names,
+    BTL, Error, ErrorKind, Filter, InterfaceList, Param, ParamInfo, Source, Transports, Unused,
+    Value, names,
 };
 
 /// The checked values of all declared parameters. Clones share them.
@@ -26,7 +29,12 @@ struct Loaded {
 }
 
 impl Params {
-    pub(crate) fn new(entries: Vec<ParamInfo>, unused: Vec<Unused>, warnings: Vec<String>) -> Self {
+    pub(crate) fn new(resolved: Resolved) -> Self {
+        let Resolved {
+            entries,
+            unused,
+            warnings,
+        } = resolved;
         let index = entries
             .iter()
             .map(|entry| entry.declaration.id)
@@ -110,6 +118,20 @@ impl Params {
             .map(|same_name| &same_name[0])
     }
 
+    /// The `name=value (source)` lines that `mpi_show_mca_params` asks for, without a final
+    /// newline, or `None` if there are none. One process of a job should print them.
+    pub fn show_mca_params(&self) -> Option<String> {
+        self.get(&SHOW).lines(self.iter())
+    }
+
+    /// Chooses among the `known` transports by the `btl` parameter.
+    ///
+    /// `self` may always be named and is never left out, and `vader` means `sm`. It is an error to
+    /// include a name that neither `known` nor Open MPI has.
+    pub fn transports(&self, known: &[&str]) -> Result<Transports, Error> {
+        Transports::choose(known, &self.get(&BTL), self.source(&BTL))
+    }
+
     /// The parameter with this name or alias. The error suggests a similar name.
     pub fn find(&self, name: &str) -> Result<&ParamInfo, Error> {
         let normal = names::normalise(name);
@@ -152,119 +174,69 @@ impl fmt::Debug for Params {
     }
 }
 
-/// A declared parameter and its value, for listings.
-///
-/// It serialises as a map of `name`, `value`, `default`, `source`, `help`, `type` and `aliases`,
-/// with `range` and `overridden_by` where they apply.
-pub struct ParamInfo {
-    pub(crate) declaration: Declaration,
-    pub(crate) value: Parsed,
-    pub(crate) default: Reported,
-    pub(crate) source: Source,
-    /// The source's precedence; 0 is the highest.
-    pub(crate) level: usize,
-    pub(crate) overridden_by: Option<&'static str>,
-}
+/// Chooses the sources that [`Params`] are loaded from.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Builder(Sources);
 
-impl ParamInfo {
-    /// The name that users type.
-    pub fn name(&self) -> &'static str {
-        self.declaration.name
-    }
-
-    /// Other spellings of the name.
-    pub fn aliases(&self) -> &[&'static str] {
-        &self.declaration.aliases
-    }
-
-    /// The help text, on one line.
-    pub fn help(&self) -> &str {
-        &self.declaration.help
-    }
-
-    /// The type's [`Value::KIND`], such as `size`.
-    pub fn kind(&self) -> &'static str {
-        self.declaration.kind
-    }
-
-    /// The accepted range in words, such as `at least 1 and at most 64`.
-    pub fn range(&self) -> Option<&str> {
-        self.declaration.range.as_deref()
-    }
-
-    /// The value when no source sets it.
-    pub fn default(&self) -> &Reported {
-        &self.default
-    }
-
-    /// The value that was loaded.
-    pub fn value(&self) -> &Reported {
-        &self.value.reported
-    }
-
-    /// Where the value came from.
-    pub fn source(&self) -> &Source {
-        &self.source
-    }
-
-    /// Whether no source sets the parameter.
-    pub fn is_default(&self) -> bool {
-        self.source == Source::Default
-    }
-
-    /// For an include or exclude list, the opposed list that is in force in its place.
-    pub fn overridden_by(&self) -> Option<&'static str> {
-        self.overridden_by
-    }
-}
-
-impl fmt::Debug for ParamInfo {
+// Leaves out the environment, which may hold secrets.
+impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={} ({})", self.name(), self.value(), self.source)
+        f.debug_struct("Builder")
+            .field("set", &self.0.set)
+            .field("tune", &self.0.tune)
+            .finish_non_exhaustive()
     }
 }
 
-impl Serialize for ParamInfo {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("name", self.name())?;
-        map.serialize_entry("value", self.value())?;
-        map.serialize_entry("default", self.default())?;
-        map.serialize_entry("source", self.source())?;
-        map.serialize_entry("help", self.help())?;
-        map.serialize_entry("type", self.kind())?;
-        map.serialize_entry("aliases", self.aliases())?;
-        if let Some(range) = self.range() {
-            map.serialize_entry("range", range)?;
-        }
-        if let Some(winner) = self.overridden_by {
-            map.serialize_entry("overridden_by", winner)?;
-        }
-        map.end()
-    }
-}
-
-/// A setting that Open MPI knows and this program has no use for. Its text is safe to print.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Unused {
-    pub(crate) name: String,
-    pub(crate) value: String,
-    pub(crate) source: Source,
-}
-
-impl Unused {
-    /// The parameter's name.
-    pub fn name(&self) -> &str {
-        &self.name
+impl Builder {
+    /// Sets a parameter, as `--mca` does. The last call for a name wins.
+    pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.0.set.push((name.into(), value.to_string()));
+        self
     }
 
-    /// The value, as it was typed.
-    pub fn value(&self) -> &str {
-        &self.value
+    /// Adds a file, as `--tune` does. Earlier files prevail over later ones.
+    pub fn tune(mut self, path: impl Into<PathBuf>) -> Self {
+        self.0.tune.push(path.into());
+        self
     }
 
-    /// Where it was set.
-    pub fn source(&self) -> &Source {
-        &self.source
+    /// Reads neither the environment nor any file that was not named, as a test needs.
+    pub fn isolated(mut self) -> Self {
+        self.0.environment = Some(Environment::default());
+        self.0.system_dir = None;
+        self
+    }
+
+    /// Leaves `OMPI_MCA_*` unread, for code that runs inside an MPI library, whose variables they are.
+    pub fn ignore_ompi_env(mut self) -> Self {
+        self.0.read_ompi_env = false;
+        self
+    }
+
+    /// Reads `variables` in place of the process's environment. They also locate the user's files.
+    #[doc(hidden)]
+    pub fn environment(
+        mut self,
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Self {
+        let variables = variables
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()));
+        self.0.environment = Some(Environment(variables.collect()));
+        self
+    }
+
+    /// Looks for the system's files and the override file in `dir`, in place of `/etc/bml`.
+    #[doc(hidden)]
+    pub fn system_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.0.system_dir = Some(dir.into());
+        self
+    }
+
+    /// Reads the sources and checks every declared parameter.
+    pub fn load(self) -> Result<Params, Error> {
+        self.0.load().map(Params::new)
     }
 }

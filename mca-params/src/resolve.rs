@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use crate::declare::{Declaration, Parsed, declarations};
 use crate::error::excerpt;
 use crate::layer::{self, Layer, Setting, Winner};
-use crate::{Error, ErrorKind, InterfaceList, ParamInfo, Params, Source, Unused};
+use crate::{Error, ErrorKind, InterfaceList, ParamInfo, Source, Unused};
 use crate::{escape, names, open_mpi};
 
 const MAX_VALUE_BYTES: usize = 64 << 10;
@@ -14,8 +14,18 @@ const MAX_UNKNOWN_WARNINGS: usize = 20;
 /// The level of a value that no layer sets.
 const DEFAULT_LEVEL: usize = usize::MAX;
 
+pub(crate) struct Resolved {
+    /// In order of name.
+    pub entries: Vec<ParamInfo>,
+    pub unused: Vec<Unused>,
+    pub warnings: Vec<String>,
+}
+
 /// Checks `layers`, from highest to lowest, against the declarations.
-pub(crate) fn resolve(mut layers: Vec<Layer>, mut warnings: Vec<String>) -> Result<Params, Error> {
+pub(crate) fn resolve(
+    mut layers: Vec<Layer>,
+    mut warnings: Vec<String>,
+) -> Result<Resolved, Error> {
     let declarations = declarations();
     layers
         .iter_mut()
@@ -44,11 +54,12 @@ pub(crate) fn resolve(mut layers: Vec<Layer>, mut warnings: Vec<String>) -> Resu
 
     let mut seen = HashSet::new();
     let distinct = warnings.iter().filter(|warning| seen.insert(*warning));
-    Ok(Params::new(
+    let warnings = distinct.map(|warning| escape(warning)).collect();
+    Ok(Resolved {
         entries,
         unused,
-        distinct.map(|warning| escape(warning)).collect(),
-    ))
+        warnings,
+    })
 }
 
 fn entry(declaration: Declaration, winner: Option<Winner<'_>>) -> Result<ParamInfo, Error> {

@@ -1,16 +1,16 @@
 //! The listing that `mpi_show_mca_params` asks for.
 
 use crate::value::list_items;
-use crate::{ParamInfo, Params, Source, Value};
+use crate::{ParamInfo, Source, Value};
 
 crate::declare! {
     /// Lists parameters when a job starts, chosen by where their value came from: all, or any of
     /// default, file, api (code and --mca) and enviro, separated by commas.
-    static SHOW: Shown = "mpi_show_mca_params", default "";
+    pub(crate) static SHOW: Shown = "mpi_show_mca_params", default "";
 }
 
 #[derive(Clone, Copy, Default)]
-struct Shown {
+pub(crate) struct Shown {
     default: bool,
     file: bool,
     api: bool,
@@ -44,21 +44,18 @@ impl Value for Shown {
     }
 }
 
-impl Params {
-    /// The `name=value (source)` lines that `mpi_show_mca_params` asks for, without a final
-    /// newline, or `None` if there are none. One process of a job should print them.
-    pub fn show_mca_params(&self) -> Option<String> {
-        let shown = self.get(&SHOW);
+impl Shown {
+    pub(crate) fn lines<'a>(self, all: impl Iterator<Item = &'a ParamInfo>) -> Option<String> {
         let is_shown = |entry: &&ParamInfo| match entry.source() {
-            Source::Default => shown.default,
+            Source::Default => self.default,
             // Open MPI's `--mca` travels in the environment, so its users ask for it as `enviro`.
-            Source::Code => shown.api || shown.environment,
-            Source::Environment(_) => shown.environment,
-            Source::File { .. } => shown.file,
+            Source::Code => self.api || self.environment,
+            Source::Environment(_) => self.environment,
+            Source::File { .. } => self.file,
         };
         let line =
             |entry: &ParamInfo| format!("{}={} ({})", entry.name(), entry.value(), entry.source());
-        let lines: Vec<_> = self.iter().filter(is_shown).map(line).collect();
+        let lines: Vec<_> = all.filter(is_shown).map(line).collect();
         (!lines.is_empty()).then(|| lines.join("\n"))
     }
 }

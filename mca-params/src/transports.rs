@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::error::excerpt;
-use crate::{Error, ErrorKind, Params, Selection, names, open_mpi};
+use crate::{Error, ErrorKind, Selection, Source, names, open_mpi};
 
 crate::declare! {
     /// The transports to use, as in openib,tcp, or to leave out, as in ^openib. Empty means all.
@@ -32,15 +32,12 @@ impl Transports {
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
-}
 
-impl Params {
-    /// Chooses among the `known` transports by the `btl` parameter.
-    ///
-    /// `self` may always be named and is never left out, and `vader` means `sm`. It is an error to
-    /// include a name that neither `known` nor Open MPI has.
-    pub fn transports(&self, known: &[&str]) -> Result<Transports, Error> {
-        let (selection, source) = (self.get(&BTL), self.source(&BTL));
+    pub(crate) fn choose(
+        known: &[&str],
+        selection: &Selection,
+        source: &Source,
+    ) -> Result<Self, Error> {
         let listed: BTreeSet<_> = selection
             .names()
             .iter()
@@ -77,7 +74,7 @@ impl Params {
             .filter(is_chosen)
             .map(|&name| name.to_owned())
             .collect();
-        Ok(Transports { names, warnings })
+        Ok(Self { names, warnings })
     }
 }
 

@@ -119,25 +119,25 @@ case_what_a_rank_leaves_behind_may_finish() {
 
 case_nothing_outlives_a_killed_launcher() {
   local victim
-  for victim in command group guardian; do
+  for victim in command group supervisor; do
     write_family
     spawn job setsid "$BML" run -n 2 -- sh family
     eventually has_lines 6 pids
     case $victim in
       command) kill -KILL "${PID[job]}" ;;
       group)
-        eventually guardian_has_left_the_group
+        eventually supervisor_has_left_the_group
         kill -KILL -- "-${PID[job]}"
         ;;
-      guardian) kill -KILL "$(guardian)" ;;
+      supervisor) kill -KILL "$(supervisor)" ;;
     esac
     await job failure
     eventually all_are_gone
   done
 }
 
-guardian() { grep -lx "PPid:.${PID[job]}" /proc/[0-9]*/status 2>/dev/null | cut -d/ -f3 || true; }
-guardian_has_left_the_group() { [[ $(cut -d' ' -f5 "/proc/$(guardian)/stat") != "${PID[job]}" ]]; }
+supervisor() { grep -lx "PPid:.${PID[job]}" /proc/[0-9]*/status 2>/dev/null | cut -d/ -f3 || true; }
+supervisor_has_left_the_group() { [[ $(cut -d' ' -f5 "/proc/$(supervisor)/stat") != "${PID[job]}" ]]; }
 
 case_bind_gives_each_rank_one_processor() {
   run job "$BML" run -n 2 --bind -- grep Cpus_allowed_list /proc/self/status

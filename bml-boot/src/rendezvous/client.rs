@@ -200,10 +200,10 @@ impl Client {
             ref key,
             ..
         } = *invitation;
-        let patience = deadline.remaining().clamp(FIRST_PAUSE, connect_time);
+        let timeout = deadline.remaining().clamp(FIRST_PAUSE, connect_time);
         let stream =
             Descriptor::open(|| Socket::new(Domain::for_address(address), Type::STREAM, None))?;
-        stream.connect_timeout(&address.into(), patience)?;
+        stream.connect_timeout(&address.into(), timeout)?;
         // Dialling a closed local port can connect a socket to itself, which would hold the port.
         if stream.local_addr()? == stream.peer_addr()? {
             stream.set_linger(Some(Duration::ZERO))?;

@@ -38,14 +38,14 @@ pub(super) enum Command {
     Stop(Deadline),
 }
 
-enum Stage {
+enum Membership {
     Challenged(Opening),
     Member { rank: u32, requests: Cipher },
 }
 
 struct Connection {
     stream: Descriptor<TcpStream>,
-    stage: Stage,
+    membership: Membership,
     input: Vec<u8>,
     output: VecDeque<Arc<[u8]>>,
     /// How much of the first frame in `output` has gone.
@@ -117,7 +117,7 @@ impl Hub {
 
     pub fn run(mut self, commands: &mpsc::Receiver<Command>) -> io::Result<()> {
         let stop = loop {
-            self.turn(None)?;
+            self.poll_once(None)?;
             match commands.try_iter().find_map(|command| self.obey(command)) {
                 Some(stop) => break stop,
                 None => self.broadcast(),
@@ -129,10 +129,10 @@ impl Hub {
         self.broadcast();
         let grace = Deadline::after(GRACE);
         while self.roll.expects_latecomers() && !grace.has_passed() && !stop.has_passed() {
-            self.turn(Some(grace))?;
+            self.poll_once(Some(grace))?;
         }
         while self.owes_output() && !stop.has_passed() {
-            self.turn(Some(stop))?;
+            self.poll_once(Some(stop))?;
         }
         Ok(())
     }
@@ -150,7 +150,7 @@ impl Hub {
         None
     }
 
-    fn turn(&mut self, limit: Option<Deadline>) -> io::Result<()> {
+    fn poll_once(&mut self, limit: Option<Deadline>) -> io::Result<()> {
         let timers = [
             limit,
             self.accept_resumes,
@@ -195,7 +195,7 @@ impl Hub {
         )?)
     }
 
-    /// Takes one connection a turn, so that a flood of them cannot starve the ranks.
+    /// Takes one connection for each poll, so that a flood of them cannot starve the ranks.
     fn accept(&mut self) -> io::Result<()> {
         let Err(error) = Descriptor::open(|| self.listener.accept().map(|(stream, _)| stream))
             .and_then(|stream| self.challenge(stream))
@@ -230,10 +230,10 @@ impl Hub {
             EventData::new_u64(token),
             EventFlags::IN,
         )?;
-        let stage = Stage::Challenged(opening);
+        let membership = Membership::Challenged(opening);
         let connection = Connection {
             stream,
-            stage,
+            membership,
             input: Vec::new(),
             output: VecDeque::new(),
             sent: 0,
@@ -259,7 +259,7 @@ impl Hub {
     fn read(&mut self, token: u64) -> Result<(), Close> {
         let connection = self.connections.get_mut(&token).ok_or(Close)?;
         receive_now(&connection.stream, &mut connection.input)?;
-        let Stage::Member { rank, requests } = &mut connection.stage else {
+        let Membership::Member { rank, requests } = &mut connection.membership else {
             return self.answer_hello(token);
         };
         while let Some(frame) = wire::take_frame(&mut connection.input, wire::MAX_REQUEST)? {
@@ -276,14 +276,14 @@ impl Hub {
     fn answer_hello(&mut self, token: u64) -> Result<(), Close> {
         let Some(Connection {
             stream,
-            stage,
+            membership,
             input,
             ..
         }) = self.connections.get_mut(&token)
         else {
             return Err(Close);
         };
-        let Stage::Challenged(opening) = stage else {
+        let Membership::Challenged(opening) = membership else {
             return Err(Close);
         };
         let hello = wire::open_hello(&self.key, opening, input);
@@ -302,7 +302,7 @@ impl Hub {
         let mut answer = |reply: Reply| send_small(stream, &ciphers.answer.seal(&reply.encode()));
         match self.roll.join(rank, size) {
             Admission::Welcome => {
-                *stage = Stage::Member {
+                *membership = Membership::Member {
                     rank,
                     requests: ciphers.requests,
                 };
@@ -323,7 +323,7 @@ impl Hub {
             let frame: Arc<[u8]> = self.broadcast.seal(&reply.encode()).into();
             let mut members = Vec::new();
             for (token, connection) in &mut self.connections {
-                if matches!(connection.stage, Stage::Member { .. }) {
+                if matches!(connection.membership, Membership::Member { .. }) {
                     connection.output.push_back(frame.clone());
                     members.push(*token);
                 }
@@ -373,7 +373,7 @@ impl Hub {
         };
         // Closing alone would not do, while a child that is being started holds the socket.
         let _ = epoll::delete(&self.epoll, &connection.stream);
-        if let Stage::Member { rank, .. } = connection.stage {
+        if let Membership::Member { rank, .. } = connection.membership {
             self.roll.disconnected(rank);
         }
     }

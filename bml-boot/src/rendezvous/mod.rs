@@ -17,9 +17,6 @@ pub(crate) use root::Root;
 pub use server::Server;
 pub(crate) use wire::JobKey;
 
-/// Equals `BML_ROOT` when a [`Server`] is already there, so that rank 0 starts none.
-pub(crate) const SERVED_VARIABLE: &str = "BML_ROOT_SERVED";
-
 /// What the `BML_*` variables tell a rank.
 #[derive(Clone)]
 pub(crate) struct Invitation {

@@ -14,11 +14,11 @@ use rustix::process::{Resource, getrlimit};
 
 use super::hub::{Command, Hub, SPARE_HANDSHAKES};
 use super::roll::Roll;
-use super::{JobKey, Root, SERVED_VARIABLE, random};
+use super::{JobKey, Root, random};
 use crate::deadline::Deadline;
 use crate::interfaces::Interfaces;
 use crate::limits::check_place;
-use crate::nesting::{OUTER_VARIABLE, outer_places};
+use crate::nesting::{OUTER_VARIABLE, SERVED_VARIABLE, outer_places};
 use crate::{Error, ErrorKind};
 
 /// Descriptors left for the rest of the serving process.

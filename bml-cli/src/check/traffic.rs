@@ -80,7 +80,7 @@ pub fn exchange(job: &Job, args: &Check, block: &Block, origin: Instant) -> Find
         lanes,
         script,
     };
-    traffic.run(patience(job) + args.pause.unwrap_or_default());
+    traffic.run(silence_timeout(job) + args.pause.unwrap_or_default());
     if let Err(error) = job.flush() {
         traffic.findings.note_error(job.rank(), &error);
     }
@@ -106,7 +106,7 @@ fn lanes(job: &Job, pattern: Pattern, script: &Script<'_>) -> Vec<Lane> {
 }
 
 /// Longer than bml takes to give up a peer, so that only a message it lost can exhaust it.
-fn patience(job: &Job) -> Duration {
+fn silence_timeout(job: &Job) -> Duration {
     let timeout = job.params().find("bml_peer_timeout").ok();
     let timeout = timeout.and_then(|param| Duration::parse(&param.value().to_string()).ok());
     timeout.unwrap_or_default() * 2 + Duration::from_secs(60)
@@ -126,7 +126,7 @@ struct Traffic<'a> {
 }
 
 impl Traffic<'_> {
-    fn run(&mut self, patience: Duration) {
+    fn run(&mut self, timeout: Duration) {
         let (mut last_news, mut moved) = (Instant::now(), 0);
         loop {
             let now = Instant::now();
@@ -135,7 +135,7 @@ impl Traffic<'_> {
             let Some(unfinished) = self.lanes.iter().find(|lane| !lane.is_finished()) else {
                 return;
             };
-            if now - last_news > patience {
+            if now - last_news > timeout {
                 // On a slow link one message can take longer than that.
                 let before = std::mem::replace(&mut moved, self.meter.bytes_moved());
                 if moved != before {
@@ -144,7 +144,7 @@ impl Traffic<'_> {
                 }
                 let (rank, peer) = (self.script.rank, unfinished.from.index());
                 let text = format!(
-                    "nothing came from rank {peer} for {patience:?}, though bml reports no failure"
+                    "nothing came from rank {peer} for {timeout:?}, though bml reports no failure"
                 );
                 return self.findings.note_error(rank, &text);
             }

@@ -1,38 +1,30 @@
 //! Starts the ranks of a job on this host.
 //!
-//! The command forks a guardian, which is the ranks' parent, and itself only relays signals. Each
+//! The command forks a supervisor, which is the ranks' parent, and itself only relays signals. Each
 //! of the two cleans up if the other is killed, so that not even SIGKILL leaves an orphan.
 
 mod cores;
-mod guardian;
 mod handover;
 pub mod mailbox;
 mod orphans;
+mod supervisor;
 mod system;
 
-use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bml::Params;
-use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{self, Pid, WaitOptions};
 
 pub use self::cores::Binding;
+use self::supervisor::Plan;
+pub use self::system::raise_descriptor_limit;
 use self::system::{Signals, signal_name};
 use crate::args::{Parameters, Run};
 use crate::failure::Told;
 
 /// For `check` and `bench`, whose ranks have nothing to save.
 const SHORT_GRACE: Duration = Duration::from_secs(2);
-
-struct Plan {
-    size: u32,
-    command: Vec<OsString>,
-    /// Variables to set, or with `None` to clear.
-    environment: Vec<(OsString, Option<OsString>)>,
-    binding: Binding,
-    grace: Duration,
-}
 
 /// `bml run`.
 pub fn run(args: &Run) -> Result<()> {
@@ -72,34 +64,19 @@ fn load(parameters: &Parameters) -> Result<Params> {
     Ok(params)
 }
 
-/// Raises the soft limit as far as allowed, and gives the limits as they were.
-pub fn raise_descriptor_limit() -> Rlimit {
-    let limit = process::getrlimit(Resource::Nofile);
-    // Whoever then runs short says so, and names the limit.
-    process::setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    )
-    .ok();
-    limit
-}
-
 fn launch(plan: &Plan) -> Result<()> {
     let signals = Signals::block();
     let front = process::getpid();
     orphans::adopt()?;
     match system::fork().context("cannot start the job")? {
-        Some(guardian) => relay(guardian, &signals),
-        None => guardian::guard(plan, front, &signals),
+        Some(supervisor) => relay(supervisor, &signals),
+        None => supervisor::supervise(plan, front, &signals),
     }
 }
 
-fn relay(guardian: Pid, signals: &Signals) -> Result<()> {
+fn relay(supervisor: Pid, signals: &Signals) -> Result<()> {
     loop {
-        if let Some((_, status)) = process::waitpid(Some(guardian), WaitOptions::NOHANG)? {
+        if let Some((_, status)) = process::waitpid(Some(supervisor), WaitOptions::NOHANG)? {
             match (status.exit_status(), status.terminating_signal()) {
                 (Some(0), _) => return Ok(()),
                 (Some(status), _) => bail!(Told::from_status(status)),
@@ -111,7 +88,7 @@ fn relay(guardian: Pid, signals: &Signals) -> Result<()> {
             }
         }
         if let Some(caught) = signals.wait(None) {
-            caught.relay(guardian);
+            caught.relay(supervisor);
         }
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 /// A process that is stuck in a device driver outlasts SIGKILL.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Makes this process the parent of each descendant whose own parent ends.
 pub fn adopt() -> Result<()> {
@@ -26,7 +26,7 @@ pub fn remain() -> bool {
 
 /// Kills and reaps this process's children, and then theirs as they are handed over.
 pub fn kill_all() {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while Instant::now() < deadline {
         match process::wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}

@@ -44,7 +44,7 @@ impl Signals {
             }
             // Were it ignored, the kernel would discard the ranks' statuses.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            // The guardian writes to the terminal from outside its foreground group.
+            // The supervisor writes to the terminal from outside its foreground group.
             let mut blocked = awaited;
             libc::sigaddset(&mut blocked, libc::SIGTTOU);
             libc::sigprocmask(libc::SIG_BLOCK, &blocked, &mut mask_before);
@@ -84,8 +84,8 @@ impl Caught {
         ENDING.contains(&self.signal.as_raw())
     }
 
-    /// Passes it to the guardian, as a queued signal if it is not to go further.
-    pub fn relay(&self, guardian: Pid) {
+    /// Passes it to the supervisor, as a queued signal if it is not to go further.
+    pub fn relay(&self, supervisor: Pid) {
         if self.reached_ranks && self.ends_job() {
             let nothing = libc::sigval {
                 sival_ptr: ptr::null_mut(),
@@ -93,13 +93,13 @@ impl Caught {
             // SAFETY: the call takes only values.
             unsafe {
                 libc::sigqueue(
-                    guardian.as_raw_nonzero().get(),
+                    supervisor.as_raw_nonzero().get(),
                     self.signal.as_raw(),
                     nothing,
                 )
             };
         } else {
-            process::kill_process(guardian, self.signal).ok();
+            process::kill_process(supervisor, self.signal).ok();
         }
     }
 }
@@ -163,4 +163,19 @@ pub fn signal_name(signal: c_int) -> String {
         _ => return format!("signal {signal}"),
     };
     format!("signal {signal} ({name})")
+}
+
+/// Raises the soft limit as far as allowed, and gives the limits as they were.
+pub fn raise_descriptor_limit() -> Rlimit {
+    let limit = process::getrlimit(Resource::Nofile);
+    // Whoever then runs short says so, and names the limit.
+    process::setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    )
+    .ok();
+    limit
 }

@@ -1,6 +1,6 @@
 //! Removing comments from Open MPI's grammar.
 
-use super::Mistake;
+use super::parsed::Mistake;
 
 /// Each line of `text` without its comments, and with every quote closed.
 pub(super) fn strip(text: &str) -> Result<Vec<String>, Mistake> {

@@ -1,7 +1,7 @@
 //! Open MPI's grammar, and the lines that people paste from job scripts.
 
 use super::comments::opens_quote;
-use super::{Assignment, Mistake};
+use super::parsed::{Assignment, Mistake};
 use crate::names;
 use crate::value::unquote;
 

@@ -1,6 +1,6 @@
 //! From the bytes that an editor saved to text with Unix line ends.
 
-use super::Mistake;
+use super::parsed::Mistake;
 
 pub(super) fn decode(bytes: &[u8]) -> Result<String, Mistake> {
     let text = match bytes {

@@ -3,6 +3,7 @@
 mod comments;
 mod conf;
 mod encoding;
+mod parsed;
 mod toml;
 
 use std::fs::{File, Metadata};
@@ -11,33 +12,12 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
+use self::parsed::{Assignment, Mistake};
 use crate::layer::{Layer, Setting};
 use crate::{Error, ErrorKind, Source};
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_SETTINGS: usize = 10_000;
-
-/// A mistake in a file. It never quotes the line, in case the wrong file was named and holds secrets.
-struct Mistake {
-    line: usize,
-    cause: String,
-}
-
-impl Mistake {
-    fn new(line: usize, cause: impl Into<String>) -> Self {
-        Self {
-            line,
-            cause: cause.into(),
-        }
-    }
-}
-
-/// A name and its value's items, as a grammar finds them.
-struct Assignment {
-    line: usize,
-    name: String,
-    items: Vec<String>,
-}
 
 pub(crate) fn load(path: &Path) -> Result<Layer, Error> {
     parse(path, &read(path).map_err(|cause| unreadable(path, cause))?)

@@ -2,7 +2,7 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Assignment, Mistake};
+use super::parsed::{Assignment, Mistake};
 use crate::names::{self, MAX_NAME_BYTES};
 
 pub(super) fn parse(text: &str) -> Result<Vec<Assignment>, Mistake> {

@@ -19,9 +19,7 @@ const WORKSPACES: [&str; 3] = [".", "examples/btl-unix", "fuzz"];
 const NOT_YET_CHECKED: &[&str] = &[
     "bml",
     //
-    "bml-boot",
     //
-    "bml-cli",
     //
     "bml-ffi",
     //
@@ -35,11 +33,8 @@ const NOT_YET_CHECKED: &[&str] = &[
     //
     "btl-tcp",
     //
-    "mca-params",
     //
-    "bml-host",
     //
-    "bml-tests",
 ];
 
 fn packages(workspace: &Path) -> Vec<Value> {

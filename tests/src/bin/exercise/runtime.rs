@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bml::Card;
 
 /// Long, since the guest is emulated and may share its host.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 const FIRST_NAP: Duration = Duration::from_millis(10);
 const LONGEST_NAP: Duration = Duration::from_millis(200);
 
@@ -28,7 +28,7 @@ pub fn size() -> Result<u32> {
 
 /// Repeats `attempt` until it succeeds. When time is up, its last error is the result.
 pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut nap = FIRST_NAP;
     loop {
         match attempt() {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use bml::Job;
 use serde_json::{Value as Json, json};
 
-use crate::{pattern, step};
+use crate::support::{pattern, step};
 
 const SIZES: [usize; 4] = [8, 4 << 20, 5000, 300 << 10];
 

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use bml::Job;
 use serde_json::{Value as Json, json};
 
-use crate::{pattern, process};
+use crate::process;
+use crate::support::pattern;
 
 const LEN: usize = 16 << 20;
 const ROUNDS: u32 = 6;

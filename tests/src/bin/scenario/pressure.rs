@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use bml::{ErrorKind, Job, Match, Source};
 use serde_json::{Value as Json, json};
 
-use crate::{pattern, size, step};
+use crate::support::{pattern, size, step};
 
 #[derive(clap::Args)]
 pub struct Options {

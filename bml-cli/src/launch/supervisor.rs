@@ -1,9 +1,10 @@
 //! The ranks' parent: starts them, watches them, and ends them.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use bml_boot::Server;
@@ -11,19 +12,30 @@ use rustix::process::{self, Pid, Rlimit, Signal, WaitOptions, WaitStatus};
 
 use super::mailbox::Mailbox;
 use super::system::{self, Signals, signal_name};
-use super::{Plan, orphans, raise_descriptor_limit};
+use super::{Binding, orphans};
+use crate::announce::announce;
 use crate::failure::{Told, Usage};
 use crate::output;
 
 /// Enough for a rank's connections to one peer on every rail, with some to spare.
 const DESCRIPTORS_PER_PEER: u64 = 16;
 
-pub(super) fn guard(plan: &Plan, front: Pid, signals: &Signals) -> Result<()> {
+/// The job to start.
+pub(super) struct Plan {
+    pub size: u32,
+    pub command: Vec<OsString>,
+    /// Variables to set, or with `None` to clear.
+    pub environment: Vec<(OsString, Option<OsString>)>,
+    pub binding: Binding,
+    pub grace: Duration,
+}
+
+pub(super) fn supervise(plan: &Plan, front: Pid, signals: &Signals) -> Result<()> {
     orphans::adopt()?;
     // Any signal that is waited for would do: each turn of the loop looks at the parent.
     process::set_parent_process_death_signal(Some(Signal::CHILD))?;
-    let files = raise_descriptor_limit();
-    let mut job = Guardian {
+    let files = system::raise_descriptor_limit();
+    let mut job = Supervisor {
         plan,
         server: Server::start(plan.size)?,
         mailbox: Mailbox::new().context("cannot start the job")?,
@@ -45,7 +57,7 @@ pub(super) fn guard(plan: &Plan, front: Pid, signals: &Signals) -> Result<()> {
     job.verdict()
 }
 
-struct Guardian<'a> {
+struct Supervisor<'a> {
     plan: &'a Plan,
     server: Server,
     mailbox: Mailbox,
@@ -56,7 +68,7 @@ struct Guardian<'a> {
     kill_at: Option<Instant>,
 }
 
-impl Guardian<'_> {
+impl Supervisor<'_> {
     fn start(&mut self, signals: &Signals, files: Rlimit) -> Result<()> {
         let plan = self.plan;
         // No higher than needed: some programs walk every descriptor, or use select.
@@ -218,7 +230,7 @@ impl Guardian<'_> {
             (Some(failure), None) => Err(failure),
             (None, _) => {
                 // A script went on after one of its bml commands failed.
-                self.letter().as_ref().map(crate::failure::announce);
+                self.letter().as_ref().map(announce);
                 Ok(())
             }
         }

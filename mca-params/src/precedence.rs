@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, io};
+use std::{env, io};
 
 use crate::declare::declarations;
 use crate::error::excerpt;
 use crate::layer::{self, Layer, Setting};
 use crate::names::{self, BML_PREFIX, OMPI_PREFIX};
+use crate::resolve::{self, Resolved};
 use crate::value::list_items;
-use crate::{Error, ErrorKind, Params, Source, file, resolve};
+use crate::{Error, ErrorKind, Source, file};
 
 crate::declare! {
     /// Parameter files to read in place of the user's and the system's, separated by commas; the
@@ -22,19 +23,18 @@ const SYSTEM_DIR: &str = "/etc/bml";
 const OVERRIDE_FILE: &str = "mca-params-override.conf";
 const USUAL_FILES: [&str; 2] = ["mca-params.conf", "mca-params.toml"];
 
-/// Chooses the sources that [`Params`] are loaded from.
+/// What to read.
 #[derive(Clone)]
-#[must_use]
-pub struct Builder {
-    set: Vec<(String, String)>,
-    tune: Vec<PathBuf>,
+pub(crate) struct Sources {
+    pub set: Vec<(String, String)>,
+    pub tune: Vec<PathBuf>,
     /// `None` stands for the process's own.
-    environment: Option<Environment>,
-    system_dir: Option<PathBuf>,
-    read_ompi_env: bool,
+    pub environment: Option<Environment>,
+    pub system_dir: Option<PathBuf>,
+    pub read_ompi_env: bool,
 }
 
-impl Default for Builder {
+impl Default for Sources {
     fn default() -> Self {
         Self {
             set: Vec::new(),
@@ -46,64 +46,9 @@ impl Default for Builder {
     }
 }
 
-// Leaves out the environment, which may hold secrets.
-impl fmt::Debug for Builder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder")
-            .field("set", &self.set)
-            .field("tune", &self.tune)
-            .finish_non_exhaustive()
-    }
-}
-
-impl Builder {
-    /// Sets a parameter, as `--mca` does. The last call for a name wins.
-    pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Self {
-        self.set.push((name.into(), value.to_string()));
-        self
-    }
-
-    /// Adds a file, as `--tune` does. Earlier files prevail over later ones.
-    pub fn tune(mut self, path: impl Into<PathBuf>) -> Self {
-        self.tune.push(path.into());
-        self
-    }
-
-    /// Reads neither the environment nor any file that was not named, as a test needs.
-    pub fn isolated(mut self) -> Self {
-        self.environment = Some(Environment::default());
-        self.system_dir = None;
-        self
-    }
-
-    /// Leaves `OMPI_MCA_*` unread, for code that runs inside an MPI library, whose variables they are.
-    pub fn ignore_ompi_env(mut self) -> Self {
-        self.read_ompi_env = false;
-        self
-    }
-
-    /// Reads `variables` in place of the process's environment. They also locate the user's files.
-    #[doc(hidden)]
-    pub fn environment(
-        mut self,
-        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
-    ) -> Self {
-        let variables = variables
-            .into_iter()
-            .map(|(name, value)| (name.into(), value.into()));
-        self.environment = Some(Environment(variables.collect()));
-        self
-    }
-
-    /// Looks for the system's files and the override file in `dir`, in place of `/etc/bml`.
-    #[doc(hidden)]
-    pub fn system_dir(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.system_dir = Some(dir.into());
-        self
-    }
-
+impl Sources {
     /// Reads the sources and checks every declared parameter.
-    pub fn load(mut self) -> Result<Params, Error> {
+    pub fn load(mut self) -> Result<Resolved, Error> {
         let environment = self
             .environment
             .take()
@@ -222,7 +167,7 @@ fn drop_file_lists(layers: &mut [Layer]) -> Vec<String> {
 }
 
 #[derive(Clone, Default)]
-struct Environment(BTreeMap<OsString, OsString>);
+pub(crate) struct Environment(pub BTreeMap<OsString, OsString>);
 
 impl Environment {
     /// The variables whose names begin with `prefix`, in any case.
