@@ -86,7 +86,14 @@ pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Result<Layer, Error> {
 
 fn assignments(path: &Path, bytes: &[u8]) -> Result<Vec<Assignment>, Mistake> {
     let text = encoding::decode(bytes)?;
-    let assignments = by_grammar(path, &text).map_err(|mistake| blame_pasting(mistake, &text))?;
+    let assignments =
+        by_grammar(path, &text).map_err(|mistake| blame_stray_bytes(mistake, &text))?;
+    let is_garbled = |it: &&Assignment| {
+        encoding::is_garbled(&it.name) || it.items.iter().any(|item| encoding::is_garbled(item))
+    };
+    if let Some(garbled) = assignments.iter().find(is_garbled) {
+        return Err(encoding::wrong_encoding(garbled.line));
+    }
     match assignments.get(MAX_SETTINGS) {
         Some(excess) => Err(Mistake::new(
             excess.line,
@@ -112,10 +119,12 @@ fn by_grammar(path: &Path, text: &str) -> Result<Vec<Assignment>, Mistake> {
     }
 }
 
-/// Names what copying from a terminal or a web page left on the line, if that is the likely cause.
-fn blame_pasting(mistake: Mistake, text: &str) -> Mistake {
+/// Names what an editor, a terminal or a web page left on the line, if that is the likely cause.
+fn blame_stray_bytes(mistake: Mistake, text: &str) -> Mistake {
     let line = text.lines().nth(mistake.line - 1).unwrap_or_default();
-    if line.contains('\x1b') {
+    if line.split('#').next().is_some_and(encoding::is_garbled) {
+        encoding::wrong_encoding(mistake.line)
+    } else if line.contains('\x1b') {
         Mistake::new(
             mistake.line,
             "the line has a terminal's colour codes in it; remove them",

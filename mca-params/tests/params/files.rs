@@ -38,22 +38,6 @@ fn as_saved(text: &str) -> Vec<(&'static str, Vec<u8>)> {
         ),
         ("UTF-16LE", utf16(&marked, u16::to_le_bytes)),
         ("UTF-16BE", utf16(&marked, u16::to_be_bytes)),
-        ("unmarked UTF-16LE", utf16(text, u16::to_le_bytes)),
-        ("unmarked UTF-16BE", utf16(text, u16::to_be_bytes)),
-        (
-            "UTF-32LE",
-            marked
-                .chars()
-                .flat_map(|c| u32::from(c).to_le_bytes())
-                .collect(),
-        ),
-        (
-            "UTF-32BE",
-            marked
-                .chars()
-                .flat_map(|c| u32::from(c).to_be_bytes())
-                .collect(),
-        ),
         ("Latin-1", [b"# R\xe9seau \x85 ", text.as_bytes()].concat()),
     ]
 }
@@ -87,20 +71,38 @@ fn an_empty_file_sets_nothing() {
 }
 
 #[test]
-fn broken_encodings_are_refused() {
-    let marked = utf16("\u{feff}btl = tcp\nbtl = sm", u16::to_le_bytes);
-    assert_refused(
-        conf(&marked[..marked.len() - 1]),
-        &["site.conf:2", "UTF-16"],
-    );
-    assert_refused(
-        conf([b"btl = tcp\n", &marked[..]].concat()),
-        &["site.conf:2", "mixes encodings"],
-    );
-    assert_refused(
-        conf(b"btl_sm_backing_directory = /\xe9t\xe9"),
-        &["site.conf:1", "UTF-8"],
-    );
+fn other_encodings_are_refused_with_the_remedy() {
+    let text = "btl = 'tcp'\nbtl_sm_backing_directory = '/tmp'";
+    let marked = format!("\u{feff}{text}");
+    let utf32 = |unit: fn(u32) -> [u8; 4]| marked.chars().flat_map(|c| unit(c.into())).collect();
+    let second_line = |line: &[u8]| [b"btl = 'tcp'\n", line].concat();
+    let mut truncated = utf16(&format!("{marked}\r"), u16::to_le_bytes);
+    truncated.pop();
+    for (bytes, line) in [
+        (utf16(text, u16::to_le_bytes), 1),
+        (utf16(text, u16::to_be_bytes), 1),
+        (utf32(u32::to_le_bytes), 1),
+        (utf32(u32::to_be_bytes), 1),
+        (truncated, 2),
+        (second_line(&utf16(&marked, u16::to_le_bytes)), 2),
+        (second_line(b"btl_sm_backing_directory = '/\xe9t\xe9'"), 2),
+        // Windows-1252's quotes, no-break space and dash.
+        (second_line(b"btl_tcp_if_include = \x93eth0\x94"), 2),
+        (second_line(b"btl_tcp_if_include\xa0= 'eth0'"), 2),
+        (second_line(b"\x96mca btl_tcp_if_include eth0"), 2),
+    ] {
+        for name in ["a.conf", "a.toml"] {
+            assert_refused(
+                mca_params::parse_bytes(name, &bytes),
+                &[&format!("{name}:{line}"), "save the file as UTF-8"],
+            );
+        }
+    }
+}
+
+#[test]
+fn an_accent_in_a_comment_is_not_blamed_for_another_mistake() {
+    assert_refused(conf(b"btl tcp # r\xe9seau"), &["expected name = value"]);
 }
 
 #[test]
