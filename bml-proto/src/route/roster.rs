@@ -52,8 +52,14 @@ impl Roster {
 
     /// Whether another rank runs on this host.
     pub fn has_neighbours(&self) -> bool {
+        self.local_ranks() > 1
+    }
+
+    /// How many ranks share this host, this one included.
+    pub fn local_ranks(&self) -> u32 {
         let own = self.directory.host(self.rank);
-        (0..self.size()).any(|rank| rank != self.rank && self.directory.host(rank) == own)
+        let local = (0..self.size()).filter(|&rank| self.directory.host(rank) == own);
+        local.count() as u32
     }
 
     pub fn card(&self, rank: u32) -> Card {
