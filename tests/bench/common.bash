@@ -62,3 +62,12 @@ print_ratios() {
          (.ratios | median | short), "\(.ratios | min | short)-\(.ratios | max | short)"])
     | @tsv' "$1" --args "${@:3}" | awk -F '\t' '{ printf "%-16s %8s %12s  %-14s %10s %6s  %s\n", $1, $2, $3, $4, $5, $6, $7 }'
 }
+
+# print_values FILE: for figures that need no peer, each row's median, least and greatest.
+print_values() {
+  jq -rs "$STATISTICS"'
+    ["metric", "bytes", "of", "median", "spread"],
+    (group_by([.metric, .bytes, .who])[] | map(.value) as $values | .[0]
+      | [.metric, .bytes, .who, ($values | median | short), "\($values | min | short)-\($values | max | short)"])
+    | @tsv' "$1" | awk -F '\t' '{ printf "%-16s %8s  %-14s %10s  %s\n", $1, $2, $3, $4, $5 }'
+}
