@@ -8,9 +8,9 @@ use btl_core::Span;
 
 use bml_proto::{Incoming, Outgoing};
 
-pub(super) const LONGEST: usize = 40 << 10;
+pub const LONGEST: usize = 40 << 10;
 /// Over slow links, a message must be able to take much longer than a handshake.
-pub(super) const LONGEST_SLOW: usize = 256 << 10;
+pub const LONGEST_SLOW: usize = 256 << 10;
 const POISON: &[u8] = &[0xDD; LONGEST_SLOW];
 /// A prime, so that messages near each other start at different places in the noise.
 const STARTS: usize = 4093;
@@ -23,32 +23,32 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 });
 
 /// The start of a message's payload. It holds no poison.
-pub(super) fn payload(message: usize, len: usize) -> &'static [u8] {
+pub fn payload(message: usize, len: usize) -> &'static [u8] {
     &NOISE[message * 61 % STARTS..][..len]
 }
 
-pub(super) fn is_poison(bytes: &[u8]) -> bool {
+pub fn is_poison(bytes: &[u8]) -> bool {
     bytes == &POISON[..bytes.len()]
 }
 
-pub(super) fn overlap(a: Span, b: Span) -> bool {
+pub fn overlap(a: Span, b: Span) -> bool {
     let end = |span: Span| span.start().addr() + span.len();
     a.start().addr() < end(b) && b.start().addr() < end(a)
 }
 
 /// What a device reads from registered memory.
-pub(super) fn load(span: Span) -> Vec<u8> {
-    // SAFETY: every span is part of a `Buffer`, which outlives the engines and the network.
+pub fn load(span: Span) -> Vec<u8> {
+    // SAFETY: every span is part of a `Buffer`, which outlives the workers and the network.
     unsafe { std::slice::from_raw_parts(span.start(), span.len()) }.to_vec()
 }
 
 /// What a device writes when a read lands.
-pub(super) fn store(span: Span, bytes: &[u8]) {
+pub fn store(span: Span, bytes: &[u8]) {
     // SAFETY: as for `load`, and the one thread of a run holds no other slice of it now.
     unsafe { std::slice::from_raw_parts_mut(span.start(), span.len()) }.copy_from_slice(bytes);
 }
 
-pub(super) struct Buffer(*mut [u8]);
+pub struct Buffer(*mut [u8]);
 
 impl Buffer {
     pub fn holding(bytes: &[u8]) -> Self {
@@ -60,7 +60,7 @@ impl Buffer {
     }
 
     pub fn span(&self) -> Span {
-        // SAFETY: the world drops its buffers after its engines.
+        // SAFETY: a simulation drops its buffers after its workers.
         unsafe { Span::new(self.0.cast(), self.0.len()) }
     }
 
@@ -75,7 +75,7 @@ impl Buffer {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the allocation is ours, and no engine runs while the slice is held.
+        // SAFETY: the allocation is ours, and no worker runs while the slice is held.
         unsafe { &*self.0 }
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 macro_rules! counts {
     ($($name:ident: $label:literal,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub(super) enum Count {
+        pub enum Count {
             $($name,)*
         }
 
@@ -27,7 +27,7 @@ counts! {
     ActivationFailure: "Failures in `add_procs`",
     RegistrationFailure: "Registrations refused",
     Pause: "Endpoints paused",
-    Preemption: "Endpoints stopped in the middle of a sweep",
+    Preemption: "Endpoints stopped in the middle of a poll",
     Kill: "Endpoints killed",
     Crash: "Endpoints lost without a trace",
     DuringWireUp: "Faults aimed at wire-up",
@@ -57,11 +57,11 @@ counts! {
     Read: "Reads that landed",
     Confirmation: "Flushes, removals and closes that confirmed delivery",
     Delivery: "Messages delivered and checked",
-    Step: "Wake-ups of an endpoint",
+    WakeUp: "Wake-ups of an endpoint",
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Tally([u64; LABELS.len()]);
+pub struct Tally([u64; LABELS.len()]);
 
 impl Default for Tally {
     fn default() -> Self {

@@ -9,18 +9,24 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use fastrand::Rng;
 
-use super::scenario::pick;
-use super::{MILLISECOND, Micros, SECOND};
+use crate::simulator::clock::{MILLISECOND, Micros, SECOND};
+use crate::simulator::random::pick;
 
 /// The most payload in a segment, and what its headers add.
-pub(super) const SEGMENT: usize = 1448;
+pub const SEGMENT: usize = 1448;
 const HEADERS: usize = 66;
 const FIRST_WINDOW: usize = 10;
 const WIDEST_WINDOW: usize = 64;
 const MOST_BACK_OFFS: u32 = 3;
 
+/// One direction of the link that a subnet's connections share, given the nodes at its ends.
+pub fn lane(subnet: usize, from: usize, to: usize) -> usize {
+    2 * subnet + usize::from(from < to)
+}
+
+/// How slow a run's links are.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Shape {
+pub struct Shape {
     /// In each direction.
     pub bytes_a_second: u64,
     pub delay: Micros,
@@ -30,7 +36,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub const FAST: Self = Self {
+    const FAST: Self = Self {
         bytes_a_second: 1 << 30,
         delay: 100,
         queue: SECOND,
@@ -54,7 +60,7 @@ impl Shape {
 }
 
 /// What comes out at the far end of a stream.
-pub(super) enum Output<T> {
+pub enum Output<T> {
     Whole(T),
     /// More of an item, but not its end.
     Part,
@@ -98,14 +104,14 @@ enum Step {
 }
 
 /// Lane `n ^ 1` is the other direction of lane `n`.
-pub(super) struct Links<T> {
-    pub shape: Shape,
+pub struct Links<T> {
+    shape: Shape,
     /// When each lane will have sent all that is in its queue.
     free_at: Vec<Micros>,
     streams: Vec<Option<Stream<T>>>,
     steps: BinaryHeap<Reverse<(Micros, usize, Step)>>,
     rng: Rng,
-    pub losses: u64,
+    losses: u64,
 }
 
 impl<T> Links<T> {
@@ -120,6 +126,16 @@ impl<T> Links<T> {
         }
     }
 
+    pub fn make_fast(&mut self) {
+        self.shape = Shape::FAST;
+    }
+
+    /// How many segments have been dropped.
+    pub fn losses(&self) -> u64 {
+        self.losses
+    }
+
+    /// Queues an item of `len` bytes on a stream, which is created on first use.
     pub fn write(&mut self, now: Micros, stream: usize, lane: usize, len: usize, item: T) {
         self.free_at
             .resize(self.free_at.len().max((lane | 1) + 1), 0);
@@ -268,7 +284,7 @@ impl<T> Stream<T> {
 }
 
 /// How long plain connections take to carry these loads, each given as its lane and its bytes.
-pub(super) fn time_needed(shape: Shape, rng: Rng, loads: &[(usize, usize)]) -> Micros {
+pub fn time_needed(shape: Shape, rng: Rng, loads: &[(usize, usize)]) -> Micros {
     let mut links = Links::new(shape, rng);
     for (stream, &(lane, len)) in loads.iter().enumerate() {
         links.write(0, stream, lane, len, ());

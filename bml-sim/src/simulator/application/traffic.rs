@@ -1,0 +1,59 @@
+//! Draws the sends, receives, flushes and cancellations of a run.
+
+use crate::simulator::agenda::Action;
+use crate::simulator::clock::{MILLISECOND, Micros};
+use crate::simulator::ledger::TAGS;
+use crate::simulator::memory::LONGEST;
+use crate::simulator::random::{one_in, pick};
+use crate::simulator::world::World;
+
+/// Returns how long the traffic goes on.
+pub fn plan(world: &mut World, longest: usize) -> Micros {
+    let span = pick(&mut world.rng, &[2, 30, 200, 1000]) * MILLISECOND;
+    let mut at = 0;
+    for _ in 0..world.rng.usize(1..=4 + 2 * world.nodes.len()) {
+        at = match world.rng.bool() {
+            true => at + world.rng.u64(..100),
+            false => world.rng.u64(..span),
+        };
+        plan_message(world, at, span, longest);
+    }
+    span
+}
+
+/// Plans a send, usually a receive that would accept it, and sometimes one more call.
+fn plan_message(world: &mut World, at: Micros, span: Micros, longest: usize) {
+    let (size, rng, agenda) = (world.nodes.len(), &mut world.rng, &mut world.agenda);
+    let from = rng.usize(..size);
+    let to = match one_in(rng, 40) {
+        true => from,
+        false => (from + rng.usize(1..size)) % size,
+    };
+    let longest = pick(rng, &[1, 100, longest, longest]);
+    let (tag, len) = (rng.u64(..TAGS), rng.usize(..=longest));
+    agenda.act(at, from, Action::Send { to, tag, len });
+
+    let receive = Action::Receive {
+        from: rng.bool().then_some(from),
+        tag: rng.bool().then_some(tag),
+        room: match one_in(rng, 8) {
+            true => len / 2,
+            false => len + rng.usize(..=LONGEST - len).min(200),
+        },
+    };
+    let soon = at + rng.u64(..=span / 4) * u64::from(rng.bool());
+    let receive_at = pick(rng, &[at.saturating_sub(50), soon]);
+    if !one_in(rng, 5) {
+        agenda.act(receive_at, to, receive);
+    }
+
+    let flood = |count, len| Action::Flood { to, count, len };
+    match rng.u32(..1000) {
+        0..100 => agenda.act(soon, from, Action::Flush(to)),
+        100..260 => agenda.act(soon, pick(rng, &[from, to]), Action::Cancel),
+        260..300 => agenda.act(soon, to, Action::Drain),
+        300..308 => agenda.act(soon, from, flood(60, rng.usize(3000..6000))),
+        308 => agenda.act(soon, from, flood(1200, 8)),
+        _ => {}
+    }
+}

@@ -1,0 +1,45 @@
+//! What must hold in every run.
+
+/// Ends the run unless the invariant holds.
+macro_rules! require {
+    ($invariant:ident, $holds:expr, $($detail:tt)*) => {
+        assert!(
+            $holds,
+            "{:?} violated: {}",
+            $crate::simulator::invariant::Invariant::$invariant,
+            format_args!($($detail)*)
+        )
+    };
+}
+
+#[derive(Debug)]
+pub enum Invariant {
+    /// No message arrives twice, and none is lost while its channel lasts.
+    ExactlyOnce,
+    /// A receive gets the bytes, length, tag and sender of one message.
+    Whole,
+    /// No message overtakes an earlier one that the same receive accepts.
+    InOrder,
+    /// Nothing touches a buffer once its operation has ended.
+    HandedBack,
+    /// What a flush, a removal or a close confirms has been delivered.
+    Confirmed,
+    /// A frame is kept until the peer has had it.
+    Retained,
+    /// Replay and unexpected data stay within their limits.
+    Bounded,
+    /// No rail, peer or operation fails without a cause.
+    NoFalseAlarm,
+    /// A rail has one connection, whose ends are each other's, and there are no others.
+    Wiring,
+    /// No registration outlives its use.
+    NoLeak,
+    /// On a healed network everything ends, and every rail comes back.
+    Completion,
+    /// Over slow links, work ends within a small multiple of what they need.
+    Pace,
+    /// An endpoint with nothing to do sleeps.
+    Rest,
+    /// The worker calls its modules only as their contract allows.
+    Contract,
+}

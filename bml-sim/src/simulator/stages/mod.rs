@@ -1,0 +1,31 @@
+//! A run from start to end: traffic under faults or over slow links, and then a healed network,
+//! on which everything must complete and the endpoints must fall asleep.
+
+mod healing;
+mod rest;
+mod slow_links;
+
+use super::simulation::Simulation;
+use super::tally::Tally;
+
+/// Panics if an invariant is violated.
+pub fn run(seed: u64, traced: bool) -> Tally {
+    let mut sim = Simulation::new(seed, traced);
+    match sim.world.scenario.slow {
+        Some(shape) => slow_links::run(&mut sim, shape),
+        None => run_faults(&mut sim),
+    }
+    healing::run(&mut sim);
+    sim.world.into_tally()
+}
+
+fn run_faults(sim: &mut Simulation) {
+    let span = sim.app.plan_traffic(&mut sim.world);
+    sim.injector.plan(&mut sim.world, span);
+    // Faults and calls plan further ones, so the end keeps moving.
+    while !sim.world.agenda.is_empty() || sim.world.now() < sim.injector.calm_at() {
+        let last_plan = sim.world.agenda.last_time().unwrap_or(0);
+        sim.run_until(last_plan.max(sim.injector.calm_at()));
+    }
+    sim.world.network.lock().traps.disarm();
+}
