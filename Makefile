@@ -89,8 +89,9 @@ bench: packages-build packages-openib packages-bench
 	set -e; for script in tests/bench/*.sh; do BML_BIN=$(TARGET)/release $$script; done
 
 SEEDS ?= 100000
+THREADS ?= $(shell nproc)
 simulate: packages-build
-	BML_SIM_SEEDS=$(SEEDS) BML_SIM_FIRST=$(FIRST) BML_SIM_SEED=$(SEED) \
+	BML_SIM_SEEDS=$(SEEDS) BML_SIM_FIRST=$(FIRST) BML_SIM_SEED=$(SEED) BML_SIM_THREADS=$(THREADS) \
 	  $(CARGO) test --profile simulate -p bml-sim --lib every_invariant_holds -- --nocapture
 
 explore: packages-build

@@ -19,6 +19,11 @@ pub enum Action {
         count: usize,
         len: usize,
     },
+    /// Sends many small messages without polling in between.
+    Burst {
+        to: usize,
+        count: usize,
+    },
     Receive {
         from: Option<usize>,
         tag: Option<u64>,

@@ -1,14 +1,29 @@
 //! The record of every message, against which each delivery is checked.
+//!
+//! A message either carries its id as its data value, or is known by its fingerprint.
 
 use std::ops::Range;
 
 use bml_proto::{Match, Received};
+use rustc_hash::FxHashMap;
 
 use super::excuses::Excuses;
 use super::memory;
 
 /// Messages have tags below this.
 pub const TAGS: u64 = 3;
+
+/// The most bytes of a payload that go into its fingerprint.
+const PREFIX: usize = 4;
+
+/// What any receive shows of a message, however little room it has.
+#[derive(PartialEq, Eq, Hash)]
+struct Fingerprint {
+    to: usize,
+    tag: u64,
+    len: u64,
+    prefix: [u8; PREFIX],
+}
 
 /// The receive that got a message.
 #[derive(Clone, Copy)]
@@ -24,6 +39,7 @@ struct Message {
     to: usize,
     tag: u64,
     len: usize,
+    without_data: bool,
     /// The sender was told that it never left.
     withdrawn: bool,
     /// Its send failed, so no later flush answers for it.
@@ -51,6 +67,10 @@ pub struct Ledger {
     size: usize,
     messages: Vec<Message>,
     directions: Vec<Direction>,
+    /// The ids of the messages that carry no data value.
+    fingerprints: FxHashMap<Fingerprint, usize>,
+    /// For each node, how many bytes all its receives have room for, up to `PREFIX`.
+    least_room: Vec<usize>,
     /// No message before this one is missing.
     awaited: usize,
 }
@@ -61,6 +81,8 @@ impl Ledger {
             size,
             messages: Vec::new(),
             directions: vec![Direction::default(); size * size],
+            fingerprints: FxHashMap::default(),
+            least_room: vec![PREFIX; size],
             awaited: 0,
         }
     }
@@ -80,6 +102,46 @@ impl Ledger {
             ..Message::default()
         });
         id
+    }
+
+    /// Announces a receive, before any message is sent.
+    pub fn plan_receive(&mut self, node: usize, room: usize) {
+        assert!(self.messages.is_empty(), "fingerprints would change");
+        self.least_room[node] = self.least_room[node].min(room);
+    }
+
+    /// A receive that was not announced must have this much room.
+    pub fn least_room(&self, node: usize) -> usize {
+        self.least_room[node]
+    }
+
+    /// Lets a message go without a data value, unless another such has the same fingerprint.
+    pub fn try_without_data(&mut self, id: usize) -> bool {
+        let Message { to, tag, len, .. } = self.messages[id];
+        let fingerprint = self.fingerprint(to, tag, len as u64, memory::payload(id, len));
+        let unique = *self.fingerprints.entry(fingerprint).or_insert(id) == id;
+        self.messages[id].without_data = unique;
+        unique
+    }
+
+    fn fingerprint(&self, to: usize, tag: u64, len: u64, bytes: &[u8]) -> Fingerprint {
+        let (mut prefix, shown) = ([0; PREFIX], self.least_room[to].min(len as usize));
+        prefix[..shown].copy_from_slice(&bytes[..shown]);
+        Fingerprint {
+            to,
+            tag,
+            len,
+            prefix,
+        }
+    }
+
+    fn identify(&self, to: usize, got: Received, buffer: &[u8]) -> Option<usize> {
+        let Some(data) = got.data else {
+            let fingerprint = self.fingerprint(to, got.tag, got.len, buffer);
+            return self.fingerprints.get(&fingerprint).copied();
+        };
+        let message = self.messages.get(data as usize)?;
+        (!message.without_data).then_some(data as usize)
     }
 
     pub fn receiver(&self, id: usize) -> usize {
@@ -135,7 +197,7 @@ impl Ledger {
 
     /// Checks what a receive of node `to` got, and returns the sender.
     pub fn deliver(&mut self, to: usize, receipt: Receipt, got: Received, buffer: &[u8]) -> usize {
-        let id = got.data.map_or(usize::MAX, |id| id as usize);
+        let id = self.identify(to, got, buffer).unwrap_or(usize::MAX);
         require!(
             Whole,
             id < self.next_id(),

@@ -79,6 +79,11 @@ impl Buffer {
         unsafe { &*self.0 }
     }
 
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the allocation is ours, and no operation is under way on it while it is borrowed.
+        unsafe { &mut *self.0 }
+    }
+
     pub fn poison(&mut self) {
         store(self.span(), &POISON[..self.0.len()]);
     }

@@ -29,6 +29,8 @@ pub struct Scenario {
     pub short_peer_timeout: bool,
     /// Some nodes are short of descriptors, so their standbys give way.
     pub few_descriptors: bool,
+    /// Each node has only this much memory, so its peers compete for room for unexpected messages.
+    pub tight_memory: Option<u64>,
     suspect_timeout: Duration,
     /// The links are slow, and the timeouts are the defaults.
     pub slow: Option<Shape>,
@@ -70,6 +72,7 @@ impl Scenario {
             agrees_routes: one_in(rng, 3),
             short_peer_timeout: one_in(rng, 8),
             few_descriptors: one_in(rng, 16),
+            tight_memory: one_in(rng, 10).then(|| pick(rng, &[0, 64 << 10, 256 << 10, 1 << 20])),
             suspect_timeout: Duration::from_millis(pick(rng, &[10, 50, 50])),
             slow: None,
         }
@@ -93,6 +96,7 @@ impl Scenario {
             agrees_routes: one_in(rng, 2),
             short_peer_timeout: false,
             few_descriptors: false,
+            tight_memory: None,
             suspect_timeout: Settings::new(&DEFAULTS).suspect_timeout,
             slow: Some(Shape::draw(rng)),
         }
@@ -105,6 +109,11 @@ impl Scenario {
                 .kit
                 .iter()
                 .any(|(flavour, _)| *flavour == Flavour::Stream)
+    }
+
+    /// How much memory each node is told that it has.
+    pub fn memory(&self) -> u64 {
+        self.tight_memory.unwrap_or(1 << 30)
     }
 
     pub fn host_of(&self, node: usize) -> u8 {
@@ -127,6 +136,10 @@ impl Scenario {
             bytes: Credit::INITIAL.bytes + pick(rng, &[0, 0, 64 << 10]),
             messages: Credit::INITIAL.messages + pick(rng, &[0, 0, 50]),
         };
+        // The limit for each peer must not be the one that binds.
+        if self.tight_memory.is_some() {
+            settings.unexpected.bytes = 1 << 20;
+        }
         settings
     }
 
@@ -135,6 +148,10 @@ impl Scenario {
         let (flavour, subnet) = self.kit[index];
         let max_frame = Limits::MIN_FRAME + pick(rng, &[0, 0, 1000]);
         let mut limits = Limits::new(max_frame, pick(rng, &[0, 100, 100, 1000, 4096, 9000]));
+        // Only messages that are sent whole take up the receiver's memory.
+        if self.tight_memory.is_some() {
+            limits = Limits::new(max_frame, pick(rng, &[4096, 9000]));
+        }
         limits.chunk = pick(rng, &[500, 2000, 6000]);
         if self.slow.is_some() {
             limits = Limits::new(512 << 10, pick(rng, &[4096, 64 << 10, 512 << 10]));

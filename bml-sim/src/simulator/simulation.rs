@@ -100,6 +100,7 @@ impl Simulation {
         let wake_ups = self.world.tally.get(Count::WakeUp);
         require!(Rest, wake_ups < MOST_WAKE_UPS, "the run does not end");
         preemption::finish_flush(&self.world, n);
+        self.app.spin(&mut self.world, n);
         let mut idle_polls = 0;
         loop {
             let preempted = preemption::draw(&mut self.world, n);
@@ -140,6 +141,8 @@ impl Simulation {
 
     fn sleep(&mut self, n: usize, timeout: Option<Duration>) {
         let world = &mut self.world;
+        let flushed = !world.nodes[n].worker().has_batch();
+        require!(Completion, flushed, "n{n} sleeps with a batch unsent");
         world.network.lock().note_asleep(n);
         let start = world.now() + world.rng.u64(..=self.wake_up_lag);
         let timer = timeout.map(|time| start + time.as_nanos().div_ceil(1000) as Micros);

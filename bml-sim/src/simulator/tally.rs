@@ -45,6 +45,9 @@ counts! {
     Cancel: "Operations cancelled",
     Truncation: "Messages truncated",
     Flood: "Floods beyond a window or budget",
+    Burst: "Bursts of small sends",
+    BatchLeft: "Bursts that left a batch in the worker",
+    TightMemory: "Runs with little memory for unexpected messages",
     Busy: "Sends and reads that found a connection busy",
     SlowRun: "Runs over slow links",
     SegmentLost: "Segments that slow links dropped",
@@ -57,6 +60,8 @@ counts! {
     Read: "Reads that landed",
     Confirmation: "Flushes, removals and closes that confirmed delivery",
     Delivery: "Messages delivered and checked",
+    WithoutData: "Of those, messages with no data value",
+    ReceivedNow: "Of those, messages that `receive_now` took",
     WakeUp: "Wake-ups of an endpoint",
 }
 
@@ -87,7 +92,12 @@ impl Tally {
     }
 
     pub fn never_seen(&self) -> Vec<&'static str> {
-        let rows = LABELS.iter().zip(self.0);
+        // `Worker::receive_now` may always decline.
+        let optional = LABELS[Count::ReceivedNow as usize];
+        let rows = LABELS
+            .iter()
+            .zip(self.0)
+            .filter(|(label, _)| **label != optional);
         rows.filter_map(|(label, times)| (times == 0).then_some(*label))
             .collect()
     }

@@ -1,6 +1,7 @@
 //! The programs that run on the nodes.
 
 mod calls;
+mod fast_path;
 mod peers;
 mod traffic;
 mod transfers;
@@ -9,12 +10,12 @@ use bml_proto::{Filter, Match};
 
 use self::calls::Calls;
 use self::peers::Peers;
-use self::transfers::Transfers;
+use self::transfers::{Draft, Transfers};
 use super::agenda::Action;
 use super::clock::{MILLISECOND, Micros};
 use super::ledger::TAGS;
 use super::memory::LONGEST;
-use super::random::pick;
+use super::random::{one_in, pick};
 use super::tally::Count;
 use super::world::World;
 use super::{checks, preemption};
@@ -89,22 +90,31 @@ impl Application {
         match action {
             Action::Send { to, tag, len } => {
                 let to = self.peers.resolve(world, n, to);
-                self.transfers.send(world, n, to, tag, len);
+                let draft = Draft::single(tag, len, &mut world.rng);
+                self.transfers.send(world, n, to, draft);
             }
             Action::Flood { to, count, len } => {
                 world.tally.note(Count::Flood);
                 (world.excuses).mark(n, Some(to), |pair| pair.may_miss_goodbye |= count > 1000);
                 let to = self.peers.resolve(world, n, to);
                 for nth in 0..count as u64 {
-                    self.transfers.send(world, n, to, nth % TAGS, len);
+                    let draft = Draft::single(nth % TAGS, len, &mut world.rng);
+                    self.transfers.send(world, n, to, draft);
                 }
+            }
+            Action::Burst { to, count } => {
+                let to = self.peers.resolve(world, n, to);
+                fast_path::burst(&mut self.transfers, world, n, to, count);
             }
             Action::Receive { from, tag, room } => {
                 let filter = Filter {
                     source: from.map(|from| self.peers.resolve(world, n, from).peer),
                     wanted: tag.map_or(Match::any_tag(), Match::tag),
                 };
-                self.transfers.receive(world, n, filter, room);
+                let spins = one_in(&mut world.rng, 3);
+                if !(spins && self.transfers.receive_now(world, n, filter, room)) {
+                    self.transfers.receive(world, n, filter, room);
+                }
             }
             Action::Cancel => self.transfers.cancel_any(world, n),
             Action::Drain => self.draining[n] = true,
@@ -126,6 +136,13 @@ impl Application {
         }
     }
 
+    /// What a program may do between being woken and polling.
+    pub fn spin(&mut self, world: &mut World, n: usize) {
+        if world.nodes[n].is_open() {
+            fast_path::spin(&mut self.transfers, world, n);
+        }
+    }
+
     /// What a program does after each call or poll: it looks at what has arrived or ended.
     pub fn observe(&mut self, world: &mut World, n: usize) {
         let anything = Filter {
@@ -135,7 +152,8 @@ impl Application {
         while self.draining[n]
             && let Some(waiting) = world.nodes[n].worker().glance(&anything)
         {
-            (self.transfers).receive(world, n, anything, waiting.len as usize);
+            let room = world.ledger.least_room(n).max(waiting.len as usize);
+            self.transfers.receive(world, n, anything, room);
         }
         self.calls.poll(world, n);
         self.transfers.take_completions(world, n);

@@ -5,6 +5,7 @@ use crate::simulator::clock::{MILLISECOND, Micros};
 use crate::simulator::ledger::TAGS;
 use crate::simulator::memory::LONGEST;
 use crate::simulator::random::{one_in, pick};
+use crate::simulator::tally::Count;
 use crate::simulator::world::World;
 
 /// Returns how long the traffic goes on.
@@ -17,6 +18,12 @@ pub fn plan(world: &mut World, longest: usize) -> Micros {
             false => world.rng.u64(..span),
         };
         plan_message(world, at, span, longest);
+    }
+    if world.scenario.tight_memory.is_some() {
+        world.tally.note(Count::TightMemory);
+        if one_in(&mut world.rng, 3) {
+            plan_incast(world, span);
+        }
     }
     span
 }
@@ -33,17 +40,19 @@ fn plan_message(world: &mut World, at: Micros, span: Micros, longest: usize) {
     let (tag, len) = (rng.u64(..TAGS), rng.usize(..=longest));
     agenda.act(at, from, Action::Send { to, tag, len });
 
+    let room = match one_in(rng, 8) {
+        true => len / 2,
+        false => len + rng.usize(..=LONGEST - len).min(200),
+    };
     let receive = Action::Receive {
         from: rng.bool().then_some(from),
         tag: rng.bool().then_some(tag),
-        room: match one_in(rng, 8) {
-            true => len / 2,
-            false => len + rng.usize(..=LONGEST - len).min(200),
-        },
+        room,
     };
     let soon = at + rng.u64(..=span / 4) * u64::from(rng.bool());
     let receive_at = pick(rng, &[at.saturating_sub(50), soon]);
     if !one_in(rng, 5) {
+        world.ledger.plan_receive(to, room);
         agenda.act(receive_at, to, receive);
     }
 
@@ -54,6 +63,39 @@ fn plan_message(world: &mut World, at: Micros, span: Micros, longest: usize) {
         260..300 => agenda.act(soon, to, Action::Drain),
         300..308 => agenda.act(soon, from, flood(60, rng.usize(3000..6000))),
         308 => agenda.act(soon, from, flood(1200, 8)),
+        309..335 => plan_burst(world, soon, from, to),
         _ => {}
+    }
+}
+
+/// Plans a burst. Its receiver may have receives posted, take messages as they come, or do neither.
+fn plan_burst(world: &mut World, at: Micros, from: usize, to: usize) {
+    let (rng, agenda) = (&mut world.rng, &mut world.agenda);
+    let most = pick(rng, &[50, 300]);
+    let count = rng.usize(20..=most);
+    match rng.u32(..4) {
+        0 => {
+            let (from, tag, room) = (rng.bool().then_some(from), None, 300);
+            (0..count / 2).for_each(|_| agenda.act(at, to, Action::Receive { from, tag, room }));
+        }
+        1 => agenda.act(at, to, Action::Drain),
+        _ => {}
+    }
+    agenda.act(at, from, Action::Burst { to, count });
+}
+
+/// Has up to three nodes flood the first, so that they compete for its memory.
+fn plan_incast(world: &mut World, span: Micros) {
+    for from in 1..world.nodes.len().min(4) {
+        let (at, len) = (world.rng.u64(..span), world.rng.usize(2500..4000));
+        world.agenda.act(
+            at,
+            from,
+            Action::Flood {
+                to: 0,
+                count: 70,
+                len,
+            },
+        );
     }
 }

@@ -4,14 +4,38 @@ use bml_proto::{
     Completion, Envelope, Error, ErrorKind, Filter, Lasting, Notify, Operation, QueueId, Received,
     Tenure,
 };
+use fastrand::Rng;
 
 use super::peers::Remote;
 use crate::simulator::checks;
 use crate::simulator::ledger::Receipt;
 use crate::simulator::memory::{self, Buffer};
-use crate::simulator::random::one_in;
+use crate::simulator::random::{one_in, pick};
 use crate::simulator::tally::Count;
 use crate::simulator::world::World;
+
+/// A message to send.
+#[derive(Clone, Copy)]
+pub struct Draft {
+    pub tag: u64,
+    pub len: usize,
+    /// If false, it still gets a data value when nothing else could tell it from another message.
+    pub with_data: bool,
+    /// The worker is told that another send follows.
+    pub more: bool,
+}
+
+impl Draft {
+    /// A message that is sent by itself. Half of them have a data value.
+    pub fn single(tag: u64, len: usize, rng: &mut Rng) -> Self {
+        Self {
+            tag,
+            len,
+            with_data: rng.bool(),
+            more: false,
+        }
+    }
+}
 
 #[derive(Debug, Clone, Copy)]
 enum Purpose {
@@ -66,11 +90,18 @@ impl Transfers {
         }
     }
 
-    pub fn send(&mut self, world: &mut World, n: usize, to: Remote, tag: u64, len: usize) {
-        let id = world.ledger.record(n, to.node, tag, len);
-        let envelope = Envelope::tagged(tag).with_data(id as u64);
-        let bytes = memory::payload(id, len);
-        if world.nodes[n].worker().try_send(to.peer, &envelope, bytes) {
+    pub fn send(&mut self, world: &mut World, n: usize, to: Remote, draft: Draft) {
+        let id = world.ledger.record(n, to.node, draft.tag, draft.len);
+        let mut envelope = Envelope::tagged(draft.tag);
+        if draft.with_data || !world.ledger.try_without_data(id) {
+            envelope = envelope.with_data(id as u64);
+        }
+        let (worker, bytes) = (world.nodes[n].worker(), memory::payload(id, draft.len));
+        let sent = match draft.more {
+            true => worker.try_send_more(to.peer, &envelope, bytes),
+            false => worker.try_send(to.peer, &envelope, bytes),
+        };
+        if sent {
             return;
         }
         let token = self.begin(world, n, Purpose::Send(id), Buffer::holding(bytes));
@@ -82,6 +113,38 @@ impl Transfers {
         let notify = Notify::queue(token as u64);
         let result = (world.nodes[n].worker()).send(to.peer, envelope, buffer, notify);
         self.started(world, token, result);
+    }
+
+    /// Tries to receive straight from a transport, as a blocking receive does first.
+    pub fn receive_now(
+        &mut self,
+        world: &mut World,
+        n: usize,
+        filter: Filter,
+        room: usize,
+    ) -> bool {
+        let (mut buffer, tries) = (Buffer::blank(room), pick(&mut world.rng, &[1, 1, 4]));
+        let got = (world.nodes[n].worker()).receive_now(&filter, buffer.bytes_mut(), tries);
+        trace!(world.clock, "n{n}: receive_now of {filter:?} gives {got:?}");
+        let Some(got) = got else {
+            let untouched = memory::is_poison(buffer.bytes());
+            require!(
+                HandedBack,
+                untouched,
+                "receive_now wrote to its buffer, and gave nothing"
+            );
+            return false;
+        };
+        require!(
+            Whole,
+            got.len <= room as u64,
+            "receive_now put {got:?} into {room} bytes"
+        );
+        let token = self.record(n, Purpose::Receive(filter), buffer);
+        self.check_delivery(world, token, filter, got);
+        self.hand_back(world, token);
+        world.tally.note(Count::ReceivedNow);
+        true
     }
 
     /// Posts a receive, sometimes by way of a claim.
@@ -122,7 +185,7 @@ impl Transfers {
         }
     }
 
-    /// Records a transfer, registers some buffers beforehand, and returns the token.
+    /// As `record`, but registers some buffers beforehand.
     fn begin(&mut self, world: &mut World, node: usize, purpose: Purpose, buffer: Buffer) -> usize {
         let span = buffer.span();
         if !span.is_empty() && one_in(&mut world.rng, 3) {
@@ -134,6 +197,11 @@ impl Transfers {
             let worker = world.nodes[node].worker();
             worker.add_memory(memory).expect("buffers do not overlap");
         }
+        self.record(node, purpose, buffer)
+    }
+
+    /// Returns the new transfer's token.
+    fn record(&mut self, node: usize, purpose: Purpose, buffer: Buffer) -> usize {
         self.all.push(Transfer {
             node,
             purpose,
@@ -232,6 +300,9 @@ impl Transfers {
             && filter.source.is_none_or(|source| source == peer);
         require!(Whole, named, "{got:?} came from n{from}");
         world.tally.note(Count::Delivery);
+        world
+            .tally
+            .add(Count::WithoutData, got.data.is_none().into());
     }
 
     fn hand_back(&mut self, world: &mut World, token: usize) {

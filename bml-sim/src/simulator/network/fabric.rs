@@ -97,6 +97,14 @@ impl Network {
         self.ports.iter().flat_map(Port::ends)
     }
 
+    /// A node whose frame waits in shared memory at one of these ports.
+    pub fn peekable_sender(&self, ports: Range<usize>) -> Option<usize> {
+        let end = (self.ports[ports].iter())
+            .filter(|port| port.hardware.flavour == Flavour::SharedMemory)
+            .find_map(|port| port.inbox.oldest_frame_end())?;
+        Some(self.nodes_of(end).1)
+    }
+
     pub fn is_crowded(&self) -> bool {
         self.clock.now() < self.crowded_until
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use btl_core::{Depth, Event};
 use fastrand::Rng;
 
-use super::packet::Packet;
+use super::packet::{Origin, Packet};
 use crate::simulator::random::pick;
 
 pub enum Arrival {
@@ -94,6 +94,38 @@ impl Inbox {
             _ => None,
         });
         unseen.collect()
+    }
+
+    /// The end of the oldest frame.
+    pub fn oldest_frame_end(&self) -> Option<usize> {
+        self.arrivals.iter().find_map(|arrival| match arrival {
+            Arrival::Packet(end, Packet::Frame(..)) => Some(*end),
+            _ => None,
+        })
+    }
+
+    /// An end's next frame, unless a poll has to report something about the connection first.
+    pub fn peek(&self, end: usize) -> Option<&[u8]> {
+        match &self.arrivals[self.next_input(end)?] {
+            Arrival::Packet(_, Packet::Frame(bytes, _)) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// Removes the frame that `peek` shows.
+    pub fn consume(&mut self, end: usize) -> Origin {
+        match self.next_input(end).and_then(|at| self.arrivals.remove(at)) {
+            Some(Arrival::Packet(_, Packet::Frame(_, origin))) => origin,
+            _ => unreachable!("a frame was just shown"),
+        }
+    }
+
+    /// Events of an end's own sends and reads do not hold up its input.
+    fn next_input(&self, end: usize) -> Option<usize> {
+        self.arrivals.iter().position(|arrival| {
+            let of_output = matches!(arrival, Arrival::Event(..)) && arrival.is_data();
+            arrival.end() == Some(end) && !of_output
+        })
     }
 
     /// What a poll finds on a quiet host: some of the oldest arrivals.

@@ -1,6 +1,11 @@
 //! A module over the simulated network. It also holds the worker to the transport contract.
 
+#[cfg(test)]
+mod tests;
+
+use std::cell::Cell;
 use std::os::fd::BorrowedFd;
+use std::sync::MutexGuard;
 use std::time::Duration;
 
 use btl_core::{
@@ -14,17 +19,22 @@ use super::fabric::{Network, SharedNetwork};
 use super::inbox::Arrival;
 use super::packet::{Origin, Packet, Piece};
 use super::port::{Flavour, Hardware};
-use crate::simulator::inspect::precedes;
+use crate::simulator::inspect::{describe, precedes};
 use crate::simulator::tally::Count;
 
 /// The reads that a connection may have outstanding.
 const MOST_READS: usize = 3;
+/// Every so many frames, `peek` leaves one to a poll, as its contract allows.
+const PEEK_PERIOD: usize = 23;
 
 pub struct SimulatedModule {
     network: SharedNetwork,
     port: usize,
     hardware: Hardware,
     info: ModuleInfo,
+    /// The connection whose frame the last call showed, if that call was a `peek`.
+    peeked: Cell<Option<Conn>>,
+    peeked_frame: Vec<u8>,
 }
 
 impl SimulatedModule {
@@ -36,12 +46,20 @@ impl SimulatedModule {
             port,
             hardware: device.hardware,
             info: device.info().clone(),
+            peeked: Cell::new(None),
+            peeked_frame: Vec::new(),
         })
+    }
+
+    /// Begins a call. Whatever was peeked at before can no longer be consumed.
+    fn enter(&self) -> MutexGuard<'_, Network> {
+        self.peeked.set(None);
+        self.network.lock()
     }
 
     /// `kind` is what the far end is told, if the connection had been accepted.
     fn hang_up(&self, conn: Conn, kind: FaultKind) {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         let end = net.ports[self.port].end_of(conn);
         if net.ports[self.port].is_flush_delayed() {
             net.flush(self.port);
@@ -154,7 +172,7 @@ impl Module for SimulatedModule {
     }
 
     fn activate(&mut self) -> Result<(), Fault> {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         if net.ports[self.port].activate() {
             return Ok(());
         }
@@ -163,7 +181,7 @@ impl Module for SimulatedModule {
     }
 
     fn connect(&mut self, dial: Dial<'_>) -> Result<Conn, Fault> {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         let active = net.ports[self.port].is_active();
         require!(Contract, active, "dialled before activation");
         let listener = net.ports.iter().position(|port| {
@@ -178,7 +196,7 @@ impl Module for SimulatedModule {
     }
 
     fn accept(&mut self, conn: Conn) {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         let end = net.ports[self.port].end_of(conn);
         let active = net.ports[self.port].is_active();
         require!(Contract, active, "accepted before activation");
@@ -205,20 +223,20 @@ impl Module for SimulatedModule {
     }
 
     fn round_trip(&self, conn: Conn) -> Duration {
-        let net = &*self.network.lock();
+        let net = &*self.enter();
         let end = net.ports[self.port].end_of(conn);
         Duration::from_micros(net.round_trip(end).unwrap_or(0))
     }
 
     fn host_answers(&self, conn: Conn) -> Option<bool> {
-        let net = &*self.network.lock();
+        let net = &*self.enter();
         let end = net.ports[self.port].end_of(conn);
         (self.hardware.flavour == Flavour::Stream)
             .then(|| net.ends[far(end)].is_live() && !net.is_blocked(end))
     }
 
     fn send(&mut self, conn: Conn, frame: Frame<'_>, gather: bool) -> Sent {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         let index = net.ports[self.port].end_of(conn);
         let (len, limits) = (frame.header.len() + frame.payload.len(), self.info.limits);
         let far_limits = net.port_of(far(index)).info().limits;
@@ -248,14 +266,14 @@ impl Module for SimulatedModule {
     }
 
     fn flush(&mut self) {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         if !net.ports[self.port].is_flush_delayed() {
             net.flush(self.port);
         }
     }
 
     fn release(&mut self, conn: Conn, next: u32) {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         let end = net.ports[self.port].end_of(conn);
         while let Some(seq) = net.ends[end].outgoing.oldest_kept()
             && precedes(seq, next)
@@ -273,7 +291,7 @@ impl Module for SimulatedModule {
     }
 
     fn salvage(&mut self, conn: Conn, each: &mut dyn FnMut(u32, &[u8])) {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         let end = net.ports[self.port].end_of(conn);
         for (seq, bytes) in net.ends[end].outgoing.take_kept() {
             each(seq, &bytes);
@@ -283,7 +301,7 @@ impl Module for SimulatedModule {
     }
 
     fn poll(&mut self, sink: &mut dyn Sink, depth: Depth) -> bool {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         net.flush(self.port);
         let (crowded, inbox) = (net.is_crowded(), &mut net.ports[self.port].inbox);
         inbox.set_armed(false);
@@ -305,12 +323,45 @@ impl Module for SimulatedModule {
         delivered
     }
 
+    fn peek(&mut self, conn: Conn) -> Option<&[u8]> {
+        self.peeked.set(None);
+        let net = self.network.lock();
+        let end = net.ports[self.port].end_of(conn);
+        let declines = (net.ends[end].frames_received + 1).is_multiple_of(PEEK_PERIOD);
+        if self.hardware.flavour != Flavour::SharedMemory || declines {
+            return None;
+        }
+        (net.ports[self.port].inbox.peek(end)?).clone_into(&mut self.peeked_frame);
+        self.peeked.set(Some(conn));
+        Some(&self.peeked_frame)
+    }
+
+    fn consume(&mut self, conn: Conn) {
+        let just_peeked = self.peeked.get() == Some(conn);
+        require!(
+            Contract,
+            just_peeked,
+            "consume did not follow a peek at {conn:?}"
+        );
+        let net = &mut *self.enter();
+        let end = net.ports[self.port].end_of(conn);
+        trace!(
+            net.clock,
+            "    {} consumes {}",
+            net.name(end),
+            describe(&self.peeked_frame)
+        );
+        let origin = net.ports[self.port].inbox.consume(end);
+        net.ends[end].frames_received += 1;
+        self.note_consumed(net, end, origin);
+    }
+
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
     }
 
     fn prepare_wait(&mut self) -> Readiness {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         net.flush(self.port);
         let inbox = &mut net.ports[self.port].inbox;
         inbox.set_armed(true);
@@ -321,7 +372,7 @@ impl Module for SimulatedModule {
     }
 
     fn register(&mut self, region: Region<'_>) -> Result<(RegionId, RemoteKey), Fault> {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         if self.hardware.refuses_registrations && net.rng.bool() {
             net.tally.note(Count::RegistrationFailure);
             return Err(Fault::failed("too much memory is locked"));
@@ -333,12 +384,12 @@ impl Module for SimulatedModule {
     }
 
     fn deregister(&mut self, region: RegionId) {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         net.ports[self.port].registrations.remove(region);
     }
 
     fn read(&mut self, conn: Conn, read: Read) -> Sent {
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         let end = net.ports[self.port].end_of(conn);
         let registered = net.ports[self.port].registrations.covers_target(&read);
         require!(Contract, registered, "a read into unregistered memory");
@@ -358,7 +409,7 @@ impl Drop for SimulatedModule {
         if std::thread::panicking() {
             return;
         }
-        let net = &mut *self.network.lock();
+        let net = &mut *self.enter();
         let mut ends = net.ports[self.port].inbox.clear();
         ends.extend(net.ports[self.port].ends());
         for end in ends {

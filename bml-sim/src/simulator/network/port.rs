@@ -16,8 +16,8 @@ pub enum Flavour {
     /// One-sided connects, two queues that overtake each other, few kept buffers, and reads that
     /// land while the endpoint is not looking.
     Rdma,
-    /// Frees a kept frame once it is consumed, shows frames only when armed, and knows when the
-    /// far process exits.
+    /// Frees a kept frame once it is consumed, wakes for frames only when armed, lets the worker
+    /// peek at them, and knows when the far process exits.
     SharedMemory,
 }
 
