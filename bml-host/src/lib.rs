@@ -8,6 +8,7 @@
 //! | An `OwnedFd` or a socket | [`Descriptor`] |
 //! | `std::thread::spawn` | [`spawn`] |
 //! | `std::process::id`, to notice a fork | [`Process`] |
+//! | `getifaddrs`, or a netlink socket | [`net`] |
 //! | `tracing::warn!` | [`log!`], or [`log_later!`] in code that may run under an endpoint's lock |
 
 // The host program may trap floating-point exceptions.
@@ -19,6 +20,7 @@ mod exit;
 mod fork;
 mod headroom;
 pub mod log;
+pub mod net;
 mod pin;
 mod signals;
 mod thread;

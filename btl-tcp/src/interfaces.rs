@@ -3,12 +3,10 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
+use bml_host::net::{Netdev, NetdevAddress};
 use btl_core::{Fault, FaultKind};
 use ipnet::IpNet;
 use mca_params::Filter;
-
-use crate::netlink::{AddressRecord, LinkRecord, Record};
-use crate::params::Settings;
 
 const MAX_INTERFACES: usize = 16;
 const ADDRESSES_EACH_FAMILY: usize = 2;
@@ -25,9 +23,9 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    fn of(link: &LinkRecord) -> Self {
+    fn of(link: &Netdev) -> Self {
         match link.driver.as_deref() {
-            _ if link.loopback => Self::Loopback,
+            _ if link.is_loopback => Self::Loopback,
             None | Some("bond" | "team" | "vlan" | "ipoib") => Self::Device,
             Some("bridge" | "openvswitch") => Self::Bridge,
             Some(_) => Self::Virtual,
@@ -63,26 +61,25 @@ impl Interface {
 }
 
 pub(crate) fn choose(
-    found: &[Record],
-    settings: &Settings,
+    found: &[Netdev],
+    filter: &Filter,
+    allows_family: impl Fn(IpAddr) -> bool,
     local_job: bool,
 ) -> Result<Vec<Interface>, Fault> {
-    let links = found.iter().filter_map(|record| match record {
-        Record::Link(link) => Some(link),
-        _ => None,
-    });
-    let included = matches!(settings.filter, Filter::Include(_));
+    let included = matches!(filter, Filter::Include(_));
     let (mut chosen, mut unusable) = (Vec::new(), Vec::new());
     let mut loopback_only = false;
-    for link in links.clone() {
-        let Some(addresses) = allowed_addresses(found, link, &settings.filter) else {
+    for link in found {
+        let Some(addresses) = allowed_addresses(link, filter) else {
             continue;
         };
-        loopback_only |= local_job && link.loopback && !included;
-        let addresses = best(addresses, link, settings);
+        loopback_only |= local_job && link.is_loopback && !included;
+        let addresses = best(addresses, link, &allows_family);
         let problem = match link {
-            LinkRecord { up: false, .. } => "is down",
-            LinkRecord { carrier: false, .. } => "has no carrier",
+            Netdev { is_up: false, .. } => "is down",
+            Netdev {
+                has_carrier: false, ..
+            } => "has no carrier",
             _ if addresses.is_empty() => "has no usable address",
             _ => {
                 chosen.push(Interface {
@@ -110,46 +107,48 @@ pub(crate) fn choose(
         chosen.drain(end.saturating_sub(excess)..end);
     }
     if chosen.is_empty() {
-        let names = links.map(|link| link.name.escape_debug().to_string());
-        return Err(why_none(&settings.filter, names.collect(), unusable));
+        let names = found
+            .iter()
+            .map(|link| link.name.escape_debug().to_string());
+        return Err(why_none(filter, names.collect(), unusable));
     }
     Ok(chosen)
 }
 
 /// The addresses that the user's lists leave, or `None` if they rule the link out.
-fn allowed_addresses<'a>(
-    found: &'a [Record],
-    link: &LinkRecord,
-    filter: &Filter,
-) -> Option<Vec<&'a AddressRecord>> {
-    let mut addresses: Vec<_> = (found.iter())
-        .filter_map(|record| match record {
-            Record::Address(address) if address.index == link.index => Some(address),
-            _ => None,
-        })
-        .collect();
+fn allowed_addresses<'a>(link: &'a Netdev, filter: &Filter) -> Option<Vec<&'a NetdevAddress>> {
+    let mut addresses: Vec<_> = link.own_addresses().collect();
     let ips: Vec<_> = addresses.iter().map(|a| a.net.addr()).collect();
     addresses.retain(|address| {
         let ip = address.net.addr();
         // Service addresses are often put on loopback, the same on many hosts.
         let chosen_by_address = matches!(filter, Filter::Include(l) if l.matches("", &[ip]));
-        (!link.loopback || ip.is_loopback() || chosen_by_address)
+        (!link.is_loopback || ip.is_loopback() || chosen_by_address)
             && filter.allows(address.label.as_ref().unwrap_or(&link.name), &[ip])
     });
     let by_alias = matches!(filter, Filter::Include(_)) && !addresses.is_empty();
     (by_alias || filter.allows(&link.name, &ips)).then_some(addresses)
 }
 
-fn best(mut addresses: Vec<&AddressRecord>, link: &LinkRecord, settings: &Settings) -> Vec<IpNet> {
+fn best(
+    mut addresses: Vec<&NetdevAddress>,
+    link: &Netdev,
+    allows_family: impl Fn(IpAddr) -> bool,
+) -> Vec<IpNet> {
     addresses.retain(|address| {
         let ip = address.net.addr();
         let link_local = match ip {
             IpAddr::V4(ip) => ip.is_link_local(),
             IpAddr::V6(ip) => ip.is_unicast_link_local(),
         };
-        !link_local && !ip.is_multicast() && settings.allows_family(ip)
+        !link_local && !ip.is_multicast() && allows_family(ip)
     });
-    addresses.sort_by_key(|a| (a.second_choice, link.loopback && a.net.addr().is_loopback()));
+    addresses.sort_by_key(|a| {
+        (
+            a.is_second_choice,
+            link.is_loopback && a.net.addr().is_loopback(),
+        )
+    });
     let of_family = |v4| {
         (addresses.iter().map(|address| address.net))
             .filter(move |net| net.addr().is_ipv4() == v4)

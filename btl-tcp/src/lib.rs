@@ -1,6 +1,6 @@
 //! The TCP transport of bml: a module for each network interface.
 //!
-//! Opening asks the kernel for its interfaces (`netlink`), picks some (`interfaces`) and listens
+//! Opening asks the kernel for its interfaces, picks some (`interfaces`) and listens
 //! on them (`listen`). A `module` then owns one epoll set. New sockets wait in its `lobby` until
 //! they have greeted; a `connection` writes from its `log` and reads through `receive`; `pace`
 //! decides which sockets a poll looks at; and `link` follows the interface's state.
@@ -17,7 +17,6 @@ mod listen;
 mod lobby;
 mod log;
 mod module;
-mod netlink;
 mod pace;
 mod params;
 mod pool;
@@ -41,8 +40,10 @@ impl Component for Tcp {
 
     fn open(&self, context: &OpenContext<'_>) -> Result<Vec<Box<dyn Module>>, Fault> {
         let settings = params::Settings::read(context.params)?;
-        let found = netlink::snapshot().map_err(|e| Fault::call("listing interfaces", e))?;
-        let interfaces = interfaces::choose(&found, &settings, context.local_job)?;
+        let found = bml_host::net::netdevs().map_err(|e| Fault::call("listing interfaces", e))?;
+        let allows_family = |ip| settings.allows_family(ip);
+        let interfaces =
+            interfaces::choose(&found, &settings.filter, allows_family, context.local_job)?;
         let listeners = listen::on_all(&interfaces, &settings, context.previous)?;
         (interfaces.iter().zip(listeners))
             .map(|(interface, listeners)| {

@@ -3,17 +3,13 @@
 use std::net::IpAddr;
 
 use bml_host::Descriptor;
+use bml_host::net::{Monitor, Netdev};
 use btl_core::{Event, Fault};
 use ipnet::IpNet;
-use rustix::event::epoll::EventFlags;
-use rustix::io::Errno;
+use rustix::event::epoll::{self, EventFlags};
 
 use crate::interfaces::Interface;
-use crate::netlink::{self, Record};
-use crate::socket::{Token, Watched};
-
-/// More than the socket holds, so that no notice older than a refresh is applied after it.
-const NOTICES_EACH_POLL: usize = 4096;
+use crate::socket::Token;
 
 pub(crate) enum Change {
     Port(Event),
@@ -23,7 +19,7 @@ pub(crate) enum Change {
 
 pub(crate) struct Link {
     /// Some sandboxes give no notices. bml's probes then find a dead link.
-    notices: Option<Watched>,
+    monitor: Option<Monitor>,
     state: State,
     reported_up: bool,
 }
@@ -37,42 +33,19 @@ struct State {
 }
 
 impl State {
-    fn apply(&mut self, record: &Record) {
-        match record {
-            // An interface that is made anew keeps its name, and one that is renamed its index.
-            Record::Link(link) if link.name == self.name || link.index == self.index => {
-                self.index = link.index;
-                self.trouble = match (link.up, link.carrier) {
-                    (false, _) => Some("is down"),
-                    (true, false) => Some("has no carrier"),
-                    (true, true) => None,
-                };
-            }
-            Record::LinkGone(index) if *index == self.index => self.clear(),
-            Record::Address(address) | Record::AddressGone(address)
-                if address.index == self.index =>
-            {
-                for (net, present) in &mut self.addresses {
-                    if net.addr() == address.net.addr() {
-                        *present = matches!(record, Record::Address(_));
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn refresh(&mut self) {
-        if let Ok(snapshot) = netlink::snapshot() {
-            self.clear();
-            snapshot.iter().for_each(|record| self.apply(record));
-        }
-    }
-
-    fn clear(&mut self) {
-        self.trouble = Some("was removed");
-        for (_, present) in &mut self.addresses {
-            *present = false;
+    fn update(&mut self, netdevs: &[Netdev]) {
+        // An interface that is renamed keeps its index, and one that is made anew its name.
+        let netdev = (netdevs.iter().find(|it| it.index == self.index))
+            .or_else(|| netdevs.iter().find(|it| it.name == self.name));
+        self.index = netdev.map_or(self.index, |it| it.index);
+        self.trouble = match netdev {
+            None => Some("was removed"),
+            Some(netdev) if !netdev.is_up => Some("is down"),
+            Some(netdev) if !netdev.has_carrier => Some("has no carrier"),
+            Some(_) => None,
+        };
+        for (net, present) in &mut self.addresses {
+            *present = netdev.is_some_and(|it| it.owns(net.addr()));
         }
     }
 
@@ -90,14 +63,15 @@ impl State {
 
 impl Link {
     pub(crate) fn new(epoll: &Descriptor, interface: &Interface) -> Result<Self, Fault> {
-        let notices = match netlink::subscribe() {
-            Ok(socket) => {
-                let mut socket = Watched::new(socket);
-                (socket.watch(epoll, Token::Link, EventFlags::IN))
+        let monitor = match Monitor::open() {
+            Ok(monitor) => {
+                epoll::add(epoll, &monitor, Token::Link.encode(), EventFlags::IN)
                     .map_err(|error| Fault::call("epoll_ctl", error))?;
-                Some(socket)
+                Some(monitor)
             }
-            Err(error @ (Errno::MFILE | Errno::NFILE)) => return Err(Fault::call("socket", error)),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                return Err(Fault::call("socket", error));
+            }
             Err(error) => {
                 bml_host::log_later!(
                     DEBUG,
@@ -114,9 +88,11 @@ impl Link {
             addresses: interface.addresses.iter().map(|net| (*net, true)).collect(),
         };
         // Whatever changed between the choice of interfaces and the subscription has no notice.
-        state.refresh();
+        if let Some(monitor) = &monitor {
+            state.update(monitor.netdevs());
+        }
         Ok(Self {
-            notices,
+            monitor,
             reported_up: state.check().is_ok(),
             state,
         })
@@ -131,7 +107,10 @@ impl Link {
     /// Reads the notices. Only their net effect counts: TCP rides out a flap that is already over.
     pub(crate) fn changes(&mut self) -> Vec<Change> {
         let before = self.state.addresses.clone();
-        self.read_notices();
+        if let Some(monitor) = &mut self.monitor {
+            monitor.update();
+            self.state.update(monitor.netdevs());
+        }
         let health = self.state.check();
         let was_up = std::mem::replace(&mut self.reported_up, health.is_ok());
         match (was_up, health) {
@@ -146,25 +125,6 @@ impl Link {
                     Change::AddressLost(address, fault)
                 })
                 .collect(),
-        }
-    }
-
-    fn read_notices(&mut self) {
-        let Some(socket) = &self.notices else {
-            return;
-        };
-        let mut records = Vec::new();
-        let mut overflowed = false;
-        for _ in 0..NOTICES_EACH_POLL {
-            match netlink::read(socket, &mut records) {
-                Ok(_) => {}
-                Err(Errno::NOBUFS) => overflowed = true,
-                Err(_) => break,
-            }
-        }
-        records.iter().for_each(|record| self.state.apply(record));
-        if overflowed {
-            self.state.refresh();
         }
     }
 }

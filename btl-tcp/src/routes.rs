@@ -1,15 +1,10 @@
 //! Whether, and from which address, a remote one can be reached.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-use bml_host::Descriptor;
 use btl_core::Address;
 use ipnet::IpNet;
-use rustix::io::Errno;
-use rustix::net::{self, SocketType};
-
-use crate::socket::{FLAGS, family};
 
 const MAX_REMEMBERED: usize = 4096;
 
@@ -52,23 +47,11 @@ impl Routes {
         if self.known.len() >= MAX_REMEMBERED {
             self.forget();
         }
-        *(self.known.entry(to.ip())).or_insert_with(|| has_route(from, to))
+        *(self.known.entry(to.ip())).or_insert_with(|| has_route(from, to.ip()))
     }
 }
 
-/// Connecting a datagram socket looks the route up and sends nothing. In doubt, the answer is yes.
-fn has_route(from: IpAddr, to: SocketAddr) -> bool {
-    if from.is_loopback() {
-        return false;
-    }
-    let open = || net::socket_with(family(from), SocketType::DGRAM, FLAGS, None);
-    let Ok(probe) = Descriptor::open(open) else {
-        return true;
-    };
-    // The last two are how the kernel reports blackhole and prohibit routes.
-    net::bind(&probe, &SocketAddr::new(from, 0)).is_err()
-        || !matches!(
-            net::connect(&probe, &to),
-            Err(Errno::NETUNREACH | Errno::HOSTUNREACH | Errno::INVAL | Errno::ACCESS)
-        )
+/// In doubt the answer is yes, since a dial will show the truth.
+fn has_route(from: IpAddr, to: IpAddr) -> bool {
+    !from.is_loopback() && bml_host::net::has_route(from, to).unwrap_or(true)
 }

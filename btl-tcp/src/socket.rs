@@ -25,7 +25,7 @@ pub(crate) enum Token {
 }
 
 impl Token {
-    fn encode(self) -> EventData {
+    pub(crate) fn encode(self) -> EventData {
         let (kind, index) = match self {
             Self::Connection(index) => (0, index),
             Self::Listener(index) => (1, index),

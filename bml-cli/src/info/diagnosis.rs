@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use bml::{Params, Transport};
+use bml_host::net::{self, Netdev};
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
@@ -49,9 +50,10 @@ pub fn examine(params: &Params, transports: &[Transport]) -> Vec<Finding> {
     if params.get(&bml::mca_params::BTL).allows("openib") {
         let ports = ports::list(Path::new("/sys/class/infiniband"));
         findings.extend(locked_memory().filter(|_| !ports.is_empty()));
-        findings.extend(ports.iter().filter_map(|port| rdma_port(port, &addressed)));
+        let names = Vec::from_iter(addressed.iter().map(|netdev| netdev.name.clone()));
+        findings.extend(ports.iter().filter_map(|port| rdma_port(port, &names)));
     }
-    findings.extend(addressed.iter().filter_map(|name| interface(name)));
+    findings.extend(addressed.iter().filter_map(interface));
     findings.extend(descriptors());
     findings.extend(standby(params, transports));
     findings
@@ -107,29 +109,22 @@ fn rdma_port(port: &Port, addressed: &[String]) -> Option<Finding> {
 }
 
 /// A bridge with nothing on it, such as an idle `docker0`, is down in the ordinary way.
-fn interface(name: &str) -> Option<Finding> {
-    let folder = Path::new("/sys/class/net").join(name);
-    let state = std::fs::read_to_string(folder.join("operstate")).ok()?;
+fn interface(netdev: &Netdev) -> Option<Finding> {
+    let name = &netdev.name;
     let problem = format!("Interface {name} has an address but is down.");
     let remedy = format!("Check its cable, or run `ip link set {name} up`.");
-    let is_down = state.contains("down") && !folder.join("bridge").exists();
+    let is_down = !netdev.has_carrier && netdev.driver.as_deref() != Some("bridge");
     is_down.then(|| Finding::new("port_down", problem, &remedy))
 }
 
 /// The interfaces with an address that another host could use.
-fn addressed_interfaces() -> Vec<String> {
+fn addressed_interfaces() -> Vec<Netdev> {
     let is_usable = |ip: IpAddr| {
         !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
     };
-    let all = if_addrs::get_if_addrs().unwrap_or_default();
-    let mut names = Vec::from_iter(
-        all.into_iter()
-            .filter(|found| is_usable(found.ip()))
-            .map(|found| found.name),
-    );
-    names.sort();
-    names.dedup();
-    names
+    let mut all = net::netdevs().unwrap_or_default();
+    all.retain(|netdev| netdev.own_addresses().any(|it| is_usable(it.net.addr())));
+    all
 }
 
 /// Only a selection is blamed: a host that has one interface has no better choice.

@@ -200,6 +200,36 @@ fn reach_follows_the_routes_and_only_a_refusal_means_no_listener() {
 }
 
 #[test]
+fn a_route_is_looked_up_from_its_source_address() {
+    let routes = [
+        "addr add 198.18.0.7/24 dev eth0",
+        "route add 198.19.0.0/16 dev eth0 table 7",
+        "route add prohibit 198.19.1.0/24 table 7",
+        "route add unreachable 198.19.2.0/24 table 7",
+        "rule add from 198.18.0.7 table 7",
+        "route add 2001:db8:1::/48 dev eth0",
+        "route add blackhole 2001:db8:1:1::/64",
+        "route add prohibit 2001:db8:1:2::/64",
+    ];
+    isolated(&[ETH0, &routes].concat(), || {
+        for (from, to, expected) in [
+            ("198.18.0.7", "198.19.0.1", Some(true)),
+            ("198.18.0.1", "198.19.0.1", Some(false)),
+            ("198.18.0.7", "198.19.1.1", Some(false)),
+            ("198.18.0.7", "198.19.2.1", Some(false)),
+            // An address that is gone for now says nothing about the routes.
+            ("198.18.0.8", "198.19.0.1", None),
+            ("2001:db8::1", "2001:db8:1::1", Some(true)),
+            ("2001:db8::1", "2001:db8:1:1::1", Some(false)),
+            ("2001:db8::1", "2001:db8:1:2::1", Some(false)),
+        ] {
+            let answer = bml_host::net::has_route(from.parse().unwrap(), to.parse().unwrap());
+            assert_eq!(answer.ok(), expected, "{from} to {to}");
+        }
+    });
+}
+
+#[test]
 fn parameters_reach_the_advertisement_and_the_sockets() {
     isolated(&[], || {
         let mut node = Node::new(&[

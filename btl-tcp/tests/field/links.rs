@@ -63,6 +63,30 @@ fn losing_one_address_breaks_only_its_connections() {
 }
 
 #[test]
+fn a_monitor_sees_interfaces_and_addresses_that_come_later() {
+    isolated(ETH0, || {
+        let mut monitor = bml_host::net::Monitor::open().unwrap();
+        let mut after = |command| {
+            ip(command);
+            monitor.update();
+            let late = monitor.netdevs().iter().find(|it| it.name == "late0")?;
+            let addresses = late.addresses.iter().map(|it| it.net.to_string());
+            Some(addresses.collect::<Vec<_>>().join(" "))
+        };
+        for (command, expected) in [
+            ("link add new0 type veth", None),
+            ("addr add 198.19.0.1/24 dev new0", None),
+            ("link set new0 name late0", Some("198.19.0.1/24")),
+            ("addr del 198.19.0.1/24 dev late0", Some("")),
+            ("addr add 198.19.0.2/16 dev late0", Some("198.19.0.2/16")),
+            ("link del late0", None),
+        ] {
+            assert_eq!(after(command).as_deref(), expected, "{command}");
+        }
+    });
+}
+
+#[test]
 fn other_links_are_no_concern() {
     isolated(ETH0, || {
         let mut node = Node::new(&[]);

@@ -1,0 +1,18 @@
+//! This host's network interfaces, addresses and routes, as netlink gives them.
+//!
+//! Unlike sysfs, netlink always describes the caller's network namespace. [`netdevs`] lists the
+//! interfaces once, and a [`Monitor`] keeps such a list up to date.
+
+mod monitor;
+mod netdev;
+mod record;
+mod route;
+mod socket;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use monitor::Monitor;
+pub use netdev::{Netdev, NetdevAddress};
+pub use route::has_route;
+pub use table::netdevs;

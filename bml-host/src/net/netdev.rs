@@ -1,0 +1,51 @@
+//! What is known of one interface.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+/// A network interface.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Netdev {
+    /// The kernel's number for it, which survives a renaming.
+    pub index: u32,
+    /// Such as `eth0`.
+    pub name: String,
+    /// The kind of a software interface, such as `bridge` or `veth`. Hardware has none.
+    pub driver: Option<String>,
+    /// Whether it is the loopback interface.
+    pub is_loopback: bool,
+    /// Whether it is switched on, as by `ip link set up`.
+    pub is_up: bool,
+    /// Whether its link works.
+    pub has_carrier: bool,
+    /// All its addresses, even those that cannot be used yet.
+    pub addresses: Vec<NetdevAddress>,
+}
+
+impl Netdev {
+    /// Its addresses, without those that another host turned out to have.
+    pub fn own_addresses(&self) -> impl Iterator<Item = &NetdevAddress> {
+        self.addresses.iter().filter(|it| !it.is_duplicate)
+    }
+
+    /// Whether `ip` is one of its [own addresses](Self::own_addresses).
+    pub fn owns(&self, ip: IpAddr) -> bool {
+        self.own_addresses().any(|it| it.net.addr() == ip)
+    }
+}
+
+/// An IP address of an interface.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NetdevAddress {
+    /// The address, with the length of its subnet's prefix.
+    pub net: IpNet,
+    /// An alias such as `eth0:1`, or the interface's name. IPv6 has none.
+    pub label: Option<String>,
+    /// Whether it is secondary, temporary or deprecated.
+    pub is_second_choice: bool,
+    /// Whether IPv6's duplicate address detection found it on another host.
+    pub is_duplicate: bool,
+}
