@@ -38,7 +38,7 @@ impl ParamInfo {
         &self.declaration.help
     }
 
-    /// The type's [`Value::KIND`], such as `size`.
+    /// The type's [`Value::KIND`](crate::Value::KIND), such as `size`.
     pub fn kind(&self) -> &'static str {
         self.declaration.kind
     }
