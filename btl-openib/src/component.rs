@@ -2,7 +2,7 @@
 
 use btl_core::{Component, Fault, Module, OpenContext};
 
-use crate::params::Settings;
+use crate::params::read_settings;
 
 /// The `openib` component.
 #[derive(Debug, Clone, Copy)]
@@ -16,7 +16,7 @@ impl Component for Openib {
     }
 
     fn open(&self, context: &OpenContext<'_>) -> Result<Vec<Box<dyn Module>>, Fault> {
-        open_ports(context, &Settings::new(context.params)?)
+        open_ports(context, &read_settings(context.params)?)
     }
 
     fn injection_points(&self) -> &'static [&'static str] {
@@ -28,7 +28,10 @@ impl Component for Openib {
 use crate::module::open_ports;
 
 #[cfg(not(any(feature = "openib", feature = "openib-dlopen")))]
-fn open_ports(_: &OpenContext<'_>, _: &Settings) -> Result<Vec<Box<dyn Module>>, Fault> {
+fn open_ports(
+    _: &OpenContext<'_>,
+    _: &crate::params::Settings,
+) -> Result<Vec<Box<dyn Module>>, Fault> {
     Err(crate::sysfs::decline(
         "bml was built without RDMA support",
         "rebuild with the cargo feature `openib` or `openib-dlopen`",

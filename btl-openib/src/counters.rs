@@ -31,41 +31,41 @@ pub struct Counters {
 
 /// The figures of this endpoint's open module of this name.
 pub fn counters(endpoint: EndpointId, module: &str) -> Option<Counters> {
-    let boards = lock(&BOARDS);
-    let mut open = boards.iter().filter_map(Weak::upgrade);
-    let board = open.find(|board| board.endpoint == endpoint && board.module == module)?;
-    Some(board.read())
+    let registry = lock(&REGISTRY);
+    let mut open = registry.iter().filter_map(Weak::upgrade);
+    let live = open.find(|live| live.endpoint == endpoint && live.module == module)?;
+    Some(live.read())
 }
 
 /// The figures of every module that is open in this process, oldest first.
 pub fn all_counters() -> Vec<Counters> {
-    let boards = lock(&BOARDS);
-    let open = boards.iter().filter_map(Weak::upgrade);
-    open.map(|board| board.read()).collect()
+    let registry = lock(&REGISTRY);
+    let open = registry.iter().filter_map(Weak::upgrade);
+    open.map(|live| live.read()).collect()
 }
 
-static BOARDS: Mutex<Vec<Weak<Board>>> = Mutex::new(Vec::new());
+static REGISTRY: Mutex<Vec<Weak<LiveCounters>>> = Mutex::new(Vec::new());
 
-/// Where one module posts its figures.
-pub(crate) struct Board {
+/// Where one module publishes its figures.
+pub(crate) struct LiveCounters {
     endpoint: EndpointId,
     module: String,
     work_requests: AtomicU64,
     gauges: Mutex<Counters>,
 }
 
-impl Board {
+impl LiveCounters {
     pub(crate) fn new(endpoint: EndpointId, module: &str) -> Arc<Self> {
-        let board = Arc::new(Self {
+        let live = Arc::new(Self {
             endpoint,
             module: module.to_owned(),
             work_requests: AtomicU64::new(0),
             gauges: Mutex::default(),
         });
-        let mut boards = lock(&BOARDS);
-        boards.retain(|board| board.strong_count() > 0);
-        boards.push(Arc::downgrade(&board));
-        board
+        let mut registry = lock(&REGISTRY);
+        registry.retain(|live| live.strong_count() > 0);
+        registry.push(Arc::downgrade(&live));
+        live
     }
 
     /// There is one writer, so the data path is spared a locked instruction.
@@ -81,7 +81,7 @@ impl Board {
         }
     }
 
-    pub(crate) fn show(&self, gauges: Counters) {
+    pub(crate) fn publish(&self, gauges: Counters) {
         *lock(&self.gauges) = gauges;
     }
 }

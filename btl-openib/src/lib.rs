@@ -16,10 +16,11 @@
 //! There is a module for each active port that has an IP address. A connection is a bundle of
 //! *lanes*, each a queue pair with its own connection-manager id. Each end puts its n-th receive
 //! queue on the n-th lane and tells the other its size, so the two need not have the same queues.
+//! A frame takes the first lane whose far buffers can hold it.
 //!
 //! - `queues`, `wire` and `credit` do no I/O: the queue specification, the formats, flow control.
 //! - `verbs` wraps the two C libraries, one file an object. A child holds its parent.
-//! - `module` joins the two into a [`btl_core::Module`].
+//! - `module` joins the two into a [`btl_core::Module`], and lists the parts that do so.
 
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use btl_core::{Fault, FaultKind, Limits, Ranking};
 use mca_params::{Filter, InterfaceList, Params, Size};
 
-use crate::queues::{Queue, ReceiveQueues};
+use crate::queues::{QueueSpec, ReceiveQueues};
 
 mca_params::declare! {
     /// Only the working transports with the highest value carry traffic; the others stand by.
@@ -87,7 +87,7 @@ pub(crate) struct Settings {
     pub(crate) devices: Filter,
     pub(crate) addresses: Filter,
     /// The first is always a per-peer queue.
-    pub(crate) queues: Vec<Queue>,
+    pub(crate) queues: Vec<QueueSpec>,
     pub(crate) cq_size: u32,
     pub(crate) max_inline: u32,
     pub(crate) timeout: u8,
@@ -103,35 +103,33 @@ pub(crate) struct Settings {
     pub(crate) warn_if_finalize_fail: bool,
 }
 
-impl Settings {
-    pub(crate) fn new(params: &Params) -> Result<Self, Fault> {
-        let queues = params.get(&RECEIVE_QUEUES);
-        let first_port = params.get(&PORT);
-        let last_port = first_port.saturating_add(params.get(&PORT_RANGE) - 1);
-        Ok(Self {
-            ranking: Ranking::new(
-                params.get(&EXCLUSIVITY),
-                params.get(&LATENCY),
-                params.get(&BANDWIDTH),
-            ),
-            limits: limits(params, queues.largest())?,
-            devices: params.filter(&IF_INCLUDE, &IF_EXCLUDE),
-            addresses: params.filter(&IPADDR_INCLUDE, &IPADDR_EXCLUDE),
-            queues: queues.lanes(),
-            cq_size: params.get(&CQ_SIZE),
-            max_inline: u32::try_from(params.get(&MAX_INLINE_DATA)).unwrap_or(USUAL_INLINE),
-            timeout: params.get(&IB_TIMEOUT),
-            retry_count: params.get(&IB_RETRY_COUNT),
-            min_rnr_timer: params.get(&IB_MIN_RNR_TIMER),
-            ports: (first_port != 0).then_some(first_port..=last_port),
-            backlog: params.get(&BACKLOG),
-            tos: params.get(&TOS),
-            send_memory: usize::try_from(params.get(&SEND_MEMORY).bytes()).unwrap_or(usize::MAX),
-            writable_targets: params.get(&WRITABLE_TARGETS),
-            fork_support: params.get(&FORK_SUPPORT),
-            warn_if_finalize_fail: params.get(&WARN_IF_FINALIZE_FAIL),
-        })
-    }
+pub(crate) fn read_settings(params: &Params) -> Result<Settings, Fault> {
+    let queues = params.get(&RECEIVE_QUEUES);
+    let first_port = params.get(&PORT);
+    let last_port = first_port.saturating_add(params.get(&PORT_RANGE) - 1);
+    Ok(Settings {
+        ranking: Ranking::new(
+            params.get(&EXCLUSIVITY),
+            params.get(&LATENCY),
+            params.get(&BANDWIDTH),
+        ),
+        limits: limits(params, queues.largest())?,
+        devices: params.filter(&IF_INCLUDE, &IF_EXCLUDE),
+        addresses: params.filter(&IPADDR_INCLUDE, &IPADDR_EXCLUDE),
+        queues: queues.lanes(),
+        cq_size: params.get(&CQ_SIZE),
+        max_inline: u32::try_from(params.get(&MAX_INLINE_DATA)).unwrap_or(USUAL_INLINE),
+        timeout: params.get(&IB_TIMEOUT),
+        retry_count: params.get(&IB_RETRY_COUNT),
+        min_rnr_timer: params.get(&IB_MIN_RNR_TIMER),
+        ports: (first_port != 0).then_some(first_port..=last_port),
+        backlog: params.get(&BACKLOG),
+        tos: params.get(&TOS),
+        send_memory: usize::try_from(params.get(&SEND_MEMORY).bytes()).unwrap_or(usize::MAX),
+        writable_targets: params.get(&WRITABLE_TARGETS),
+        fork_support: params.get(&FORK_SUPPORT),
+        warn_if_finalize_fail: params.get(&WARN_IF_FINALIZE_FAIL),
+    })
 }
 
 fn limits(params: &Params, largest_queue: u32) -> Result<Limits, Fault> {
@@ -171,13 +169,13 @@ mod tests {
         for (name, value) in pairs {
             builder = builder.set(format!("btl_openib_{name}").as_str(), *value);
         }
-        Settings::new(&builder.load().unwrap())
+        read_settings(&builder.load().unwrap())
     }
 
     #[test]
     fn default_receive_memory_suits_sixteen_ranks_under_a_small_limit() {
         let queues = settings(&[]).unwrap().queues;
-        let copies = |queue: &Queue| if queue.shared { 1 } else { 15 };
+        let copies = |queue: &QueueSpec| if queue.shared { 1 } else { 15 };
         let each = queues
             .iter()
             .map(|q| q.size * u32::from(q.count) * copies(q));

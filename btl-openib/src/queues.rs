@@ -13,32 +13,30 @@ const FORM: &str = "P,size,count[,low,window,reserve] or S,size,count[,low,max_s
 
 /// One receive queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Queue {
+pub(crate) struct QueueSpec {
     /// All peers draw on one set of buffers.
     pub(crate) shared: bool,
     /// The longest frame that a buffer holds.
     pub(crate) size: u32,
     /// The number of buffers.
     pub(crate) count: u16,
-    /// Per peer, how many credits are worth a message of their own. Shared, the most that one
-    /// peer may hold.
+    /// For a per-peer queue, how many credits are worth a credit update of their own. For a shared
+    /// one, the most credits that one peer may hold.
     pub(crate) window: u16,
 }
 
-impl Queue {
-    /// Takes no frames. It is this end of a lane that only the peer has a queue for.
-    pub(crate) const NONE: Self = Self {
-        shared: false,
-        size: 0,
-        count: 0,
-        window: 1,
-    };
-}
+/// Takes no frames. It is this end of a lane that only the peer has a queue for.
+pub(crate) const EMPTY_QUEUE: QueueSpec = QueueSpec {
+    shared: false,
+    size: 0,
+    count: 0,
+    window: 1,
+};
 
 /// A valid list of queues, by rising size.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct ReceiveQueues {
-    queues: Vec<Queue>,
+    queues: Vec<QueueSpec>,
     asked_for_xrc: bool,
 }
 
@@ -49,8 +47,8 @@ impl ReceiveQueues {
 
     /// The queue of each lane. Credits must get through when shared buffers have run out, so the
     /// first is always per peer.
-    pub(crate) fn lanes(&self) -> Vec<Queue> {
-        let for_credits = self.queues[0].shared.then_some(Queue::NONE);
+    pub(crate) fn lanes(&self) -> Vec<QueueSpec> {
+        let for_credits = self.queues[0].shared.then_some(EMPTY_QUEUE);
         let queues = self.queues.iter().copied();
         for_credits.into_iter().chain(queues).collect()
     }
@@ -61,7 +59,7 @@ impl Value for ReceiveQueues {
     const SEPARATOR: &'static str = ":";
 
     fn parse(text: &str) -> Result<Self, String> {
-        let mut queues: Vec<Queue> = Vec::new();
+        let mut queues: Vec<QueueSpec> = Vec::new();
         let mut asked_for_xrc = false;
         for (number, entry) in (1..).zip(text.split(':')) {
             if queues.len() == MAX_QUEUES {
@@ -97,7 +95,7 @@ impl Value for ReceiveQueues {
     }
 }
 
-fn parse_queue(entry: &str) -> Result<Queue, String> {
+fn parse_queue(entry: &str) -> Result<QueueSpec, String> {
     let fields: Vec<&str> = entry.split(',').map(str::trim).collect();
     let (shared, names): (bool, &[&str]) = match fields[0] {
         "P" | "p" => (false, &["size", "count", "low", "window", "reserve"]),
@@ -133,7 +131,7 @@ fn parse_queue(entry: &str) -> Result<Queue, String> {
     within(3, 1, MAX_COUNT)?;
     let usual_window = if shared { count / 4 } else { count / 2 };
     let window = numbers.get(3).copied().unwrap_or(usual_window);
-    Ok(Queue {
+    Ok(QueueSpec {
         shared,
         size: numbers[0] as u32,
         count: count as u16,
@@ -164,7 +162,7 @@ mod tests {
 
     fn lanes(text: &str) -> Vec<(bool, u32, u16, u16)> {
         let lanes = ReceiveQueues::parse(text).unwrap().lanes();
-        let fields = |q: &Queue| (q.shared, q.size, q.count, q.window);
+        let fields = |q: &QueueSpec| (q.shared, q.size, q.count, q.window);
         lanes.iter().map(fields).collect()
     }
 

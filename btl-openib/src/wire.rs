@@ -1,19 +1,22 @@
-//! The three formats that cross a wire. Numbers are little-endian.
+//! The three formats that cross a wire: a lane's parameters, the header of a send, and the key of
+//! a registration. Numbers are little-endian.
 
 use btl_core::{Greeting, Limits, RemoteKey};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
 
 use crate::queues::MAX_LANES;
 
 /// Covers all three formats, since two ends that disagree never connect.
 const VERSION: u8 = 1;
 
-/// An [`Offer`] and a greeting.
-pub(crate) type PrivateData = [u8; Offer::WITH_GREETING];
+/// What a connection request or its reply carries: all the 56 bytes that InfiniBand allows.
+pub(crate) type PrivateData = [u8; size_of::<PrivateDataLayout>()];
 
 /// What one end says about itself and one lane, in a connection request or its reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Offer {
-    /// The lane's place in its connection.
+pub(crate) struct LaneParams {
+    /// The lane's index in its connection.
     pub(crate) lane: u8,
     /// How many lanes this end has queues for.
     pub(crate) lanes: u8,
@@ -37,151 +40,146 @@ pub(crate) struct Offer {
     pub(crate) token: u64,
 }
 
-impl Offer {
-    const LEN: usize = 24;
-    /// All the private data that InfiniBand allows a request.
-    pub(crate) const WITH_GREETING: usize = Self::LEN + size_of::<Greeting>();
-
-    pub(crate) fn encode(&self, greeting: &Greeting) -> PrivateData {
-        let flags = u8::from(self.lends) | u8::from(self.outlives_deregistration) << 1;
-        let mut bytes = [0; Self::WITH_GREETING];
-        bytes[0] = VERSION;
-        bytes[1] = self.lane | self.lanes << 4;
-        bytes[2] = flags | self.mtu << 4;
-        bytes[3] = self.reads;
-        bytes[4..6].copy_from_slice(&self.port.to_le_bytes());
-        bytes[6..8].copy_from_slice(&self.credits.to_le_bytes());
-        bytes[8..12].copy_from_slice(&self.size.to_le_bytes());
-        bytes[12..16].copy_from_slice(&self.max_frame.to_le_bytes());
-        bytes[16..24].copy_from_slice(&self.token.to_le_bytes());
-        bytes[Self::LEN..].copy_from_slice(greeting);
-        bytes
-    }
-
-    pub(crate) fn decode(bytes: &PrivateData) -> Option<(Self, Greeting)> {
-        let offer = Self {
-            lane: bytes[1] & 0xf,
-            lanes: bytes[1] >> 4,
-            lends: bytes[2] & 1 != 0,
-            outlives_deregistration: bytes[2] & 2 != 0,
-            mtu: bytes[2] >> 4,
-            reads: bytes[3],
-            port: u16::from_le_bytes(field(bytes, 4)),
-            credits: u16::from_le_bytes(field(bytes, 6)),
-            size: u32::from_le_bytes(field(bytes, 8)),
-            max_frame: u32::from_le_bytes(field(bytes, 12)),
-            token: u64::from_le_bytes(field(bytes, 16)),
-        };
-        let valid = bytes[0] == VERSION
-            && usize::from(offer.lane) < MAX_LANES
-            && (1..=MAX_LANES).contains(&offer.lanes.into())
-            && (1..=5).contains(&offer.mtu)
-            && offer.reads > 0
-            && offer.size <= Limits::MAX_FRAME
-            && (Limits::MIN_FRAME..=Limits::MAX_FRAME).contains(&offer.max_frame);
-        valid.then(|| (offer, field(bytes, Self::LEN)))
-    }
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct PrivateDataLayout {
+    version: u8,
+    /// The lane's index in the low four bits, and the number of lanes in the high four.
+    lane_and_lanes: u8,
+    /// Flags in the low four bits, and the MTU in the high four.
+    flags_and_mtu: u8,
+    reads: u8,
+    port: U16,
+    credits: U16,
+    size: U32,
+    max_frame: U32,
+    token: U64,
+    greeting: Greeting,
 }
 
-/// The start of every send. Alone it is a *note*; otherwise a frame follows.
+const LENDS: u8 = 1;
+const OUTLIVES_DEREGISTRATION: u8 = 2;
+
+pub(crate) fn encode_private_data(params: &LaneParams, greeting: &Greeting) -> PrivateData {
+    let flags = (u8::from(params.lends) * LENDS)
+        | (u8::from(params.outlives_deregistration) * OUTLIVES_DEREGISTRATION);
+    transmute!(PrivateDataLayout {
+        version: VERSION,
+        lane_and_lanes: params.lane | params.lanes << 4,
+        flags_and_mtu: flags | params.mtu << 4,
+        reads: params.reads,
+        port: params.port.into(),
+        credits: params.credits.into(),
+        size: params.size.into(),
+        max_frame: params.max_frame.into(),
+        token: params.token.into(),
+        greeting: *greeting,
+    })
+}
+
+/// `None` for another version, or for a value out of range.
+pub(crate) fn decode_private_data(bytes: &PrivateData) -> Option<(LaneParams, Greeting)> {
+    let layout: PrivateDataLayout = transmute!(*bytes);
+    let params = LaneParams {
+        lane: layout.lane_and_lanes & 0xf,
+        lanes: layout.lane_and_lanes >> 4,
+        lends: layout.flags_and_mtu & LENDS != 0,
+        outlives_deregistration: layout.flags_and_mtu & OUTLIVES_DEREGISTRATION != 0,
+        mtu: layout.flags_and_mtu >> 4,
+        reads: layout.reads,
+        port: layout.port.get(),
+        credits: layout.credits.get(),
+        size: layout.size.get(),
+        max_frame: layout.max_frame.get(),
+        token: layout.token.get(),
+    };
+    let valid = layout.version == VERSION
+        && usize::from(params.lane) < MAX_LANES
+        && (1..=MAX_LANES).contains(&params.lanes.into())
+        && (1..=5).contains(&params.mtu)
+        && params.reads > 0
+        && params.size <= Limits::MAX_FRAME
+        && (Limits::MIN_FRAME..=Limits::MAX_FRAME).contains(&params.max_frame);
+    valid.then_some((params, layout.greeting))
+}
+
+/// The start of every send. A frame follows, unless the send is a *credit update*.
 ///
 /// Its counts are increments, so that the order in which lanes deliver does not matter.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+#[repr(C)]
 pub(crate) struct Header {
     /// New credits for sending on `grant_lane`.
-    pub(crate) granted: u16,
+    pub(crate) granted: U16,
     /// Borrowed credits for `return_lane` that will not be used.
-    pub(crate) returned: u16,
+    pub(crate) returned: U16,
     pub(crate) grant_lane: u8,
     pub(crate) return_lane: u8,
-    /// Notes received whose buffers are posted again.
-    pub(crate) notes_seen: u8,
+    /// Credit updates received whose buffers are posted again.
+    pub(crate) updates_acked: u8,
     /// A bit for each lane on which the sender asks for a loan.
-    pub(crate) wants: u8,
+    pub(crate) loan_requests: u8,
 }
 
-impl Header {
-    pub(crate) const LEN: usize = 8;
-
-    pub(crate) fn encode(&self) -> [u8; Self::LEN] {
-        let [g0, g1] = self.granted.to_le_bytes();
-        let [r0, r1] = self.returned.to_le_bytes();
-        let (grant_lane, return_lane) = (self.grant_lane, self.return_lane);
-        [
-            g0,
-            g1,
-            r0,
-            r1,
-            grant_lane,
-            return_lane,
-            self.notes_seen,
-            self.wants,
-        ]
-    }
-
-    /// Splits a message into its header and its frame.
-    pub(crate) fn decode(message: &[u8]) -> Option<(Self, &[u8])> {
-        let (bytes, frame) = message.split_first_chunk::<{ Self::LEN }>()?;
-        let header = Self {
-            granted: u16::from_le_bytes(field(bytes, 0)),
-            returned: u16::from_le_bytes(field(bytes, 2)),
-            grant_lane: bytes[4],
-            return_lane: bytes[5],
-            notes_seen: bytes[6],
-            wants: bytes[7],
-        };
-        Some((header, frame))
-    }
-}
+pub(crate) const HEADER_LEN: usize = size_of::<Header>();
 
 /// What a peer needs to read a registration.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Key {
-    pub(crate) rkey: u32,
-    pub(crate) address: u64,
-    pub(crate) len: u64,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes)]
+#[repr(C)]
+pub(crate) struct RegionKey {
+    version: u8,
+    padding: [u8; 3],
+    rkey: U32,
+    address: U64,
+    len: U64,
+    unused: [u8; 8],
 }
 
-impl Key {
-    pub(crate) fn encode(&self) -> RemoteKey {
-        let mut bytes = RemoteKey::default();
-        bytes[0] = VERSION;
-        bytes[4..8].copy_from_slice(&self.rkey.to_le_bytes());
-        bytes[8..16].copy_from_slice(&self.address.to_le_bytes());
-        bytes[16..24].copy_from_slice(&self.len.to_le_bytes());
-        bytes
+impl RegionKey {
+    pub(crate) fn new(rkey: u32, address: u64, len: u64) -> Self {
+        Self {
+            version: VERSION,
+            padding: [0; 3],
+            rkey: rkey.into(),
+            address: address.into(),
+            len: len.into(),
+            unused: [0; 8],
+        }
+    }
+
+    pub(crate) fn encode(self) -> RemoteKey {
+        transmute!(self)
     }
 
     pub(crate) fn decode(bytes: &RemoteKey) -> Option<Self> {
-        (bytes[0] == VERSION).then(|| Self {
-            rkey: u32::from_le_bytes(field(bytes, 4)),
-            address: u64::from_le_bytes(field(bytes, 8)),
-            len: u64::from_le_bytes(field(bytes, 16)),
-        })
+        let key: Self = transmute!(*bytes);
+        (key.version == VERSION).then_some(key)
+    }
+
+    pub(crate) fn rkey(&self) -> u32 {
+        self.rkey.get()
     }
 
     /// The address of the `len` bytes at `offset`, if they lie inside.
     pub(crate) fn locate(&self, offset: u64, len: u64) -> Option<u64> {
-        let inside = offset.checked_add(len)? <= self.len;
-        self.address.checked_add(offset).filter(|_| inside)
+        let inside = offset.checked_add(len)? <= self.len.get();
+        self.address.get().checked_add(offset).filter(|_| inside)
     }
-}
-
-fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    std::array::from_fn(|i| bytes[at + i])
 }
 
 /// Decodes any bytes as each format, and checks that what is accepted can be written again.
 pub fn fuzz(bytes: &[u8]) {
-    if let Some((offer, greeting)) = bytes.first_chunk().and_then(Offer::decode) {
-        let again = Offer::decode(&offer.encode(&greeting));
-        assert_eq!(again, Some((offer, greeting)));
+    if let Some((params, greeting)) = bytes.first_chunk().and_then(decode_private_data) {
+        let again = decode_private_data(&encode_private_data(&params, &greeting));
+        assert_eq!(again, Some((params, greeting)));
     }
-    if let Some((header, _)) = Header::decode(bytes) {
-        assert!(bytes.starts_with(&header.encode()));
+    if let Ok((header, _)) = Header::read_from_prefix(bytes) {
+        assert!(bytes.starts_with(header.as_bytes()));
     }
-    if let Some(key) = bytes.first_chunk().and_then(Key::decode) {
-        assert_eq!(Key::decode(&key.encode()), Some(key));
+    if let Some(key) = bytes.first_chunk().and_then(RegionKey::decode) {
+        assert_eq!(RegionKey::decode(&key.encode()), Some(key));
     }
 }
 
@@ -189,7 +187,7 @@ pub fn fuzz(bytes: &[u8]) {
 mod tests {
     use super::*;
 
-    const OFFER: Offer = Offer {
+    const PARAMS: LaneParams = LaneParams {
         lane: 1,
         lanes: 3,
         lends: true,
@@ -204,17 +202,17 @@ mod tests {
     };
 
     #[test]
-    fn offer_bytes() {
-        let bytes = OFFER.encode(&[9; 32]);
+    fn private_data_bytes() {
+        let bytes = encode_private_data(&PARAMS, &[9; 32]);
         let golden = [
             1, 0x31, 0x33, 16, 0x34, 0x12, 6, 0, 0, 0x32, 0, 0, 0, 0, 1, 0, 1, 2, 3, 4, 5, 6, 7, 8,
         ];
         assert_eq!((&bytes[..24], &bytes[24..]), (&golden[..], &[9; 32][..]));
-        assert_eq!(Offer::decode(&bytes), Some((OFFER, [9; 32])));
+        assert_eq!(decode_private_data(&bytes), Some((PARAMS, [9; 32])));
     }
 
     #[test]
-    fn offers_out_of_range_are_refused() {
+    fn parameters_out_of_range_are_refused() {
         for (at, value) in [
             (0, 2),
             (1, 0x38),
@@ -225,40 +223,39 @@ mod tests {
             (11, 1),
             (14, 0),
         ] {
-            let mut bytes = OFFER.encode(&[0; 32]);
+            let mut bytes = encode_private_data(&PARAMS, &[0; 32]);
             bytes[at] = value;
-            assert_eq!(Offer::decode(&bytes), None, "byte {at} = {value}");
+            assert_eq!(decode_private_data(&bytes), None, "byte {at} = {value}");
         }
     }
 
     #[test]
     fn header_bytes() {
         let header = Header {
-            granted: 0x0201,
-            returned: 0x0403,
+            granted: 0x0201.into(),
+            returned: 0x0403.into(),
             grant_lane: 5,
             return_lane: 6,
-            notes_seen: 7,
-            wants: 8,
+            updates_acked: 7,
+            loan_requests: 8,
         };
         let message = [1, 2, 3, 4, 5, 6, 7, 8, 9];
-        assert_eq!(header.encode(), message[..8]);
-        assert_eq!(Header::decode(&message), Some((header, &[9][..])));
-        assert_eq!(Header::decode(&message[..7]), None);
+        assert_eq!(header.as_bytes(), &message[..8]);
+        assert_eq!(
+            Header::read_from_prefix(&message).ok(),
+            Some((header, &[9][..]))
+        );
+        assert!(Header::read_from_prefix(&message[..7]).is_err());
     }
 
     #[test]
     fn key_bytes_and_bounds() {
-        let key = Key {
-            rkey: 0x0201,
-            address: 0x1000,
-            len: 16,
-        };
+        let key = RegionKey::new(0x0201, 0x1000, 16);
         let mut golden = [0; 32];
         (golden[0], golden[4], golden[5], golden[9], golden[16]) = (1, 1, 2, 0x10, 16);
         assert_eq!(key.encode(), golden);
-        assert_eq!(Key::decode(&golden), Some(key));
-        assert_eq!(Key::decode(&[0; 32]), None);
+        assert_eq!(RegionKey::decode(&golden), Some(key));
+        assert_eq!(RegionKey::decode(&[0; 32]), None);
         assert_eq!(key.locate(8, 8), Some(0x1008));
         assert_eq!(key.locate(8, 9), None);
         assert_eq!(key.locate(u64::MAX, 1), None);

@@ -3,22 +3,24 @@
 use crate::queues::MAX_LANES;
 use crate::wire::Header;
 
-/// Buffers for notes on a connection's first lane, and so the most that may be unanswered.
-pub(crate) const NOTE_BUFFERS: u8 = 4;
-/// This many notes earn a note in answer. With fewer than two, answers would never die down.
-const NOTES_WORTH_ANSWERING: u8 = 2;
+/// Buffers for credit updates on a connection's first lane, and so the most that may be
+/// unacknowledged.
+pub(crate) const UPDATE_BUFFERS: u8 = 4;
+/// This many credit updates are acknowledged by one of our own. With fewer than two, the ends would
+/// acknowledge each other for ever.
+const ACK_AFTER_UPDATES: u8 = 2;
 
 /// The peer used or gave back a credit that it did not have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Overdraft;
+pub(crate) struct CreditViolation;
 
 /// What this end has promised on a lane.
 #[derive(Debug, Clone, Copy, Default)]
-struct Intake {
+struct ReceiveCredits {
     share: u16,
     /// The most that may be promised, loans included.
     window: u16,
-    /// This many credits are worth a note.
+    /// This many credits are worth a credit update.
     batch: u16,
     /// The share and any loans. It is `owed`, `held`, and buffers that wait to be posted again.
     promised: u16,
@@ -30,7 +32,7 @@ struct Intake {
 
 /// What the peer has promised on a lane.
 #[derive(Debug, Clone, Copy, Default)]
-struct Allowance {
+struct SendCredits {
     share: u16,
     credits: u16,
     lends: bool,
@@ -40,32 +42,35 @@ struct Allowance {
     returning: u16,
 }
 
-/// One end's account of a connection. Lanes are named by their place in it.
+/// One end's account of a connection. Lanes are named by their index in it.
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     lanes: usize,
-    intakes: [Intake; MAX_LANES],
-    allowances: [Allowance; MAX_LANES],
+    receiving: [ReceiveCredits; MAX_LANES],
+    sending: [SendCredits; MAX_LANES],
     /// Lanes with a request for a loan, not sent yet.
-    wants: u8,
+    loan_requests: u8,
     /// Lanes with a loan that the peer is waiting to hear of.
     lent: u8,
     /// Lanes on which the peer has asked for a loan.
-    wanted: u8,
-    /// Lanes with credits that the supply has yet to get back.
+    peer_requests: u8,
+    /// For each lane, repaid loans that have yet to go back to the shared queue.
     repaid: [u16; MAX_LANES],
-    notes_unanswered: u8,
-    notes_seen: u8,
-    notes_unposted: u8,
-    /// A note is due even with nothing to say.
-    must_speak: bool,
+    /// Credit updates sent, which may each fill one of the peer's buffers.
+    updates_unacked: u8,
+    /// Credit updates received whose buffers are posted again. The peer has not been told.
+    updates_to_ack: u8,
+    /// Credit updates received whose buffers are not posted again yet.
+    updates_unposted: u8,
+    /// A credit update is due even with nothing to say.
+    update_forced: bool,
 }
 
 impl Ledger {
     /// Records the share that this end offers on a lane, and how far loans may raise it.
-    pub(crate) fn offer(&mut self, lane: usize, share: u16, window: u16, batch: u16) {
+    pub(crate) fn set_share(&mut self, lane: usize, share: u16, window: u16, batch: u16) {
         self.lanes = self.lanes.max(lane + 1);
-        self.intakes[lane] = Intake {
+        self.receiving[lane] = ReceiveCredits {
             share,
             window,
             batch: batch.min(share).max(1),
@@ -76,135 +81,138 @@ impl Ledger {
     }
 
     /// Records the share that the peer offers on a lane.
-    pub(crate) fn take_offer(&mut self, lane: usize, share: u16, lends: bool) {
-        self.allowances[lane] = Allowance {
+    pub(crate) fn set_peer_share(&mut self, lane: usize, share: u16, lends: bool) {
+        self.sending[lane] = SendCredits {
             share,
             credits: share,
             lends,
-            ..Allowance::default()
+            ..SendCredits::default()
         };
     }
 
-    /// Makes a note due, so that the peer learns that the connection stands.
-    pub(crate) fn announce(&mut self) {
-        self.must_speak = true;
+    /// Makes a credit update due, so that the peer learns that every lane is ready.
+    pub(crate) fn force_update(&mut self) {
+        self.update_forced = true;
     }
 
     /// Whether a frame may be sent on the lane. If not, a loan is asked for where there are any.
     pub(crate) fn may_send(&mut self, lane: usize) -> bool {
-        let allowance = &mut self.allowances[lane];
-        if allowance.credits == 0 && allowance.lends && !allowance.asked {
-            allowance.asked = true;
-            self.wants |= 1 << lane;
+        let theirs = &mut self.sending[lane];
+        if theirs.credits == 0 && theirs.lends && !theirs.asked {
+            theirs.asked = true;
+            self.loan_requests |= 1 << lane;
         }
-        allowance.credits > 0
+        theirs.credits > 0
     }
 
     /// Spends a credit, and gives the header for the frame.
     pub(crate) fn send_frame(&mut self, lane: usize) -> Header {
-        self.allowances[lane].credits -= 1;
+        self.sending[lane].credits -= 1;
         self.header()
     }
 
-    /// Whether there is reason for a note, and the peer has a buffer for it.
+    /// Whether there is reason for a credit update, and the peer has a buffer for it.
     ///
-    /// The peer's last buffer is kept for a note that frees some of ours, so the two ends cannot
-    /// both be left waiting for one.
-    pub(crate) fn note_due(&self) -> bool {
-        if self.notes_seen >= NOTES_WORTH_ANSWERING {
-            self.notes_unanswered < NOTE_BUFFERS
+    /// The peer's last buffer is kept for an update that acknowledges some of its own. Otherwise
+    /// both ends could use up each other's buffers, and neither could acknowledge.
+    pub(crate) fn update_due(&self) -> bool {
+        if self.updates_to_ack >= ACK_AFTER_UPDATES {
+            self.updates_unacked < UPDATE_BUFFERS
         } else {
-            self.notes_unanswered < NOTE_BUFFERS - 1 && self.has_news()
+            self.updates_unacked < UPDATE_BUFFERS - 1 && self.has_news()
         }
     }
 
-    /// Gives the header of a note that is due.
-    pub(crate) fn send_note(&mut self) -> Header {
-        self.notes_unanswered += 1;
+    /// Gives the header of a credit update that is due.
+    pub(crate) fn send_update(&mut self) -> Header {
+        self.updates_unacked += 1;
         self.header()
     }
 
     fn has_news(&self) -> bool {
-        let mut lanes = self.intakes[..self.lanes].iter().zip(&self.allowances);
-        self.must_speak
-            || self.wants | self.lent != 0
+        let mut lanes = self.receiving[..self.lanes].iter().zip(&self.sending);
+        self.update_forced
+            || self.loan_requests | self.lent != 0
             || lanes.any(|(ours, theirs)| ours.owed >= ours.batch.max(1) || theirs.returning > 0)
     }
 
     fn header(&mut self) -> Header {
         let mut header = Header {
-            notes_seen: std::mem::take(&mut self.notes_seen),
-            wants: std::mem::take(&mut self.wants),
+            updates_acked: std::mem::take(&mut self.updates_to_ack),
+            loan_requests: std::mem::take(&mut self.loan_requests),
             ..Header::default()
         };
-        self.must_speak = false;
+        self.update_forced = false;
         let urgency = |&lane: &usize| {
-            let Intake { owed, batch, .. } = self.intakes[lane];
+            let ReceiveCredits { owed, batch, .. } = self.receiving[lane];
             (self.lent & 1 << lane != 0, owed >= batch.max(1), owed)
         };
         if let Some(lane) = (0..self.lanes).max_by_key(urgency) {
-            let intake = &mut self.intakes[lane];
+            let ours = &mut self.receiving[lane];
             header.grant_lane = lane as u8;
-            header.granted = std::mem::take(&mut intake.owed);
-            intake.held += header.granted;
+            header.granted = ours.owed.into();
+            ours.held += std::mem::take(&mut ours.owed);
             self.lent &= !(1 << lane);
         }
-        if let Some(lane) = (0..self.lanes).find(|&lane| self.allowances[lane].returning > 0) {
+        if let Some(lane) = (0..self.lanes).find(|&lane| self.sending[lane].returning > 0) {
             header.return_lane = lane as u8;
-            header.returned = std::mem::take(&mut self.allowances[lane].returning);
+            header.returned = std::mem::take(&mut self.sending[lane].returning).into();
         }
         header
     }
 
-    /// Accounts for a frame that came on `lane`, or with `None` for a note.
+    /// Accounts for a frame that came on `lane`, or with `None` for a credit update.
     pub(crate) fn receive(
         &mut self,
         lane: Option<usize>,
         header: &Header,
-    ) -> Result<(), Overdraft> {
+    ) -> Result<(), CreditViolation> {
         match lane {
-            Some(lane) => debit(&mut self.intakes[lane].held, 1)?,
-            None if self.notes_seen + self.notes_unposted == NOTE_BUFFERS => return Err(Overdraft),
-            None => self.notes_unposted += 1,
+            Some(lane) => debit(&mut self.receiving[lane].held, 1)?,
+            None if self.updates_to_ack + self.updates_unposted == UPDATE_BUFFERS => {
+                return Err(CreditViolation);
+            }
+            None => self.updates_unposted += 1,
         }
-        let unanswered = self.notes_unanswered.checked_sub(header.notes_seen);
-        self.notes_unanswered = unanswered.ok_or(Overdraft)?;
-        self.wanted |= header.wants;
-        if header.granted > 0 {
-            let allowance = &mut self.allowances[self.named(header.grant_lane)?];
-            let credits = allowance.credits.checked_add(header.granted);
-            allowance.credits = credits.ok_or(Overdraft)?;
-            allowance.asked = false;
+        let unanswered = self.updates_unacked.checked_sub(header.updates_acked);
+        self.updates_unacked = unanswered.ok_or(CreditViolation)?;
+        self.peer_requests |= header.loan_requests;
+        let (granted, returned) = (header.granted.get(), header.returned.get());
+        if granted > 0 {
+            let theirs = &mut self.sending[self.checked_lane(header.grant_lane)?];
+            let credits = theirs.credits.checked_add(granted);
+            theirs.credits = credits.ok_or(CreditViolation)?;
+            theirs.asked = false;
         }
-        if header.returned > 0 {
-            let lane = self.named(header.return_lane)?;
-            debit(&mut self.intakes[lane].held, header.returned)?;
-            self.recycle(lane, header.returned);
+        if returned > 0 {
+            let lane = self.checked_lane(header.return_lane)?;
+            debit(&mut self.receiving[lane].held, returned)?;
+            self.recycle(lane, returned);
         }
         Ok(())
     }
 
-    fn named(&self, lane: u8) -> Result<usize, Overdraft> {
+    fn checked_lane(&self, lane: u8) -> Result<usize, CreditViolation> {
         Some(lane.into())
             .filter(|&lane| lane < self.lanes)
-            .ok_or(Overdraft)
+            .ok_or(CreditViolation)
     }
 
     /// The buffer of everything received so far is posted again.
     pub(crate) fn reposted(&mut self) {
-        self.notes_seen += std::mem::take(&mut self.notes_unposted);
+        self.updates_to_ack += std::mem::take(&mut self.updates_unposted);
         for lane in 0..self.lanes {
-            let intake = &self.intakes[lane];
-            self.recycle(lane, intake.promised - intake.owed - intake.held);
+            let ours = &self.receiving[lane];
+            self.recycle(lane, ours.promised - ours.owed - ours.held);
         }
     }
 
     /// Free buffers pay off loans first, and then go back to the peer.
     fn recycle(&mut self, lane: usize, credits: u16) {
-        let intake = &mut self.intakes[lane];
-        let repaid = credits.min(intake.promised - intake.share);
-        intake.promised -= repaid;
-        intake.owed += credits - repaid;
+        let ours = &mut self.receiving[lane];
+        let repaid = credits.min(ours.promised - ours.share);
+        ours.promised -= repaid;
+        ours.owed += credits - repaid;
         self.repaid[lane] += repaid;
     }
 
@@ -213,45 +221,46 @@ impl Ledger {
         std::mem::take(&mut self.repaid[lane])
     }
 
-    /// The lanes on which the peer has asked for a loan since the last call, as bits.
-    pub(crate) fn take_wanted(&mut self) -> u8 {
-        std::mem::take(&mut self.wanted)
+    /// Whether the peer has asked for a loan on the lane, and has had none since.
+    pub(crate) fn peer_awaits_loan(&self, lane: usize) -> bool {
+        self.peer_requests & 1 << lane != 0
     }
 
     /// How many more credits the lane could be lent.
     pub(crate) fn room(&self, lane: usize) -> u16 {
-        self.intakes[lane].window - self.intakes[lane].promised
+        self.receiving[lane].window - self.receiving[lane].promised
     }
 
     pub(crate) fn lend(&mut self, lane: usize, loan: u16) {
-        self.intakes[lane].promised += loan;
-        self.intakes[lane].owed += loan;
+        self.receiving[lane].promised += loan;
+        self.receiving[lane].owed += loan;
         self.lent |= 1 << lane;
+        self.peer_requests &= !(1 << lane);
     }
 
     /// Whether this end holds credits beyond its shares.
     pub(crate) fn has_borrowed(&self) -> bool {
-        let allowances = &self.allowances[..self.lanes];
-        allowances.iter().any(|lane| lane.credits > lane.share)
+        let sending = &self.sending[..self.lanes];
+        sending.iter().any(|lane| lane.credits > lane.share)
     }
 
     /// Gives up the credits beyond this end's shares.
     pub(crate) fn return_loans(&mut self) {
-        for lane in &mut self.allowances {
+        for lane in &mut self.sending {
             let excess = lane.credits.saturating_sub(lane.share);
             lane.credits -= excess;
             lane.returning = lane.returning.saturating_add(excess);
         }
     }
 
-    /// The lane's share, and all that it took from the supply and has not given back.
-    pub(crate) fn exposure(&self, lane: usize) -> (u16, u16) {
-        let intake = &self.intakes[lane];
-        (intake.share, intake.promised + self.repaid[lane])
+    /// The lane's share, and all the credits of the shared queue that it has not given back.
+    pub(crate) fn drawn(&self, lane: usize) -> (u16, u16) {
+        let ours = &self.receiving[lane];
+        (ours.share, ours.promised + self.repaid[lane])
     }
 }
 
-fn debit(credits: &mut u16, amount: u16) -> Result<(), Overdraft> {
-    *credits = credits.checked_sub(amount).ok_or(Overdraft)?;
+fn debit(credits: &mut u16, amount: u16) -> Result<(), CreditViolation> {
+    *credits = credits.checked_sub(amount).ok_or(CreditViolation)?;
     Ok(())
 }

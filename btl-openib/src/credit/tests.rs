@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::*;
-use crate::queues::Queue;
+use super::ledger::{CreditViolation, Ledger, UPDATE_BUFFERS};
+use super::shared::SharedCredits;
+use crate::queues::QueueSpec;
 use crate::wire::Header;
 
 const PER_PEER: u16 = 2;
@@ -15,37 +16,38 @@ struct End {
     /// On its way to this end, for each lane: the header, and whether a frame follows.
     wire: [VecDeque<(Header, bool)>; 2],
     to_send: [u32; 2],
-    waiting: bool,
 }
 
 /// A node's shared queue.
 struct Shared {
-    queue: Queue,
-    supply: Supply,
+    queue: QueueSpec,
+    credits: SharedCredits,
 }
 
 impl Shared {
     fn new(count: u16) -> Self {
-        let queue = Queue {
+        let queue = QueueSpec {
             shared: true,
             size: 4096,
             count,
             window: count.div_ceil(2),
         };
-        let supply = Supply::new(&queue);
-        Self { queue, supply }
+        let credits = SharedCredits::new(&queue);
+        Self { queue, credits }
     }
 }
 
 fn connect(shared: [&mut Shared; 2]) -> [End; 2] {
     let mut ends = [End::default(), End::default()];
     for (side, shared) in shared.into_iter().enumerate() {
-        let share = shared.supply.take_share();
+        let share = shared.credits.take_share();
         let window = shared.queue.window;
-        ends[side].ledger.offer(0, PER_PEER, PER_PEER, 1);
-        ends[side].ledger.offer(1, share, window, 1);
-        ends[1 - side].ledger.take_offer(0, PER_PEER, false);
-        ends[1 - side].ledger.take_offer(1, share, share < window);
+        ends[side].ledger.set_share(0, PER_PEER, PER_PEER, 1);
+        ends[side].ledger.set_share(1, share, window, 1);
+        ends[1 - side].ledger.set_peer_share(0, PER_PEER, false);
+        ends[1 - side]
+            .ledger
+            .set_peer_share(1, share, share < window);
     }
     ends
 }
@@ -64,18 +66,19 @@ fn step(ends: &mut [End; 2], side: usize, shared: &mut Shared, action: usize) ->
             let (header, frame) = end.wire[lane].pop_front().unwrap();
             end.ledger.receive(frame.then_some(lane), &header).unwrap();
             end.ledger.reposted();
-            shared.supply.repay(end.ledger.take_repaid(1));
-            end.waiting |= end.ledger.take_wanted() != 0;
+            shared.credits.repay(end.ledger.take_repaid(1));
         }
-        4 if end.ledger.note_due() => far.wire[0].push_back((end.ledger.send_note(), false)),
-        5 if end.waiting && end.ledger.room(1) > 0 && shared.supply.spare() > 0 => {
-            end.ledger.lend(1, shared.supply.lend(end.ledger.room(1)));
-            end.waiting = false;
+        4 if end.ledger.update_due() => far.wire[0].push_back((end.ledger.send_update(), false)),
+        5 if end.ledger.peer_awaits_loan(1)
+            && end.ledger.room(1) > 0
+            && shared.credits.spare() > 0 =>
+        {
+            end.ledger.lend(1, shared.credits.lend(end.ledger.room(1)));
         }
         6 if end.ledger.has_borrowed() => end.ledger.return_loans(),
         _ => return false,
     }
-    assert!(far.wire[0].len() <= usize::from(PER_PEER) + usize::from(NOTE_BUFFERS));
+    assert!(far.wire[0].len() <= usize::from(PER_PEER) + usize::from(UPDATE_BUFFERS));
     true
 }
 
@@ -93,7 +96,7 @@ fn a_flood_never_overruns_and_always_finishes() {
 
         let mut moves: Vec<_> = (0..conns.len() * 14).collect();
         let (mut idle_rounds, mut rounds) = (0, 0);
-        // A refused send has no effect of its own, but may make a note due in the next round.
+        // A refused send has no effect of its own, but may make a credit update due in the next round.
         while idle_rounds < 2 {
             random.shuffle(&mut moves);
             let mut moved = false;
@@ -108,16 +111,19 @@ fn a_flood_never_overruns_and_always_finishes() {
                     continue;
                 }
                 moved |= step(&mut conns[peer], side, shared, action);
-                assert!(shared.supply.spare() <= shared.queue.count);
+                assert!(shared.credits.spare() <= shared.queue.count);
                 let on_wire: usize = conns.iter().map(|ends| ends[0].wire[1].len()).sum();
                 assert!(on_wire <= count.into(), "seed {seed}: overrun");
             }
             idle_rounds = if moved { 0 } else { idle_rounds + 1 };
-            if idle_rounds == 2 && conns.iter().flatten().any(|end| end.ledger.note_due()) {
+            if idle_rounds == 2 && conns.iter().flatten().any(|end| end.ledger.update_due()) {
                 idle_rounds = 0;
             }
             rounds += 1;
-            assert!(rounds < 100_000, "seed {seed}: notes never die down");
+            assert!(
+                rounds < 100_000,
+                "seed {seed}: credit updates never die down"
+            );
         }
 
         for ends in &conns {
@@ -125,16 +131,16 @@ fn a_flood_never_overruns_and_always_finishes() {
                 ends.iter().all(|end| end.to_send == [0, 0]),
                 "seed {seed}: stuck"
             );
-            let (share, promised) = ends[0].ledger.exposure(1);
+            let (share, promised) = ends[0].ledger.drawn(1);
             assert_eq!(share, promised, "seed {seed}: a loan was not returned");
-            hub.supply.retire(share, promised);
+            hub.credits.retire(share, promised);
         }
-        assert_eq!(hub.supply.spare(), count);
+        assert_eq!(hub.credits.spare(), count);
     }
 }
 
 #[test]
-fn a_ping_pong_across_lanes_needs_no_note() {
+fn a_ping_pong_across_lanes_needs_no_credit_update() {
     let mut shared = [Shared::new(2), Shared::new(2)];
     let mut ends = connect(shared.each_mut());
     ends[0].to_send = [0, 100];
@@ -142,7 +148,7 @@ fn a_ping_pong_across_lanes_needs_no_note() {
     for _ in 0..100 {
         for (side, lane) in [(0, 1), (1, 0)] {
             assert!(step(&mut ends, side, &mut shared[side], lane));
-            assert!(!ends[side].ledger.note_due());
+            assert!(!ends[side].ledger.update_due());
             assert!(step(&mut ends, 1 - side, &mut shared[1 - side], 2 + lane));
         }
     }
@@ -152,42 +158,46 @@ fn a_ping_pong_across_lanes_needs_no_note() {
 fn a_peer_that_breaks_the_rules_is_caught() {
     let fresh = || {
         let mut ledger = Ledger::default();
-        ledger.offer(0, 1, 1, 1);
-        ledger.take_offer(0, 1, false);
+        ledger.set_share(0, 1, 1, 1);
+        ledger.set_peer_share(0, 1, false);
         ledger
     };
     let plain = Header::default();
     for header in [
         Header {
-            granted: 1,
+            granted: 1.into(),
             grant_lane: 200,
             ..plain
         },
         Header {
-            granted: u16::MAX,
+            granted: u16::MAX.into(),
             ..plain
         },
         Header {
-            returned: 2,
+            returned: 2.into(),
             ..plain
         },
         Header {
-            returned: 1,
+            returned: 1.into(),
             return_lane: 1,
             ..plain
         },
         Header {
-            notes_seen: 1,
+            updates_acked: 1,
             ..plain
         },
     ] {
-        assert_eq!(fresh().receive(None, &header), Err(Overdraft), "{header:?}");
+        assert_eq!(
+            fresh().receive(None, &header),
+            Err(CreditViolation),
+            "{header:?}"
+        );
     }
-    for (lane, allowed) in [(Some(0), 1), (None, NOTE_BUFFERS)] {
+    for (lane, allowed) in [(Some(0), 1), (None, UPDATE_BUFFERS)] {
         let mut ledger = fresh();
         for _ in 0..allowed {
             assert_eq!(ledger.receive(lane, &plain), Ok(()));
         }
-        assert_eq!(ledger.receive(lane, &plain), Err(Overdraft));
+        assert_eq!(ledger.receive(lane, &plain), Err(CreditViolation));
     }
 }

@@ -8,13 +8,13 @@ use btl_core::Conn;
 ///
 /// A member may have been closed, and its number reused, so a visit must be harmless to any.
 #[derive(Debug, Default)]
-pub(super) struct ConnSet {
+pub(crate) struct ConnSet {
     order: VecDeque<Conn>,
     member: Vec<bool>,
 }
 
 impl ConnSet {
-    pub(super) fn insert(&mut self, conn: Conn) {
+    pub(crate) fn insert(&mut self, conn: Conn) {
         let index = conn.0 as usize;
         if index >= self.member.len() {
             self.member.resize(index + 1, false);
@@ -24,17 +24,17 @@ impl ConnSet {
         }
     }
 
-    pub(super) fn pop(&mut self) -> Option<Conn> {
+    pub(crate) fn pop(&mut self) -> Option<Conn> {
         let conn = self.order.pop_front()?;
         self.member[conn.0 as usize] = false;
         Some(conn)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.order.len()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.order.is_empty()
     }
 }

@@ -7,9 +7,8 @@ use btl_core::{Fault, FaultKind, Module, OpenContext};
 use if_addrs::IfAddr;
 use mca_params::Filter;
 
-use super::PortModule;
 use super::port::Port;
-use crate::counters::Board;
+use super::port_module::PortModule;
 use crate::params::Settings;
 use crate::sysfs;
 use crate::verbs::{CmChannel, CmId, Device, DeviceList, protect_from_fork};
@@ -19,9 +18,9 @@ const MAX_ADDRESSES: usize = 4;
 
 /// An address of this host that belongs to an RDMA port.
 #[derive(Debug, Clone)]
-pub(super) struct PortAddress {
-    pub(super) ip: IpAddr,
-    pub(super) prefix: u8,
+struct PortAddress {
+    ip: IpAddr,
+    prefix: u8,
     interface: String,
     device: String,
     port: u8,
@@ -63,10 +62,7 @@ pub(crate) fn open_ports(
                 open_port(context, settings, list.open(index)?, number, addresses)
             });
             match opened {
-                Ok(port) => {
-                    let board = Board::new(context.endpoint, &name);
-                    modules.push(Box::new(PortModule::new(port, board)));
-                }
+                Ok(module) => modules.push(Box::new(module)),
                 Err(fault) => declines.push((name, fault, has_address)),
             }
         }
@@ -124,7 +120,7 @@ fn open_port(
     device: Arc<Device>,
     number: u8,
     addresses: Vec<PortAddress>,
-) -> Result<Port, Fault> {
+) -> Result<PortModule, Fault> {
     let state = device.port(number)?;
     if !state.active {
         return Err(Fault::new(FaultKind::Absent, "the port is down"));
@@ -135,7 +131,9 @@ fn open_port(
              set up IPoIB); give it one, or list it in btl_openib_if_exclude",
         ));
     }
-    Port::open(context, settings, device, number, state, &addresses)
+    let port = Port::open(device, number, state, settings, &context.faults)?;
+    let addresses: Vec<_> = addresses.iter().map(|it| (it.ip, it.prefix)).collect();
+    PortModule::open(context, port, &addresses)
 }
 
 /// One fault for all the ports. It is quiet unless the user would expect one of them to work.

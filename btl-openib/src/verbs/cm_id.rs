@@ -9,12 +9,14 @@ use std::sync::Arc;
 use btl_core::{Fault, FaultKind};
 use socket2::{SockAddr, SockAddrStorage};
 
-use super::fork::ContextDescriptors;
-use super::{CmChannel, Handle, check, sys, text};
+use super::cm_channel::CmChannel;
+use super::descriptors::ContextDescriptors;
+use super::ffi::{Handle, check, text};
+use super::sys;
 use crate::wire::PrivateData;
 
 const RESOLVE_TIMEOUT_MS: i32 = 5000;
-/// A sender that finds a shared queue empty tries again for ever, since slow is not failed.
+/// A sender that finds a shared queue empty tries again for ever: a slow receiver has not failed.
 const RNR_RETRY_FOREVER: u8 = 7;
 /// `RDMA_OPTION_ID` and `RDMA_OPTION_ID_TOS`, which the bindings leave out.
 const TOS_OPTION: (i32, i32) = (0, 0);
@@ -29,19 +31,17 @@ pub(crate) struct ConnectParams {
     pub(crate) retry_count: u8,
 }
 
-impl ConnectParams {
-    fn raw(&self) -> sys::rdma_conn_param {
-        sys::rdma_conn_param {
-            private_data: self.private_data.as_ptr().cast(),
-            private_data_len: self.private_data.len() as u8,
-            responder_resources: self.reads,
-            initiator_depth: self.reads,
-            flow_control: 1,
-            retry_count: self.retry_count,
-            rnr_retry_count: RNR_RETRY_FOREVER,
-            srq: self.shared_receives.into(),
-            qp_num: self.qp_number,
-        }
+fn raw_params(params: &ConnectParams) -> sys::rdma_conn_param {
+    sys::rdma_conn_param {
+        private_data: params.private_data.as_ptr().cast(),
+        private_data_len: params.private_data.len() as u8,
+        responder_resources: params.reads,
+        initiator_depth: params.reads,
+        flow_control: 1,
+        retry_count: params.retry_count,
+        rnr_retry_count: RNR_RETRY_FOREVER,
+        srq: params.shared_receives.into(),
+        qp_num: params.qp_number,
     }
 }
 
@@ -60,7 +60,7 @@ impl CmId {
         // SAFETY: the channel is live, and the new id is ours.
         unsafe {
             check(sys::rdma_create_id(
-                channel.get(),
+                channel.raw(),
                 &mut id,
                 null_mut(),
                 space,
@@ -127,10 +127,10 @@ impl CmId {
         }
     }
 
-    /// If the host's last device has gone, closes librdmacm's own descriptors on this id's. The
-    /// library never does so while it finds no device, and a driver may wait for them. It closes
-    /// their numbers when a device returns, so those stay taken.
-    pub(crate) fn let_go_of_last_device(&self) {
+    /// Closes librdmacm's own descriptors on this id's device, if that was the host's last and has
+    /// been removed. The library never closes them while it finds no device, and a driver may wait
+    /// for them. It does close their numbers when a device returns, so `/dev/null` takes those.
+    pub(crate) fn release_removed_device(&self) {
         if !self.descriptors.as_ref().is_some_and(|it| it.are_open()) {
             return;
         }
@@ -199,21 +199,23 @@ impl CmId {
     /// On Soft-iWARP this blocks until TCP has connected.
     pub(crate) fn connect(&self, params: &ConnectParams) -> Result<(), Fault> {
         // SAFETY: the id is live, and the private data outlives the call.
-        check(unsafe { sys::rdma_connect(self.id.get(), &mut params.raw()) }).map_err(|error| {
-            // iWARP picks its port without asking TCP, so the next attempt will get another.
-            let taken = error.kind() == io::ErrorKind::AddrInUse;
-            let fault = Fault::call("rdma_connect", error);
-            match taken {
-                true => Fault::new(FaultKind::Interrupted, fault),
-                false => fault,
-            }
-        })
+        check(unsafe { sys::rdma_connect(self.id.get(), &mut raw_params(params)) }).map_err(
+            |error| {
+                // iWARP picks its port without asking TCP, so the next attempt will get another.
+                let taken = error.kind() == io::ErrorKind::AddrInUse;
+                let fault = Fault::call("rdma_connect", error);
+                match taken {
+                    true => Fault::new(FaultKind::Interrupted, fault),
+                    false => fault,
+                }
+            },
+        )
     }
 
     /// A failure here is never a refusal by a listener, whatever its errno.
     pub(crate) fn accept(&self, params: &ConnectParams) -> Result<(), Fault> {
         // SAFETY: the id is live, and the private data outlives the call.
-        check(unsafe { sys::rdma_accept(self.id.get(), &mut params.raw()) })
+        check(unsafe { sys::rdma_accept(self.id.get(), &mut raw_params(params)) })
             .map_err(|error| Fault::failed(Fault::call("rdma_accept", error)))
     }
 

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use bml_host::Descriptor;
 use btl_core::Fault;
 
-use super::fork::{Foreign, close_in_children};
-use super::{Device, Handle, check, locking_fault, set_nonblocking, sys, text};
+use super::descriptors::{Foreign, close_in_children};
+use super::device::Device;
+use super::ffi::{Handle, check, locking_fault, set_nonblocking, text};
+use super::sys;
 
 /// A descriptor that becomes readable when an armed queue gets a completion.
 pub(crate) struct CompletionChannel {
@@ -20,7 +22,7 @@ pub(crate) struct CompletionChannel {
 impl CompletionChannel {
     pub(crate) fn new(device: &Arc<Device>) -> Result<Arc<Self>, Fault> {
         // SAFETY: the context is open.
-        let channel = Handle::new(unsafe { sys::ibv_create_comp_channel(device.context.get()) })
+        let channel = Handle::new(unsafe { sys::ibv_create_comp_channel(device.raw()) })
             .map_err(|error| Fault::call("ibv_create_comp_channel", error))?;
         let channel = Self {
             // SAFETY: the channel is live, and `drop` lets go of this first.
@@ -33,7 +35,7 @@ impl CompletionChannel {
     }
 
     /// Consumes the wake-ups so far. There is at most one for each time that a queue was armed.
-    pub(crate) fn quiet(&self) {
+    pub(crate) fn drain(&self) {
         let (mut cq, mut context) = (null_mut(), null_mut());
         // SAFETY: the channel is live, and a queue lives until its events are acknowledged.
         unsafe {
@@ -102,14 +104,14 @@ impl Completion {
 
 /// A completion queue.
 pub(crate) struct Cq {
-    pub(super) cq: Handle<sys::ibv_cq>,
+    cq: Handle<sys::ibv_cq>,
     _channel: Arc<CompletionChannel>,
 }
 
 impl Cq {
     pub(crate) fn new(channel: &Arc<CompletionChannel>, entries: u32) -> Result<Arc<Self>, Fault> {
         let entries = entries.try_into().unwrap_or(i32::MAX);
-        let context = channel.device.context.get();
+        let context = channel.device.raw();
         // SAFETY: the context is open, and the channel is its own.
         let cq =
             unsafe { sys::ibv_create_cq(context, entries, null_mut(), channel.channel.get(), 0) };
@@ -117,6 +119,10 @@ impl Cq {
             cq: Handle::new(cq).map_err(|error| locking_fault("ibv_create_cq", error))?,
             _channel: channel.clone(),
         }))
+    }
+
+    pub(super) fn raw(&self) -> *mut sys::ibv_cq {
+        self.cq.get()
     }
 
     /// Fills the start of `completions`, and says how much of it.

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use btl_core::Fault;
 
-use super::fork::ContextDescriptors;
-use super::{Handle, check, set_nonblocking, sys, text};
+use super::descriptors::ContextDescriptors;
+use super::ffi::{Handle, check, set_nonblocking, text};
+use super::sys;
 
 const SOFT_IWARP_VENDOR: u32 = 0x0062_6d74;
 const LINK_LAYER_ETHERNET: u8 = 2;
@@ -111,7 +112,7 @@ pub(crate) enum DeviceEvent {
 
 /// An open device.
 pub(crate) struct Device {
-    pub(super) context: Handle<sys::ibv_context>,
+    context: Handle<sys::ibv_context>,
     descriptors: Option<Arc<ContextDescriptors>>,
     name: String,
     iwarp: bool,
@@ -119,6 +120,10 @@ pub(crate) struct Device {
 }
 
 impl Device {
+    pub(super) fn raw(&self) -> *mut sys::ibv_context {
+        self.context.get()
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use btl_core::Fault;
 
-use super::{Device, Handle, Pages, check, sys};
+use super::device::Device;
+use super::ffi::{Handle, check};
+use super::mapping::Mapping;
+use super::sys;
 
 /// The scope within which queue pairs may use registrations.
 pub(crate) struct Pd {
-    pub(super) pd: Handle<sys::ibv_pd>,
+    pd: Handle<sys::ibv_pd>,
     released: bool,
     _device: Arc<Device>,
 }
@@ -16,7 +19,7 @@ pub(crate) struct Pd {
 impl Pd {
     pub(crate) fn new(device: &Arc<Device>) -> Result<Arc<Self>, Fault> {
         // SAFETY: the context is open.
-        let pd = Handle::new(unsafe { sys::ibv_alloc_pd(device.context.get()) })
+        let pd = Handle::new(unsafe { sys::ibv_alloc_pd(device.raw()) })
             .map_err(|error| Fault::call("ibv_alloc_pd", error))?;
         Ok(Arc::new(Self {
             pd,
@@ -25,10 +28,14 @@ impl Pd {
         }))
     }
 
-    /// Frees the domain, and says if the device refused. `sabotage` makes it refuse, by leaving
-    /// a registration in the way.
-    pub(crate) fn release(mut self, sabotage: bool) -> Result<(), Fault> {
-        let page = sabotage.then(|| Pages::new(1)).transpose()?;
+    pub(super) fn raw(&self) -> *mut sys::ibv_pd {
+        self.pd.get()
+    }
+
+    /// Frees the domain, and says if the device refused. `inject_failure` makes it refuse, by
+    /// leaving a registration in the way.
+    pub(crate) fn release(mut self, inject_failure: bool) -> Result<(), Fault> {
+        let page = inject_failure.then(|| Mapping::new(1)).transpose()?;
         // SAFETY: the domain is live, and the page outlives its registration.
         let result = unsafe {
             let leak = page

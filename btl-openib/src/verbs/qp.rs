@@ -6,7 +6,14 @@ use std::sync::Arc;
 
 use btl_core::Fault;
 
-use super::{CmId, Cq, Handle, Pd, Segment, Srq, check, locking_fault, post_receives, sys};
+use super::cm_id::CmId;
+use super::cq::Cq;
+use super::ffi::{Handle, check, locking_fault};
+use super::mr::Segment;
+use super::pd::Pd;
+use super::receives::post_receives;
+use super::srq::Srq;
+use super::sys;
 
 /// The most sends posted in one call.
 pub(crate) const SEND_BATCH: usize = 16;
@@ -54,7 +61,8 @@ pub(crate) struct SendRequest<'a> {
 /// A queue pair. It is not librdmacm's, so its states are changed here.
 pub(crate) struct Qp {
     qp: Handle<sys::ibv_qp>,
-    _parents: (Arc<Pd>, Arc<Cq>, Option<Arc<Srq>>),
+    srq: Option<Arc<Srq>>,
+    _parents: (Arc<Pd>, Arc<Cq>),
 }
 
 impl Qp {
@@ -62,9 +70,9 @@ impl Qp {
         let own_queue = u32::from(shape.shared.is_none());
         let mut attributes = sys::ibv_qp_init_attr {
             qp_context: null_mut(),
-            send_cq: cq.cq.get(),
-            recv_cq: cq.cq.get(),
-            srq: shape.shared.map_or(null_mut(), |srq| srq.srq.get()),
+            send_cq: cq.raw(),
+            recv_cq: cq.raw(),
+            srq: shape.shared.map_or(null_mut(), |srq| srq.raw()),
             cap: sys::ibv_qp_cap {
                 max_send_wr: shape.sends,
                 max_recv_wr: own_queue * shape.receives.max(1),
@@ -76,17 +84,22 @@ impl Qp {
             sq_sig_all: 0,
         };
         // SAFETY: the domain and the queues are live, and are held from here on.
-        let qp = Handle::new(unsafe { sys::ibv_create_qp(pd.pd.get(), &mut attributes) })
+        let qp = Handle::new(unsafe { sys::ibv_create_qp(pd.raw(), &mut attributes) })
             .map_err(|error| locking_fault("ibv_create_qp", error))?;
         Ok(Self {
             qp,
-            _parents: (pd.clone(), cq.clone(), shape.shared.cloned()),
+            srq: shape.shared.cloned(),
+            _parents: (pd.clone(), cq.clone()),
         })
     }
 
     pub(crate) fn number(&self) -> u32 {
         // SAFETY: the queue pair is live.
         unsafe { (*self.qp.get()).qp_num }
+    }
+
+    pub(crate) fn has_shared_queue(&self) -> bool {
+        self.srq.is_some()
     }
 
     /// Lets receives be posted.

@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use btl_core::Fault;
 
-use super::{Handle, Pd, Segment, locking_fault, post_receives, sys};
+use super::ffi::{Handle, locking_fault};
+use super::mr::Segment;
+use super::pd::Pd;
+use super::receives::post_receives;
+use super::sys;
 
 /// Receive buffers that several queue pairs draw on.
 pub(crate) struct Srq {
-    pub(super) srq: Handle<sys::ibv_srq>,
+    srq: Handle<sys::ibv_srq>,
     _pd: Arc<Pd>,
 }
 
@@ -23,12 +27,16 @@ impl Srq {
             },
         };
         // SAFETY: the domain is live.
-        let srq = Handle::new(unsafe { sys::ibv_create_srq(pd.pd.get(), &mut attributes) })
+        let srq = Handle::new(unsafe { sys::ibv_create_srq(pd.raw(), &mut attributes) })
             .map_err(|error| locking_fault("ibv_create_srq", error))?;
         Ok(Arc::new(Self {
             srq,
             _pd: pd.clone(),
         }))
+    }
+
+    pub(super) fn raw(&self) -> *mut sys::ibv_srq {
+        self.srq.get()
     }
 
     /// Posts buffers, each with the id that its completion will carry.

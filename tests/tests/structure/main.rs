@@ -27,7 +27,6 @@ const NOT_YET_CHECKED: &[&str] = &[
     //
     "btl-core",
     //
-    "btl-openib",
     //
     "btl-sm",
     //

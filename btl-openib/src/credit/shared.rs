@@ -1,26 +1,26 @@
 //! The credits of one shared receive queue that no peer holds.
 
-use crate::queues::Queue;
+use crate::queues::QueueSpec;
 
 /// The half of a queue that is given as shares is meant to go round this many peers.
 const EXPECTED_PEERS: u16 = 16;
 
 /// Divides a shared queue's buffers among lanes, never promising one twice.
 #[derive(Debug)]
-pub(crate) struct Supply {
+pub(crate) struct SharedCredits {
     spare: u16,
     /// How much more may be given as shares.
-    unshared: u16,
+    left_for_shares: u16,
     usual_share: u16,
 }
 
-impl Supply {
-    pub(crate) fn new(queue: &Queue) -> Self {
-        let unshared = queue.count / 2;
+impl SharedCredits {
+    pub(crate) fn new(queue: &QueueSpec) -> Self {
+        let left_for_shares = queue.count / 2;
         Self {
             spare: queue.count,
-            unshared,
-            usual_share: (unshared / EXPECTED_PEERS).clamp(1, queue.window),
+            left_for_shares,
+            usual_share: (left_for_shares / EXPECTED_PEERS).clamp(1, queue.window),
         }
     }
 
@@ -30,8 +30,8 @@ impl Supply {
 
     /// The share of a new lane, which may be nothing.
     pub(crate) fn take_share(&mut self) -> u16 {
-        let share = self.usual_share.min(self.unshared).min(self.spare);
-        self.unshared -= share;
+        let share = self.usual_share.min(self.left_for_shares).min(self.spare);
+        self.left_for_shares -= share;
         self.spare -= share;
         share
     }
@@ -54,7 +54,7 @@ impl Supply {
 
     /// A lane is gone, with its share and whatever else it was promised.
     pub(crate) fn retire(&mut self, share: u16, promised: u16) {
-        self.unshared += share;
+        self.left_for_shares += share;
         self.spare += promised;
     }
 }

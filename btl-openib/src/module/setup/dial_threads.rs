@@ -11,54 +11,53 @@ use bml_host::Descriptor;
 use btl_core::Fault;
 use rustix::event::{EventfdFlags, eventfd};
 
+use crate::module::connection::LaneId;
 use crate::verbs::{CmId, ConnectParams};
 
-pub(super) struct Dialler {
+pub(super) struct DialThreads {
     /// Lanes whose request could not be sent. The others get an event from the kernel.
-    failures: Mutex<Vec<(usize, Fault)>>,
-    bell: Descriptor,
+    failures: Mutex<Vec<(LaneId, Fault)>>,
+    wake_up: Descriptor,
 }
 
-impl Dialler {
+impl DialThreads {
     pub(super) fn new() -> Result<Arc<Self>, Fault> {
-        let bell = Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
-            .map_err(|error| Fault::call("eventfd", error))?;
+        let wake_up =
+            Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
+                .map_err(|error| Fault::call("eventfd", error))?;
         Ok(Arc::new(Self {
             failures: Mutex::default(),
-            bell,
+            wake_up,
         }))
     }
 
     pub(super) fn connect(
         self: &Arc<Self>,
-        lane: usize,
+        lane: LaneId,
         id: Arc<CmId>,
         params: ConnectParams,
     ) -> Result<JoinHandle<()>, Fault> {
-        let dialler = self.clone();
-        spawn(move || {
+        let threads = self.clone();
+        bml_host::spawn("bml-iwarp", move || {
             if let Err(fault) = id.connect(&params) {
-                let failures = dialler.failures.lock();
+                let failures = threads.failures.lock();
                 failures
                     .unwrap_or_else(PoisonError::into_inner)
                     .push((lane, fault));
-                let _ = rustix::io::write(&dialler.bell, &1u64.to_ne_bytes());
+                let _ = rustix::io::write(&threads.wake_up, &1u64.to_ne_bytes());
             }
         })
+        .map_err(|error| Fault::call("pthread_create", error))
     }
 
-    pub(super) fn take_failures(&self) -> Vec<(usize, Fault)> {
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+    pub(super) fn take_failures(&self) -> Vec<(LaneId, Fault)> {
+        let _ = rustix::io::read(&self.wake_up, &mut [0; 8]);
         std::mem::take(&mut self.failures.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
-pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Fault> {
-    bml_host::spawn("bml-iwarp", work).map_err(|error| Fault::call("pthread_create", error))
-}
-
-impl AsFd for Dialler {
+impl AsFd for DialThreads {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.wake_up.as_fd()
     }
 }

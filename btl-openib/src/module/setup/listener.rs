@@ -1,12 +1,12 @@
-//! Listeners, and the search for a port that really listens.
+//! One listener, and the search for a free port.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use btl_core::{Address, Fault};
+use btl_core::Fault;
 
-use crate::params::Settings;
+use crate::module::port::Port;
 use crate::verbs::{CmChannel, CmId};
 
 /// How often to let the system choose a port before giving up.
@@ -16,39 +16,40 @@ const ANY_PORT_ATTEMPTS: usize = 64;
 /// kernel may drop a request that overflows, and leave the dialler waiting for seconds.
 const KERNEL_BACKLOG: u16 = 1024;
 
-pub(super) struct Listener {
-    pub(super) address: SocketAddr,
-    pub(super) prefix: u8,
-    pub(super) id: CmId,
+pub(crate) struct Listener {
+    address: SocketAddr,
+    prefix: u8,
+    id: CmId,
 }
 
 impl Listener {
-    /// Listens on `previous` if it is free, or else on the first free port that the settings allow.
-    /// `sabotage` makes `rdma_listen` fail.
+    /// Listens on `preferred` if it is free, or else on the first free port that the settings
+    /// allow.
     pub(super) fn open(
         channel: &Arc<CmChannel>,
-        settings: &Settings,
-        (ip, prefix): (IpAddr, u8),
-        previous: Option<u16>,
-        sabotage: bool,
+        port: &Port,
+        ip: IpAddr,
+        prefix: u8,
+        preferred: Option<u16>,
     ) -> Result<Self, Fault> {
+        let (settings, inject_failure) = (port.settings(), port.fail_points().fires("listen"));
         let chosen = settings.ports.clone().into_iter().flatten();
         let any = if settings.ports.is_some() {
             0
         } else {
             ANY_PORT_ATTEMPTS
         };
-        let ports = previous
+        let ports = preferred
             .into_iter()
             .chain(chosen)
             .chain(std::iter::repeat_n(0, any));
-        for port in ports {
+        for number in ports {
             // On iWARP a bind can succeed on a port that TCP holds. Only the listen finds out, and
             // the id cannot be bound again.
             let mut id = CmId::new(channel)?;
             id.set_tos(settings.tos)?;
-            let address = SocketAddr::new(ip, port);
-            match listen(&mut id, address, sabotage) {
+            let address = SocketAddr::new(ip, number);
+            match listen(&mut id, address, inject_failure) {
                 Ok(()) => {
                     return Ok(Self {
                         address: id.local_address().unwrap_or(address),
@@ -75,28 +76,35 @@ impl Listener {
         })
     }
 
-    pub(super) fn advertised(&self) -> Address {
-        Address::Ip {
-            socket: self.address,
-            prefix: self.prefix,
-        }
+    pub(super) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The length of the prefix of its subnet.
+    pub(super) fn prefix(&self) -> u8 {
+        self.prefix
+    }
+
+    /// See [`CmId::release_removed_device`].
+    pub(super) fn release_removed_device(&self) {
+        self.id.release_removed_device();
     }
 }
 
 fn listen(
     id: &mut CmId,
     address: SocketAddr,
-    sabotage: bool,
+    inject_failure: bool,
 ) -> Result<(), (&'static str, io::Error)> {
     id.bind(address)
         .map_err(|error| ("rdma_bind_addr", error))?;
-    // The kernel refuses to listen twice.
-    (0..=u8::from(sabotage))
+    // The injected failure is a second listen, which the kernel refuses.
+    (0..=u8::from(inject_failure))
         .try_for_each(|_| id.listen(KERNEL_BACKLOG))
         .map_err(|error| ("rdma_listen", error))
 }
 
-/// The second is the answer when someone holds the port for all addresses.
+/// The kernel says "not available" when someone holds the port for all addresses.
 fn is_taken(error: &io::Error) -> bool {
     matches!(
         error.kind(),

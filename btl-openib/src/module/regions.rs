@@ -1,0 +1,85 @@
+//! Registrations of the application's memory.
+
+use std::sync::Arc;
+
+use btl_core::{Access, Fault, FaultKind, Region, RegionId, RemoteKey, Span};
+use slab::Slab;
+
+use super::port::Port;
+use crate::verbs::{Hiding, Mr, Pd, Permission, Segment, reveal};
+use crate::wire::RegionKey;
+
+#[derive(Default)]
+pub(crate) struct Regions {
+    registered: Slab<Mr>,
+    /// Known from the first registration on.
+    hiding: Option<Hiding>,
+}
+
+impl Regions {
+    pub(crate) fn register(
+        &mut self,
+        port: &Port,
+        pd: &Arc<Pd>,
+        region: Region<'_>,
+    ) -> Result<(RegionId, RemoteKey), Fault> {
+        let permission = permission(port, region.access)?;
+        let hiding = match self.hiding {
+            Some(hiding) => hiding,
+            None => *self.hiding.insert(Hiding::find(pd)?),
+        };
+        // A child can do without `alloc_mem` memory, but not without a page of the program's heap.
+        let child_needs_it = region.extent.is_none();
+        if child_needs_it && hiding == Hiding::Needed && port.settings().fork_support != 0 {
+            return Err(Fault::new(
+                FaultKind::Absent,
+                "on this kernel a forked child would lack the registered pages",
+            ));
+        }
+        let span = region.span;
+        let mr = Mr::new(pd, span, permission)?;
+        if child_needs_it && hiding == Hiding::Needless {
+            reveal(span);
+        }
+        let key = match region.access {
+            Access::Source => {
+                RegionKey::new(mr.rkey(), span.start() as u64, span.len() as u64).encode()
+            }
+            _ => RemoteKey::default(),
+        };
+        Ok((RegionId(self.registered.insert(mr) as u32), key))
+    }
+
+    pub(crate) fn deregister(&mut self, region: RegionId) {
+        self.registered.try_remove(region.0 as usize);
+    }
+
+    /// The device's name for `span`, if that lies inside the region.
+    pub(crate) fn segment(&self, region: RegionId, span: Span) -> Option<Segment> {
+        let mr = self.registered.get(region.0 as usize)?;
+        mr.segment(span.start() as usize, span.len())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.registered.len()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.registered.clear();
+    }
+}
+
+fn permission(port: &Port, access: Access) -> Result<Permission, Fault> {
+    let hardware_iwarp = port.device().is_iwarp() && !port.device().is_soft_iwarp();
+    match access {
+        _ if port.fail_points().fires("reg_mr") => Ok(Permission::Invalid),
+        Access::Source => Ok(Permission::RemoteRead),
+        Access::Target if !hardware_iwarp => Ok(Permission::LocalWrite),
+        Access::Target if port.settings().writable_targets => Ok(Permission::RemoteWrite),
+        Access::Target => Err(Fault::failed(
+            "this iWARP device reads only into memory that the peer could write; set \
+             btl_openib_iwarp_writable_targets to allow that",
+        )),
+        _ => Err(Fault::failed("openib does not know this kind of access")),
+    }
+}
