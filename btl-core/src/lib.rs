@@ -32,7 +32,8 @@ mod copy;
 mod fault;
 mod id;
 mod info;
-mod inject;
+#[doc(hidden)]
+pub mod inject;
 mod memory;
 mod module;
 #[doc(hidden)]

@@ -78,14 +78,16 @@ fn load(text: &str) -> Result<Params, mca_params::Error> {
 }
 
 fn held(text: &str, rank: Option<u32>) -> Injections {
-    let faults = Injections::new(&load(text).unwrap(), rank);
+    let faults = btl_core::inject::read(&load(text).unwrap(), rank);
     faults.hold_clock();
     faults
 }
 
 fn open(faults: &Injections) -> Result<Vec<Box<dyn Module>>, Fault> {
     let params = Params::default();
-    faults.open(&Inert, &OpenContext::new(&params, EndpointId::new(1)))
+    let mut context = OpenContext::new(&params, EndpointId::new(1));
+    context.faults = faults.clone();
+    btl_core::inject::open(&Inert, &context)
 }
 
 #[test]

@@ -20,7 +20,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use btl_core::{Fault, FaultKind, Host, Injections, ModuleInfo};
+use btl_core::{Fault, FaultKind, Host, ModuleInfo};
 use mca_params::Params;
 use parking_lot::Mutex;
 
@@ -121,7 +121,7 @@ impl Endpoint {
     ) -> Result<(Self, Opening)> {
         bml_host::log::set_level(crate::verbosity::level(params));
         let (secret, seed) = (open::random()?, open::random()?);
-        let faults = Injections::new(params, rank);
+        let faults = btl_core::inject::read(params, rank);
         faults.hold_clock();
         let opener = Opener {
             params: params.clone(),

@@ -38,7 +38,7 @@ impl Opener {
         let mut context = OpenContext::new(&self.params, self.id);
         (context.local_job, context.previous) = (self.local_job, previous);
         context.faults = self.faults.clone();
-        let opened = bml_host::above_standard(|| self.faults.open(component, &context));
+        let opened = bml_host::above_standard(|| btl_core::inject::open(component, &context));
         bml_host::log::flush();
         opened
     }
@@ -104,7 +104,7 @@ pub fn transports(params: &Params) -> Result<Vec<Transport>> {
         params: params.clone(),
         id,
         local_job: false,
-        faults: Injections::new(params, None),
+        faults: btl_core::inject::read(params, None),
     };
     let (modules, opening) = opener.open_selected()?;
     let describe = |component: &dyn Component| {

@@ -1,8 +1,8 @@
 //! Connections form, fail and end as promised.
 
-use super::Check;
+use super::check::Check;
 use super::sample::Sample;
-use super::world::World;
+use super::world::{World, open_descriptors};
 use crate::{FaultKind, Limits, Sent};
 
 pub(super) const CHECKS: &[Check] = &[
@@ -54,7 +54,7 @@ fn higher_dials(world: &mut World<'_>) {
     let mut dialled = world.dial(high, low).expect("the dial starts");
     let mut incoming = world.incoming(low);
     if world.limits().one_sided_connect {
-        let address = world.inbox(low).return_address.take();
+        let address = world.inbox(low).take_return_address();
         world.close(incoming);
         world.broken(dialled);
         world.close(dialled);
@@ -144,11 +144,11 @@ fn reuse(world: &mut World<'_>) {
         world.close(second);
         if round % 12 == 11 {
             world.settle();
-            descriptors.push(super::open_descriptors());
+            descriptors.push(open_descriptors());
         }
     }
     world.until("closed connections to give back descriptors", |_| {
-        super::open_descriptors() <= descriptors[0]
+        open_descriptors() <= descriptors[0]
     });
 }
 

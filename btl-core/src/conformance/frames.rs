@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Check;
+use super::check::Check;
 use super::sample::{Sample, tag};
 use super::world::{End, World};
 use crate::{BULK_HEADER, Class, Depth, Limits, Sent};

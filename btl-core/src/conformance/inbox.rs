@@ -1,9 +1,9 @@
 //! A sink that records what it is given, and checks the order of reports as they come.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use super::sample::{as_recorded, payload_len, tag};
-use crate::{BULK_HEADER, Conn, Event, Fault, Greeting, Sink};
+use crate::{Address, BULK_HEADER, Conn, Event, Fault, Greeting, Sink};
 
 /// Bulk buffers are longer than their payloads by these bytes, which must survive.
 const GUARD: [u8; 64] = [0xa5; 64];
@@ -11,6 +11,7 @@ const GUARD: [u8; 64] = [0xa5; 64];
 /// All that has been reported about one connection.
 #[derive(Default)]
 pub(super) struct Record {
+    /// It was dialled or accepted here, so it may be reported as connected.
     pub(super) answered: bool,
     pub(super) connected: bool,
     pub(super) writable: bool,
@@ -18,19 +19,20 @@ pub(super) struct Record {
     pub(super) frames: Vec<Vec<u8>>,
     /// By token: true if done, false if refused.
     pub(super) reads: HashMap<u64, bool>,
-    landing: HashMap<[u8; BULK_HEADER], Landing>,
+    bulk: HashMap<[u8; BULK_HEADER], BulkBuffer>,
 }
 
-struct Landing {
+/// A bulk payload that has partly arrived.
+struct BulkBuffer {
     buffer: Vec<u8>,
     filled: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Inbox {
-    pub(super) conns: HashMap<Conn, Record>,
-    pub(super) incoming: Vec<(Conn, Greeting)>,
-    pub(super) return_address: Option<crate::Address>,
+    conns: HashMap<Conn, Record>,
+    incoming: VecDeque<(Conn, Greeting)>,
+    return_address: Option<Address>,
 }
 
 impl Inbox {
@@ -41,6 +43,34 @@ impl Inbox {
         };
         let old = self.conns.insert(conn, record);
         assert!(old.is_none(), "{conn:?} was reused before it was closed");
+    }
+
+    pub(super) fn close(&mut self, conn: Conn) {
+        self.conns.remove(&conn);
+    }
+
+    pub(super) fn record(&mut self, conn: Conn) -> &mut Record {
+        self.conns.get_mut(&conn).expect("the connection is open")
+    }
+
+    /// Why each broken connection broke.
+    pub(super) fn faults(&self) -> impl Iterator<Item = &Fault> {
+        self.conns
+            .values()
+            .filter_map(|record| record.broken.as_ref())
+    }
+
+    pub(super) fn has_incoming(&self) -> bool {
+        !self.incoming.is_empty()
+    }
+
+    pub(super) fn take_incoming(&mut self) -> Option<(Conn, Greeting)> {
+        self.incoming.pop_front()
+    }
+
+    /// The one that came with the latest incoming connection.
+    pub(super) fn take_return_address(&mut self) -> Option<Address> {
+        self.return_address.take()
     }
 
     fn live(&mut self, conn: Conn) -> &mut Record {
@@ -57,15 +87,15 @@ impl Inbox {
         record
     }
 
-    fn landing(&mut self, conn: Conn, header: &[u8; BULK_HEADER], offset: usize) -> &mut Landing {
+    fn bulk(&mut self, conn: Conn, header: &[u8; BULK_HEADER], offset: usize) -> &mut BulkBuffer {
         assert_ne!(header[0], tag::PLAIN, "a frame was mistaken for bulk");
-        let landing = self.connected(conn).landing.entry(*header);
-        let landing = landing.or_insert_with(|| Landing {
+        let bulk = self.connected(conn).bulk.entry(*header);
+        let bulk = bulk.or_insert_with(|| BulkBuffer {
             buffer: [&vec![0; payload_len(header)][..], &GUARD].concat(),
             filled: 0,
         });
-        assert_eq!(offset, landing.filled, "bulk pieces are not consecutive");
-        landing
+        assert_eq!(offset, bulk.filled, "bulk pieces are not consecutive");
+        bulk
     }
 
     fn read_ended(&mut self, conn: Conn, token: u64, done: bool) {
@@ -86,21 +116,21 @@ impl Sink for Inbox {
         header: &[u8; BULK_HEADER],
         offset: usize,
     ) -> Option<&mut [u8]> {
-        let landing = self.landing(conn, header, offset);
+        let bulk = self.bulk(conn, header, offset);
         let wanted = header[0] == tag::PLACE || (header[0] == tag::ABANDON && offset == 0);
-        wanted.then(|| &mut landing.buffer[offset..])
+        wanted.then(|| &mut bulk.buffer[offset..])
     }
 
     fn bulk_filled(&mut self, conn: Conn, header: &[u8; BULK_HEADER], offset: usize, len: usize) {
         let total = payload_len(header);
-        let landing = self.landing(conn, header, offset);
-        landing.filled += len;
-        assert!(landing.filled <= total, "more bulk bytes than were sent");
-        if landing.filled == total {
-            let (payload, guard) = landing.buffer.split_at(total);
+        let bulk = self.bulk(conn, header, offset);
+        bulk.filled += len;
+        assert!(bulk.filled <= total, "more bulk bytes than were sent");
+        if bulk.filled == total {
+            let (payload, guard) = bulk.buffer.split_at(total);
             assert!(guard == GUARD, "bytes were written past a bulk payload");
             let frame = [header, payload].concat();
-            self.connected(conn).landing.remove(header);
+            self.connected(conn).bulk.remove(header);
             self.frame(conn, &frame);
         }
     }
@@ -113,7 +143,7 @@ impl Sink for Inbox {
                 return_address,
             } => {
                 self.open(conn, false);
-                self.incoming.push((conn, greeting));
+                self.incoming.push_back((conn, greeting));
                 self.return_address = return_address;
             }
             Event::Connected(conn) => {

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use mca_params::Params;
 
-use super::Check;
+use super::check::Check;
 use super::kept::send_unseen;
 use super::sample::Sample;
 use super::waiting::expect_quiet;
 use super::world::World;
-use crate::{FaultKind, Injections, Sent};
+use crate::{FaultKind, Injections, Sent, inject};
 
 pub(super) const CHECKS: &[Check] = &[
     ("an injected reset breaks both ends until it ends", reset),
@@ -22,9 +22,9 @@ struct Switch(Injections);
 
 impl Switch {
     fn new(world: &World<'_>, point: &str) -> Self {
-        let entry = format!("{}:{point}+1ms", world.component.name());
+        let entry = format!("{}:{point}+1ms", world.component().name());
         let params = Params::builder().isolated().set("bml_inject", entry).load();
-        let faults = Injections::new(&params.expect("the component is registered"), None);
+        let faults = inject::read(&params.expect("the component is registered"), None);
         faults.hold_clock();
         Self(faults)
     }
@@ -100,7 +100,7 @@ fn stall_dials(world: &mut World<'_>) {
     let inward = world.dial(low, faulty).expect("the dial starts");
     let outward = world.dial(faulty, high).expect("the dial starts");
     expect_quiet(world, faulty);
-    assert!(world.inbox(faulty).incoming.is_empty() && world.inbox(high).incoming.is_empty());
+    assert!(!world.inbox(faulty).has_incoming() && !world.inbox(high).has_incoming());
     assert_eq!(world.record(far).broken, None);
 
     switch.off();

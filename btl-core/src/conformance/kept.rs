@@ -3,7 +3,7 @@
 //! A module may let go of a frame that the far sink has seen, so frames that must still be there
 //! are sent while the receiver is not polled.
 
-use super::Check;
+use super::check::Check;
 use super::sample::Sample;
 use super::world::{End, World};
 use crate::{Depth, Limits, Sent};

@@ -6,6 +6,7 @@
 //! # }
 //! ```
 
+mod check;
 mod connections;
 mod frames;
 mod inbox;
@@ -22,9 +23,7 @@ use std::sync::{Mutex, PoisonError};
 use mca_params::Params;
 
 use crate::Component;
-use world::World;
-
-type Check = (&'static str, fn(&mut World<'_>));
+use world::{World, open_descriptors};
 
 /// Drives modules of a registered component through each promise of the contract, naming the
 /// checks on standard error as they start.
@@ -60,10 +59,4 @@ pub fn run(component: &dyn Component, params: &Params) {
         let leaked = open.saturating_sub(*baseline.get_or_insert(open));
         assert_eq!(leaked, 0, "descriptors outlived their modules");
     }
-}
-
-fn open_descriptors() -> usize {
-    std::fs::read_dir("/proc/self/fd")
-        .expect("/proc is mounted")
-        .count()
 }

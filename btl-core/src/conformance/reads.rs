@@ -1,7 +1,7 @@
-//! Reads land whole, and only from memory that is on offer.
+//! Reads land whole, and only from memory that is registered.
 #![allow(unsafe_code)]
 
-use super::Check;
+use super::check::Check;
 use super::sample::noise;
 use super::world::{End, World};
 use crate::{Access, Limits, Read, Region, RegionId, RemoteKey, Sent, Span};

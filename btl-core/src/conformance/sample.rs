@@ -2,6 +2,9 @@
 
 use std::sync::LazyLock;
 
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use crate::{BULK_HEADER, Class, Frame, Limits};
 
 const SHIFTS: usize = 4093;
@@ -28,11 +31,20 @@ pub(super) mod tag {
     pub(crate) const ABANDON: u8 = 3;
 }
 
+/// How a sample's header starts, if it is long enough.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Label {
+    tag: u8,
+    id: U32,
+    payload_len: U32,
+}
+
 #[derive(Clone)]
 pub(super) struct Sample {
     header: Vec<u8>,
     payload: &'static [u8],
-    pub(super) class: Class,
+    class: Class,
 }
 
 impl Sample {
@@ -40,7 +52,13 @@ impl Sample {
     pub(super) fn new(class: Class, id: u32, len: usize) -> Self {
         match class {
             Class::Bulk => Self::tagged(class, tag::PLACE, id, BULK_HEADER, len),
-            _ => Self::tagged(class, tag::PLAIN, id, len.min(9 + id as usize % 40), len),
+            _ => Self::tagged(
+                class,
+                tag::PLAIN,
+                id,
+                len.min(size_of::<Label>() + id as usize % 40),
+                len,
+            ),
         }
     }
 
@@ -54,15 +72,22 @@ impl Sample {
 
     pub(super) fn tagged(class: Class, tag: u8, id: u32, header_len: usize, len: usize) -> Self {
         let payload = noise(id, len - header_len);
-        let mut header = vec![tag];
-        header.extend(id.to_le_bytes());
-        header.extend((payload.len() as u32).to_le_bytes());
+        let label = Label {
+            tag,
+            id: id.into(),
+            payload_len: (payload.len() as u32).into(),
+        };
+        let mut header = label.as_bytes().to_vec();
         header.resize(header_len, 0xee);
         Self {
             header,
             payload,
             class,
         }
+    }
+
+    pub(super) fn class(&self) -> Class {
+        self.class
     }
 
     pub(super) fn frame(&self) -> Frame<'_> {
@@ -88,5 +113,6 @@ pub(super) fn as_recorded(frame: &[u8]) -> &[u8] {
 }
 
 pub(super) fn payload_len(header: &[u8; BULK_HEADER]) -> usize {
-    u32::from_le_bytes([header[5], header[6], header[7], header[8]]) as usize
+    let (label, _) = Label::read_from_prefix(header).expect("a bulk header holds a label");
+    label.payload_len.get() as usize
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::Check;
+use super::check::Check;
 use super::sample::{Sample, noise, tag};
 use super::world::{End, World};
 use crate::{Class, Depth, Readiness, Sent, ShortHeader};

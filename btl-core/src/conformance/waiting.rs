@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::{FdFlags, fcntl_getfd};
 
-use super::Check;
+use super::check::Check;
 use super::sample::Sample;
 use super::world::World;
 use crate::{Class, Depth, Readiness, Sent};
@@ -59,7 +59,7 @@ pub(super) fn expect_quiet(world: &mut World<'_>, node: usize) {
 fn connection(world: &mut World<'_>) {
     let (from, to) = (world.open(), world.open());
     let a = world.dial(from, to).expect("the dial starts");
-    let arrived = |world: &mut World<'_>| !world.inbox(to).incoming.is_empty();
+    let arrived = |world: &mut World<'_>| world.inbox(to).has_incoming();
     sleep_until(world, "Incoming", [to, from], |_| {}, arrived);
     let b = world.incoming(to);
     world.record(b).answered = true;

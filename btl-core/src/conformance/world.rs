@@ -10,11 +10,11 @@ use super::inbox::{Inbox, Record};
 use super::sample::Sample;
 use crate::{
     Address, Class, Component, Conn, Depth, Dial, EndpointId, Fault, Greeting, Injections, Limits,
-    Module, ModuleInfo, OpenContext, Readiness, Sent,
+    Module, ModuleInfo, OpenContext, Readiness, Sent, inject,
 };
 
 /// Long enough for an emulated machine under load. Only a failing check waits it out.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a check watches for something that must not happen.
 const WATCH: Duration = Duration::from_millis(60);
 
@@ -35,7 +35,7 @@ pub(super) struct End {
 }
 
 pub(super) struct World<'a> {
-    pub(super) component: &'a dyn Component,
+    component: &'a dyn Component,
     params: &'a Params,
     /// Later nodes have higher ids, so an earlier one may always dial a later one.
     first_id: u64,
@@ -52,12 +52,16 @@ impl<'a> World<'a> {
         }
     }
 
+    pub(super) fn component(&self) -> &'a dyn Component {
+        self.component
+    }
+
     fn open_module(&self, id: EndpointId, previous: &[ModuleInfo]) -> Box<dyn Module> {
         let mut context = OpenContext::new(self.params, id);
         context.local_job = true;
         context.previous = previous;
-        context.faults = Injections::new(self.params, None);
-        let modules = context.faults.open(self.component, &context);
+        context.faults = inject::read(self.params, None);
+        let modules = inject::open(self.component, &context);
         let first = modules.expect("the component opens").into_iter().next();
         let mut module = first.expect("an open component has a module");
         module.poll(&mut Inbox::default(), Depth::Full);
@@ -82,7 +86,7 @@ impl<'a> World<'a> {
         let node = self.open();
         let name = self.component.name();
         let slot = &mut self.nodes[node].module;
-        *slot = slot.take().map(|module| faults.wrap(name, module));
+        *slot = slot.take().map(|module| inject::wrap(faults, name, module));
         node
     }
 
@@ -120,7 +124,7 @@ impl<'a> World<'a> {
     }
 
     pub(super) fn record(&mut self, end: End) -> &mut Record {
-        (self.inbox(end.node).conns.get_mut(&end.conn)).expect("the connection is open")
+        self.inbox(end.node).record(end.conn)
     }
 
     pub(super) fn poll(&mut self, node: usize, depth: Depth) -> bool {
@@ -154,11 +158,10 @@ impl<'a> World<'a> {
     /// Calls `attempt` until it is true, and polls nothing itself.
     #[track_caller]
     pub(super) fn retry(&mut self, what: &str, mut attempt: impl FnMut(&mut Self) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !attempt(self) {
             if Instant::now() > deadline {
-                let records = self.nodes.iter().flat_map(|node| node.inbox.conns.values());
-                let faults: Vec<_> = records.filter_map(|r| r.broken.as_ref()).collect();
+                let faults: Vec<_> = self.nodes.iter().flat_map(|n| n.inbox.faults()).collect();
                 panic!("gave up waiting for {what}; broken connections: {faults:?}");
             }
             std::thread::yield_now();
@@ -203,8 +206,8 @@ impl<'a> World<'a> {
 
     #[track_caller]
     pub(super) fn incoming(&mut self, node: usize) -> End {
-        self.until("Incoming", |world| !world.inbox(node).incoming.is_empty());
-        let (conn, greeting) = self.inbox(node).incoming.remove(0);
+        self.until("Incoming", |world| world.inbox(node).has_incoming());
+        let (conn, greeting) = self.inbox(node).take_incoming().expect("just seen");
         assert_eq!(greeting, GREETING);
         End { node, conn }
     }
@@ -235,7 +238,7 @@ impl<'a> World<'a> {
 
     pub(super) fn close(&mut self, end: End) {
         self.module(end.node).close(end.conn);
-        self.inbox(end.node).conns.remove(&end.conn);
+        self.inbox(end.node).close(end.conn);
     }
 
     #[track_caller]
@@ -300,7 +303,7 @@ impl<'a> World<'a> {
     pub(super) fn carry(&mut self, from: End, to: End, sample: &Sample) {
         self.send(from, sample);
         self.expect(to, std::slice::from_ref(sample));
-        if let Class::Kept(number) = sample.class {
+        if let Class::Kept(number) = sample.class() {
             self.release(from, number.wrapping_add(1));
         }
     }
@@ -318,7 +321,7 @@ impl<'a> World<'a> {
         let classes: Vec<_> = got.iter().map(|(class, _)| class).collect();
         assert_eq!(got.len(), samples.len(), "salvaged {classes:?}");
         for sample in samples {
-            let wanted = (sample.class, sample.bytes());
+            let wanted = (sample.class(), sample.bytes());
             assert!(got.contains(&wanted), "{:?} is lost or damaged", wanted.0);
         }
     }
@@ -327,4 +330,11 @@ impl<'a> World<'a> {
 fn wait(descriptors: &mut [PollFd<'_>], time: Duration) -> bool {
     let time = Timespec::try_from(time).expect("a short time");
     rustix::event::poll(descriptors, Some(&time)).is_ok_and(|ready| ready > 0)
+}
+
+/// How many descriptors the process has.
+pub(super) fn open_descriptors() -> usize {
+    std::fs::read_dir("/proc/self/fd")
+        .expect("/proc is mounted")
+        .count()
 }

@@ -1,24 +1,47 @@
-//! The grammar of `bml_inject`.
+//! The `bml_inject` parameter and its grammar.
 
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use mca_params::Value;
+use mca_params::{Params, Value};
 
-pub(super) const INIT: &str = "init";
-pub(super) const ADD_PROCS: &str = "add_procs";
-pub(super) const RESET: &str = "reset";
-pub(super) const STALL: &str = "stall";
+use super::entry::{ADD_PROCS, Entry, INIT, RESET, STALL, Window};
+use super::injections::Injections;
+
+mca_params::declare! {
+    /// Failures to rehearse: a `;`-separated list of COMPONENT[/MODULE]:POINT[@RANKS][+START[..END]],
+    /// such as `openib:create_cq@2` or `tcp/eth0:stall@1,3+500ms..2s`. Every transport has the
+    /// points init, add_procs, reset and stall.
+    static INJECT: Plan = "bml_inject", default "";
+}
 
 const FORM: &str = "expected COMPONENT[/MODULE]:POINT[@RANKS][+START[..END]], such as \
                     `tcp/eth0:stall@1,3+500ms..2s`";
 
+/// Reads the parameter and starts the clock. Without a rank, entries that name ranks do not apply.
+pub fn read(params: &Params, rank: Option<u32>) -> Injections {
+    let plan: Plan = params.get(&INJECT);
+    if plan.entries.is_empty() {
+        return Injections::default();
+    }
+    let text = plan.to_string();
+    let ours = plan.entries.into_iter().filter(|(_, ranks)| {
+        ranks.as_ref().is_none_or(|ranks| {
+            rank.is_some_and(|rank| ranks.iter().any(|range| range.contains(&rank)))
+        })
+    });
+    Injections::new(text, ours.map(|(entry, _)| entry).collect())
+}
+
+type Ranks = Vec<RangeInclusive<u32>>;
+
 /// The parameter's value.
 #[derive(Debug, Clone)]
-pub(super) struct Plan {
+struct Plan {
     text: String,
-    pub(super) entries: Vec<Entry>,
+    /// Each with the ranks that it is limited to.
+    entries: Vec<(Entry, Option<Ranks>)>,
 }
 
 impl Value for Plan {
@@ -28,7 +51,7 @@ impl Value for Plan {
         let entries = text.split(';').map(str::trim).filter(|e| !e.is_empty());
         Ok(Self {
             text: text.to_owned(),
-            entries: entries.map(Entry::parse).collect::<Result<_, _>>()?,
+            entries: entries.map(parse_entry).collect::<Result<_, _>>()?,
         })
     }
 }
@@ -39,88 +62,44 @@ impl fmt::Display for Plan {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Entry {
-    component: &'static str,
-    module: Option<String>,
-    point: &'static str,
-    ranks: Option<Vec<RangeInclusive<u32>>>,
-    pub(super) window: Window,
+fn parse_entry(text: &str) -> Result<(Entry, Option<Ranks>), String> {
+    // A module's name may hold a colon, and nothing after the point does.
+    let (target, rest) = text.rsplit_once(':').ok_or(FORM)?;
+    let (component, module) = split(target, "/");
+    let (rest, window) = split(rest, "+");
+    let (point, ranks) = split(rest, "@");
+    if component.is_empty() || point.is_empty() || module == Some("") {
+        return Err(FORM.to_owned());
+    }
+    let all = crate::components();
+    let names: Vec<_> = all.iter().map(|component| component.name()).collect();
+    let component = if component == "vader" {
+        "sm"
+    } else {
+        component
+    };
+    let component = all[find("transport", component, &names)?];
+    let points = [
+        &[INIT, ADD_PROCS, RESET, STALL],
+        component.injection_points(),
+    ]
+    .concat();
+    let what = format!("point of {}", component.name());
+    let point = points[find(&what, point, &points)?];
+    let ranks = ranks.map(parse_ranks).transpose()?;
+    let window = window.map_or(Ok(Window::default()), parse_window)?;
+    Ok((Entry::new(component.name(), module, point, window), ranks))
 }
 
-impl Entry {
-    fn parse(text: &str) -> Result<Self, String> {
-        // A module's name may hold a colon, and nothing after the point does.
-        let (target, rest) = text.rsplit_once(':').ok_or(FORM)?;
-        let (component, module) = split(target, "/");
-        let (rest, window) = split(rest, "+");
-        let (point, ranks) = split(rest, "@");
-        if component.is_empty() || point.is_empty() || module == Some("") {
-            return Err(FORM.to_owned());
-        }
-        let all = crate::components();
-        let names: Vec<_> = all.iter().map(|component| component.name()).collect();
-        let component = if component == "vader" {
-            "sm"
-        } else {
-            component
-        };
-        let component = all[find("transport", component, &names)?];
-        let points = [
-            &[INIT, ADD_PROCS, RESET, STALL],
-            component.injection_points(),
-        ]
-        .concat();
-        let what = format!("point of {}", component.name());
-        Ok(Self {
-            component: component.name(),
-            module: module.map(str::to_owned),
-            point: points[find(&what, point, &points)?],
-            ranks: ranks.map(parse_ranks).transpose()?,
-            window: window.map_or(Ok(Window::default()), Window::parse)?,
-        })
+fn parse_window(text: &str) -> Result<Window, String> {
+    let (start, end) = split(text, "..");
+    let time = |name, text| Duration::parse(text).map_err(|why| format!("{name}: {why}"));
+    let start = time("START", start)?;
+    let end = end.map(|end| time("END", end)).transpose()?;
+    if end.is_some_and(|end| end <= start) {
+        return Err("END must come after START: both count from the same moment".to_owned());
     }
-
-    pub(super) fn applies_to(&self, rank: Option<u32>) -> bool {
-        self.ranks.as_ref().is_none_or(|ranks| {
-            rank.is_some_and(|rank| ranks.iter().any(|range| range.contains(&rank)))
-        })
-    }
-
-    /// A device's name stands for all its ports.
-    pub(super) fn names(&self, component: &str, module: &str, point: &str) -> bool {
-        let covers = |named: &String| {
-            (module.strip_prefix(named.as_str()))
-                .is_some_and(|port| port.is_empty() || port.starts_with(':'))
-        };
-        self.component == component
-            && self.point == point
-            && self.module.as_ref().is_none_or(covers)
-    }
-}
-
-/// When an entry is in force.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Window {
-    pub(super) start: Duration,
-    pub(super) end: Option<Duration>,
-}
-
-impl Window {
-    fn parse(text: &str) -> Result<Self, String> {
-        let (start, end) = split(text, "..");
-        let time = |name, text| Duration::parse(text).map_err(|why| format!("{name}: {why}"));
-        let start = time("START", start)?;
-        let end = end.map(|end| time("END", end)).transpose()?;
-        if end.is_some_and(|end| end <= start) {
-            return Err("END must come after START: both count from the same moment".to_owned());
-        }
-        Ok(Self { start, end })
-    }
-
-    pub(super) fn contains(&self, now: Duration) -> bool {
-        self.start <= now && self.end.is_none_or(|end| now < end)
-    }
+    Ok(Window::new(start, end))
 }
 
 fn split<'a>(text: &'a str, separator: &str) -> (&'a str, Option<&'a str>) {
@@ -130,7 +109,7 @@ fn split<'a>(text: &'a str, separator: &str) -> (&'a str, Option<&'a str>) {
     }
 }
 
-fn parse_ranks(text: &str) -> Result<Vec<RangeInclusive<u32>>, String> {
+fn parse_ranks(text: &str) -> Result<Ranks, String> {
     let range = |item| {
         let (first, last) = split(item, "-");
         let range = first.parse().ok()?..=last.unwrap_or(first).parse().ok()?;

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::handshake::Step;
-use super::message::Key;
+use super::greeting;
+use super::key::Signature;
+use super::message::Codec;
 use super::{Action, Admission, Link, RailId, Wireup};
-use crate::{Conn, EndpointId, Fault, Greeting};
+use crate::{Conn, EndpointId, Fault};
 
 const IDS: [EndpointId; 2] = [EndpointId::new(1), EndpointId::new(2)];
 const SECRETS: [[u8; 16]; 2] = [[1; 16], [2; 16]];
@@ -14,7 +15,7 @@ const MAX_STEPS: usize = 24;
 
 const DIAL: u8 = 0;
 const DELIVER: u8 = 2;
-const RESEAL: u8 = 4;
+const RESIGN: u8 = 4;
 const DAMAGE: u8 = 6;
 const BREAK: u8 = 8;
 const END_EPOCH: u8 = 10;
@@ -23,21 +24,21 @@ const WAIT: u8 = 12;
 /// Valid scripts. Each step is an action plus the side that takes it, a length and that many bytes.
 pub fn seeds() -> Vec<Vec<u8>> {
     let round = [DELIVER + 1, 0, DELIVER, 0];
-    let resealed = [RESEAL + 1, 1, 0, RESEAL, 2, 0, 0];
+    let signed_again = [RESIGN + 1, 1, 0, RESIGN, 2, 0, 0];
     vec![
         [&[DIAL, 0][..], &round, &round, &round].concat(),
         [&[DIAL, 0, DIAL + 1, 0][..], &round.repeat(5)].concat(),
         [
             &[DIAL, 2, 0, 0][..],
-            &resealed,
-            &resealed,
+            &signed_again,
+            &signed_again,
             &[END_EPOCH, 0, WAIT, 0],
         ]
         .concat(),
     ]
 }
 
-struct Pair {
+struct TwoEnds {
     ends: [Wireup; 2],
     /// The frames on their way to each end.
     inboxes: [VecDeque<(Link, Vec<u8>)>; 2],
@@ -53,7 +54,7 @@ pub fn run(mut script: &[u8]) -> usize {
         end.set_listing(b"modules".into());
         end
     };
-    let mut pair = Pair {
+    let mut both = TwoEnds {
         ends: [end(0), end(1)],
         inboxes: Default::default(),
         dials: 0,
@@ -66,17 +67,17 @@ pub fn run(mut script: &[u8]) -> usize {
         };
         let mask;
         (mask, script) = rest.split_at(rest.len().min(usize::from(*len)));
-        pair.step(action & !1, usize::from(action & 1), mask);
-        rails += pair.follow(0) + pair.follow(1);
+        both.step(action & !1, usize::from(action & 1), mask);
+        rails += both.follow(0) + both.follow(1);
     }
     rails
 }
 
-impl Pair {
+impl TwoEnds {
     fn step(&mut self, action: u8, side: usize, mask: &[u8]) {
         match action {
             DIAL => self.dial(side, mask),
-            DELIVER | RESEAL | DAMAGE | BREAK => self.deliver(action, side, mask),
+            DELIVER | RESIGN | DAMAGE | BREAK => self.deliver(action, side, mask),
             END_EPOCH => self.ends[side].end_epoch(IDS[1 - side], !mask.is_empty()),
             WAIT => {
                 self.now += Duration::from_millis(600);
@@ -98,12 +99,11 @@ impl Pair {
         };
         self.dials += 1;
         let mut offer = self.ends[side].offer(rail, false);
-        // The mask alters the signed part, which is sealed again, and then perhaps the seal.
-        let (signed, seal) = mask.split_at(mask.len().min(24));
-        flip(&mut offer.greeting, signed);
-        let sealed = offer.key.sign(&[b"greeting", &offer.greeting[..24]]);
-        offer.greeting[24..].copy_from_slice(&sealed[..8]);
-        flip(&mut offer.greeting[24..], seal);
+        // The mask alters the signed part, which is signed again, and then perhaps the signature.
+        let (body, signature) = mask.split_at(mask.len().min(greeting::SIGNED_LEN));
+        flip(&mut offer.greeting, body);
+        offer.greeting = greeting::sign(offer.greeting, &offer.key);
+        flip(&mut offer.greeting[greeting::SIGNED_LEN..], signature);
 
         let greeting = offer.greeting;
         self.ends[side].handle_dialled(link, offer, self.now + Duration::from_secs(1));
@@ -119,15 +119,9 @@ impl Pair {
             return;
         };
         let end = &mut self.ends[side];
-        match (action, end.handshakes.get(&link)) {
+        match (action, end.table().get(link)) {
             (BREAK, _) => return end.handle_broken(link, Fault::failed("reset")),
-            (RESEAL, Some(shake)) => {
-                let nonce = match shake.step {
-                    Step::AwaitingProof(nonce) | Step::AwaitingVerdict(nonce) => nonce,
-                    _ => [0; 16],
-                };
-                reseal(&mut frame, mask, &shake.key, &shake.greeting, &nonce);
-            }
+            (RESIGN, Some(shake)) => sign_again(&mut frame, mask, &shake.incoming_codec()),
             (DAMAGE, _) => flip(&mut frame, mask),
             _ => {}
         }
@@ -158,20 +152,19 @@ fn flip(bytes: &mut [u8], mask: &[u8]) {
 }
 
 /// Alters a message as only a holder of the key could. The mask's first byte alters its length.
-fn reseal(frame: &mut Vec<u8>, mask: &[u8], key: &Key, greeting: &Greeting, nonce: &[u8]) {
-    frame.truncate(frame.len().saturating_sub(32));
+fn sign_again(frame: &mut Vec<u8>, mask: &[u8], codec: &Codec<'_>) {
+    frame.truncate(frame.len().saturating_sub(size_of::<Signature>()));
     if let [length, mask @ ..] = mask {
         frame.resize(frame.len() ^ usize::from(*length), 0);
         flip(frame, mask);
     }
-    let seal = key.sign(&[b"handshake", greeting, nonce, frame]);
-    frame.extend(seal);
+    codec.append_signature(frame);
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_seeds_get_past_the_seal() {
+    fn the_seeds_get_past_the_signature() {
         let rails: Vec<_> = super::seeds().iter().map(|seed| super::run(seed)).collect();
         assert_eq!(rails, [2, 2, 1]);
     }

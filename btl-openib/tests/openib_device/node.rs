@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use btl_core::{
     Address, BULK_HEADER, Class, Component, Conn, Depth, Dial, EndpointId, Event, Fault, Frame,
-    Injections, Module, ModuleInfo, OpenContext, Sent, Sink,
+    Module, ModuleInfo, OpenContext, Sent, Sink,
 };
 use btl_openib::{Counters, Openib};
 use mca_params::Params;
@@ -66,7 +66,7 @@ impl Node {
         let id = EndpointId::new(NEXT.fetch_add(1, Ordering::Relaxed));
         let params = params(settings);
         let mut context = OpenContext::new(&params, id);
-        context.faults = Injections::new(&params, None);
+        context.faults = btl_core::inject::read(&params, None);
         context.previous = previous;
         let node = |module| Self {
             module,

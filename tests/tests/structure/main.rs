@@ -25,7 +25,6 @@ const NOT_YET_CHECKED: &[&str] = &[
     //
     "bml-ofi",
     //
-    "btl-core",
     //
     //
     "btl-sm",

@@ -14,7 +14,7 @@ const IDS: [EndpointId; 2] = [EndpointId::new(1), EndpointId::new(2)];
 const SECRETS: [Secret; 2] = [[1; 16], [2; 16]];
 /// The clock stands still. A handshake that runs out of time is a move like any other.
 const NOW: Duration = Duration::ZERO;
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const FIRST_FRAME: &[u8] = b"channel";
 
 /// Names a connection by who made it, so that the order of unrelated dials does not matter.
@@ -50,7 +50,7 @@ enum Packet {
     Hangup,
 }
 
-/// Seals and nonces depend on the order of unrelated steps, and decide nothing between honest ends.
+/// Signatures and nonces depend on the order of unrelated steps, and decide nothing between honest ends.
 impl Hash for Packet {
     fn hash<H: Hasher>(&self, state: &mut H) {
         discriminant(self).hash(state);
@@ -105,7 +105,7 @@ fn rail_id(side: usize, rail: u8) -> RailId {
 impl Model {
     pub fn new(one_sided: bool) -> Self {
         let side = |side: usize| {
-            let mut wireup = Wireup::new(IDS[side], SECRETS[side], [side as u8; 16], PATIENCE);
+            let mut wireup = Wireup::new(IDS[side], SECRETS[side], [side as u8; 16], TIMEOUT);
             wireup.admit(IDS[1 - side], SECRETS[1 - side]);
             let (rails, dials, channel) = Default::default();
             Rc::new(Side {
@@ -127,13 +127,13 @@ impl Model {
         let mut state = DefaultHasher::new();
         (extra, &self.connections, &self.joined).hash(&mut state);
         for side in &self.sides {
-            (side.rails, side.dials, side.channel, &side.wireup.pairs).hash(&mut state);
-            for (link, shake) in &side.wireup.handshakes {
+            (side.rails, side.dials, side.channel, side.wireup.peers()).hash(&mut state);
+            for (link, shake) in side.wireup.table().iter() {
                 (
                     link,
-                    discriminant(&shake.step),
-                    shake.bid,
-                    shake.known_epoch,
+                    discriminant(shake.step()),
+                    shake.bid(),
+                    shake.known_epoch(),
                 )
                     .hash(&mut state);
             }
@@ -162,7 +162,7 @@ impl Model {
     /// The ends that are in a handshake.
     pub fn handshakes(&self) -> impl Iterator<Item = (Name, usize)> {
         (0..2).flat_map(|side| {
-            (self.sides[side].wireup.handshakes.keys()).map(move |link| (Name::of(*link), side))
+            (self.sides[side].wireup.table().iter()).map(move |(link, _)| (Name::of(link), side))
         })
     }
 
@@ -186,7 +186,7 @@ impl Model {
         };
         let offer = wireup.offer(rail_id(side, rail), one_sided);
         let greeting = offer.greeting;
-        wireup.handle_dialled(name.link(), offer, NOW + PATIENCE);
+        wireup.handle_dialled(name.link(), offer, NOW + TIMEOUT);
         self.connections.entry(name).or_default()[side].open = true;
         self.send(name, side, Packet::Connect(greeting));
     }
@@ -210,16 +210,16 @@ impl Model {
         let Side {
             wireup, channel, ..
         } = self.side(side);
-        let (channel, shakes) = (*channel, wireup.handshakes.iter());
+        let (channel, shakes) = (*channel, wireup.table().iter());
         let welcomed: Vec<_> = (shakes.filter(|(_, shake)| shake.is_welcomed()))
-            .map(|(link, _)| *link)
+            .map(|(link, _)| link)
             .collect();
         let for_channel = wireup.handle_frame(name.link(), bytes, NOW);
         assert_eq!(for_channel, bytes == FIRST_FRAME, "a frame went astray");
         self.follow(side);
         let after = &self.sides[side];
         let is_kept = |link: &Link| {
-            after.wireup.handshakes.contains_key(link)
+            after.wireup.table().get(*link).is_some()
                 || after.rails.contains(&Some(Name::of(*link)))
         };
         assert!(

@@ -1,0 +1,40 @@
+//! Applies the injections to modules as they are opened.
+
+use super::entry::{INIT, injected};
+use super::injections::Injections;
+use super::schedule::Schedule;
+use super::wrapper::Faulty;
+use crate::{Component, Fault, Module, OpenContext};
+
+/// Opens a component, leaves out the modules whose `init` fails under the context's injections, and
+/// [wraps](wrap) the rest.
+///
+/// # Errors
+/// The component declined, or `init` failed for all its modules.
+pub fn open(
+    component: &dyn Component,
+    context: &OpenContext<'_>,
+) -> Result<Vec<Box<dyn Module>>, Fault> {
+    let (name, faults) = (component.name(), &context.faults);
+    // No module has an empty name, so this finds the entries for the whole component.
+    if faults.fires(name, "", INIT) {
+        return Err(injected(INIT));
+    }
+    let mut modules = component.open(context)?;
+    let opened = modules.len();
+    modules.retain(|module| !faults.fires(name, &module.info().name, INIT));
+    if modules.is_empty() && opened > 0 {
+        return Err(injected(INIT));
+    }
+    let wrapped = modules.into_iter().map(|module| wrap(faults, name, module));
+    Ok(wrapped.collect())
+}
+
+/// Puts the module inside one that acts out its `add_procs`, `reset` and `stall` entries, or returns
+/// it as it is if there are none.
+pub fn wrap(faults: &Injections, component: &str, module: Box<dyn Module>) -> Box<dyn Module> {
+    match Schedule::new(faults, component, &module.info().name) {
+        Some(schedule) => Box::new(Faulty::new(module, schedule)),
+        None => module,
+    }
+}
