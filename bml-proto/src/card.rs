@@ -69,6 +69,7 @@ pub struct Contact {
     pub local: u8,
     /// The module that listens at `address`.
     pub remote: u8,
+    /// Where to dial.
     pub address: Address,
 }
 
@@ -112,6 +113,7 @@ impl Card {
         })
     }
 
+    /// The card of an endpoint with this secret, holding as many of its addresses as fit.
     #[doc(hidden)]
     pub fn new(secret: [u8; 16], listing: &Listing) -> Self {
         let mut entries = Vec::with_capacity(ENTRY_ROOM);
@@ -128,16 +130,19 @@ impl Card {
         }
     }
 
+    /// What a dialler must prove that it knows.
     #[doc(hidden)]
     pub fn secret(&self) -> &[u8; 16] {
         &self.secret
     }
 
+    /// The endpoint's id, which is derived from the secret.
     #[doc(hidden)]
     pub fn id(&self) -> EndpointId {
         id_of(&self.secret)
     }
 
+    /// The host that the endpoint runs on.
     #[doc(hidden)]
     pub fn host(&self) -> Host {
         Host::from_bytes(self.host)
@@ -162,6 +167,7 @@ impl Card {
             .filter_map(|entry| Some((dialler(&entry)?, entry)))
             .collect();
 
+        // Within a host, a component that can use loopback needs none of its other addresses.
         let over_loopback = |(dialler, entry): &(Dialler<'_>, Entry)| {
             dialler.module.info.host_only && is_loopback(&entry.address)
         };
@@ -194,6 +200,7 @@ impl fmt::Debug for Card {
     }
 }
 
+/// The local module that is best placed to dial one of a card's addresses.
 struct Dialler<'a> {
     id: u8,
     module: &'a Listed,
@@ -224,16 +231,16 @@ fn best_dialler<'a>(entry: &Entry, local: &'a Listing, same_host: bool) -> Optio
         })
 }
 
-/// When an address gets its turn at the room in a card.
+/// How much an address deserves room in a card, most first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
+enum Priority {
     FirstOfComponent,
     FirstOfHostOnlyModule,
     FirstOfModule,
     Spare,
 }
 
-/// Every address as an entry, in the order in which they deserve room. Within a turn the least
+/// Every address as an entry, in the order in which they deserve room. At equal priority the least
 /// exclusive component goes first, since it is the one that the others fall back to.
 fn entries_by_worth(listing: &Listing) -> Vec<Vec<u8>> {
     let mut entries = Vec::new();
@@ -245,20 +252,21 @@ fn entries_by_worth(listing: &Listing) -> Vec<Vec<u8>> {
         let written = (addresses.into_iter())
             .filter_map(|address| Entry::write(entry::tag(module, address), id, address));
         for (nth, bytes) in written.enumerate() {
-            let turn = if nth > 0 {
-                Turn::Spare
+            let priority = if nth > 0 {
+                Priority::Spare
             } else if module.info.host_only {
-                Turn::FirstOfHostOnlyModule
+                Priority::FirstOfHostOnlyModule
             } else if entered.contains(&module.component.as_str()) {
-                Turn::FirstOfModule
+                Priority::FirstOfModule
             } else {
                 entered.push(&module.component);
-                Turn::FirstOfComponent
+                Priority::FirstOfComponent
             };
             let (host_only, ranking) = (module.info.host_only, module.info.ranking);
-            // Loopback yields to a host-only component, which has no other way into the card.
+            // Among host-only modules the order is reversed. Shared memory has no other address,
+            // so it goes before loopback.
             let exclusivity = i64::from(ranking.exclusivity) * if host_only { -1 } else { 1 };
-            entries.push(((turn, host_only, exclusivity), bytes));
+            entries.push(((priority, host_only, exclusivity), bytes));
         }
     }
     entries.sort_by(|a, b| a.0.cmp(&b.0));

@@ -1,4 +1,4 @@
-//! One bootstrap address in a card.
+//! One address in a card, and its encoding.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -7,6 +7,7 @@ use btl_core::Address;
 use crate::route::address::is_loopback;
 use crate::route::listing::Listed;
 
+// The forms of an address, which are the low five bits of an entry's head.
 const END: u8 = 0;
 const V4: u8 = 1;
 const V6: u8 = 2;

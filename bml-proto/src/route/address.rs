@@ -6,7 +6,7 @@ use btl_core::Address;
 
 /// How directly one address reaches another, best first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Closeness {
+pub(crate) enum Closeness {
     /// The same IP address, or two opaque ones, of which nothing more can be known.
     Equal,
     /// Each is in the other's subnet.
@@ -15,19 +15,19 @@ pub enum Closeness {
     Routed,
 }
 
-pub fn ip(address: &Address) -> Option<IpAddr> {
+pub(crate) fn ip(address: &Address) -> Option<IpAddr> {
     match address {
         Address::Ip { socket, .. } => Some(socket.ip()),
         _ => None,
     }
 }
 
-pub fn is_loopback(address: &Address) -> bool {
+pub(crate) fn is_loopback(address: &Address) -> bool {
     ip(address).is_some_and(|ip| ip.is_loopback())
 }
 
 /// `None` if the families differ. The order of the arguments does not matter.
-pub fn closeness(a: &Address, b: &Address) -> Option<Closeness> {
+pub(crate) fn closeness(a: &Address, b: &Address) -> Option<Closeness> {
     let (a, b, prefix) = match (a, b) {
         (Address::Opaque(_), Address::Opaque(_)) => return Some(Closeness::Equal),
         (Address::Ip { prefix: p, .. }, Address::Ip { prefix: q, .. }) => {

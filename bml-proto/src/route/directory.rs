@@ -1,16 +1,15 @@
 //! Every rank's secret and listing, packed so that a peer which is never used costs little.
 
-use std::collections::HashMap;
-use std::hash::Hash;
 use std::mem::take;
 
 use btl_core::{Address, EndpointId, Host};
 
+use super::interner::Interner;
 use super::listing::Listing;
 use super::wire;
 use crate::card::id_of;
 
-/// What is a rank's own. The rest of its listing is shared with other ranks.
+/// The part of a rank's listing that differs from rank to rank, and indices for the rest.
 struct Record {
     secret: [u8; 16],
     host: Host,
@@ -21,7 +20,7 @@ struct Record {
 }
 
 #[derive(Default)]
-pub struct Directory {
+pub(super) struct Directory {
     records: Vec<Record>,
     /// Listings without their host, module names and addresses.
     shapes: Vec<Listing>,
@@ -35,14 +34,14 @@ pub struct Directory {
 
 /// Takes ranks in order.
 #[derive(Default)]
-pub struct DirectoryBuilder {
+pub(super) struct DirectoryBuilder {
     directory: Directory,
     shapes: Interner<Listing>,
     names: Interner<Box<[u8]>>,
 }
 
 impl DirectoryBuilder {
-    pub fn push(&mut self, secret: [u8; 16], mut listing: Listing) {
+    pub(super) fn push(&mut self, secret: [u8; 16], mut listing: Listing) {
         let host = std::mem::replace(&mut listing.host, Host::from_bytes([0; 6]));
         let (names, addresses): (Vec<String>, Vec<Vec<Address>>) = (listing.modules.iter_mut())
             .map(|module| &mut module.info)
@@ -61,7 +60,7 @@ impl DirectoryBuilder {
         directory.addresses = wire::append(take(&mut directory.addresses), &addresses);
     }
 
-    pub fn finish(self) -> Directory {
+    pub(super) fn finish(self) -> Directory {
         let mut directory = self.directory;
         directory.shapes = self.shapes.into_values();
         directory.names = self.names.into_values();
@@ -74,28 +73,28 @@ impl DirectoryBuilder {
 }
 
 impl Directory {
-    pub fn size(&self) -> u32 {
+    pub(super) fn size(&self) -> u32 {
         self.records.len() as u32
     }
 
-    pub fn secret(&self, rank: u32) -> [u8; 16] {
+    pub(super) fn secret(&self, rank: u32) -> [u8; 16] {
         self.records[rank as usize].secret
     }
 
-    pub fn host(&self, rank: u32) -> Host {
+    pub(super) fn host(&self, rank: u32) -> Host {
         self.records[rank as usize].host
     }
 
-    pub fn id(&self, rank: u32) -> EndpointId {
+    pub(super) fn id(&self, rank: u32) -> EndpointId {
         id_of(&self.secret(rank))
     }
 
-    pub fn rank_of(&self, id: EndpointId) -> Option<u32> {
+    pub(super) fn rank_of(&self, id: EndpointId) -> Option<u32> {
         let at = self.ranks_by_id.binary_search_by_key(&id, |entry| entry.0);
         at.ok().map(|at| self.ranks_by_id[at].1)
     }
 
-    pub fn listing(&self, rank: u32) -> Listing {
+    pub(super) fn listing(&self, rank: u32) -> Listing {
         const OURS: &str = "the directory reads only what it wrote";
         let record = &self.records[rank as usize];
         let names: Vec<String> =
@@ -109,29 +108,5 @@ impl Directory {
             module.info.addresses = addresses;
         }
         listing
-    }
-}
-
-/// Numbers distinct values in the order in which they first appear.
-pub struct Interner<T>(HashMap<T, u32>);
-
-impl<T> Default for Interner<T> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
-
-impl<T: Hash + Eq> Interner<T> {
-    pub fn intern(&mut self, value: T) -> u32 {
-        let next = self.0.len() as u32;
-        *self.0.entry(value).or_insert(next)
-    }
-
-    pub fn into_values(self) -> Vec<T> {
-        let mut entries: Vec<_> = self.0.into_iter().collect();
-        entries.sort_unstable_by_key(|entry| entry.1);
-        let mut values: Vec<_> = entries.into_iter().map(|entry| entry.0).collect();
-        values.shrink_to_fit();
-        values
     }
 }

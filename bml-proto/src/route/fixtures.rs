@@ -5,7 +5,7 @@ use btl_core::{Address, Host, Limits, ModuleInfo, Ranking};
 use super::listing::{Listed, Listing, ModuleState};
 
 /// From text such as `10.0.0.1/24`, with port 4000.
-pub fn address(text: &str) -> Address {
+pub(crate) fn address(text: &str) -> Address {
     let (ip, prefix) = text.split_once('/').unwrap();
     Address::Ip {
         socket: (ip.parse::<std::net::IpAddr>().unwrap(), 4000).into(),
@@ -23,35 +23,35 @@ fn module(component: &str, name: &str, addresses: Vec<Address>, ranking: Ranking
 }
 
 /// `addresses` are separated by spaces. An interface named `lo` is host-only.
-pub fn tcp(name: &str, addresses: &str) -> Listed {
+pub(crate) fn tcp(name: &str, addresses: &str) -> Listed {
     let addresses = addresses.split(' ').map(address).collect();
     let mut tcp = module("tcp", name, addresses, Ranking::new(100, 100, 1000));
     tcp.info.host_only = name == "lo";
     tcp
 }
 
-pub fn lo() -> Listed {
+pub(crate) fn lo() -> Listed {
     tcp("lo", "127.0.0.1/8")
 }
 
-pub fn openib(name: &str, addresses: &str) -> Listed {
+pub(crate) fn openib(name: &str, addresses: &str) -> Listed {
     let addresses = addresses.split(' ').map(address).collect();
     module("openib", name, addresses, Ranking::new(1024, 4, 100_000))
 }
 
-pub fn sm() -> Listed {
+pub(crate) fn sm() -> Listed {
     let addresses = vec![Address::Opaque(Vec::new())];
     let mut sm = module("sm", "sm", addresses, Ranking::new(65535, 1, 200_000));
     sm.info.host_only = true;
     sm
 }
 
-pub fn failed(mut module: Listed) -> Listed {
+pub(crate) fn failed(mut module: Listed) -> Listed {
     module.state = ModuleState::Failed("ibv_create_cq: Invalid argument".to_owned());
     module
 }
 
-pub fn listing(host: u32, modules: impl IntoIterator<Item = Listed>) -> Listing {
+pub(crate) fn listing(host: u32, modules: impl IntoIterator<Item = Listed>) -> Listing {
     let [a, b, c, d] = host.to_be_bytes();
     Listing {
         host: Host::from_bytes([0, 0, a, b, c, d]),
@@ -62,7 +62,7 @@ pub fn listing(host: u32, modules: impl IntoIterator<Item = Listed>) -> Listing 
 }
 
 /// A host with some of everything, some of it useless or oddly ranked.
-pub fn random_listing(rng: &mut fastrand::Rng, host: u32) -> Listing {
+pub(crate) fn random_listing(rng: &mut fastrand::Rng, host: u32) -> Listing {
     let own = host + 1;
     let all = [
         openib("ib0:1", &format!("10.8.0.{own}/24")),
@@ -91,6 +91,6 @@ pub fn random_listing(rng: &mut fastrand::Rng, host: u32) -> Listing {
     listing
 }
 
-pub fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

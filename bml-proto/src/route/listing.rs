@@ -15,8 +15,10 @@ const VERSION: u8 = 2;
 /// The length to which names are cut when a listing has no room for them.
 const SHORT_NAME: usize = 16;
 
+/// All that a peer needs to know of an endpoint to plan rails to it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Listing {
+    /// The host that the endpoint runs on.
     pub host: Host,
     /// The endpoint's bound on what it keeps for replay to one peer.
     pub replay_limit: u32,
@@ -26,16 +28,23 @@ pub struct Listing {
     pub modules: Vec<Listed>,
 }
 
+/// One module in a [`Listing`].
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Listed {
+    /// The transport that it belongs to, such as `tcp`.
     pub component: String,
+    /// Its addresses, ranking and limits.
     pub info: ModuleInfo,
+    /// Whether it can carry traffic.
     pub state: ModuleState,
 }
 
+/// Whether a module can carry traffic, and if not, why.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ModuleState {
+    /// It works, as far as its endpoint knows.
     Up,
+    /// The application has suspended it. It keeps its rails, since it will be resumed.
     Suspended,
     /// Failed mid-run, with the cause. It keeps its rails, since it may come back.
     Lost(String),
@@ -43,13 +52,16 @@ pub enum ModuleState {
     Failed(String),
 }
 
+/// Why some bytes are not a [`Listing`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ListingError {
+    /// They begin with this unknown version.
     #[error(
         "its module list has version {0} and this bml reads version {VERSION}; \
          run one release everywhere"
     )]
     Version(u8),
+    /// They break the format in this way.
     #[error("its module list is malformed: {0}")]
     Malformed(&'static str),
 }
@@ -100,8 +112,9 @@ impl Listed {
 }
 
 impl Listing {
+    /// The most modules that an endpoint may have.
     pub const MAX_MODULES: usize = 32;
-    /// Leaves room for a handshake's other fields in the smallest frame.
+    /// The longest encoding. It leaves room for a handshake's other fields in the smallest frame.
     pub const MAX_ENCODED: usize = 3500;
 
     /// The modules that get rails, with their ids.
@@ -111,16 +124,16 @@ impl Listing {
             .filter(|(_, module)| module.failure().is_none())
     }
 
-    /// Whether dialling `address` from here would leave this host. Every host with Docker has
-    /// 172.17.0.1, for one.
-    pub fn can_dial_elsewhere(&self, address: &Address) -> bool {
+    /// Whether dialling `address` from here would leave this host. It would not if this host has
+    /// the same address, as all hosts with Docker have 172.17.0.1.
+    pub(crate) fn can_dial_elsewhere(&self, address: &Address) -> bool {
         let mut own = self.modules.iter().flat_map(|m| &m.info.addresses);
         ip(address).is_none_or(|far| !is_loopback(address) && !own.any(|a| ip(a) == Some(far)))
     }
 
     /// Drops what could not be encoded: spare addresses, then the ends of long names, then the
     /// last modules. An endpoint does this to its own listing once, so that it plans from what
-    /// its peers see. No later change of state or revision calls for more.
+    /// its peers see. The result still fits after any change of state or revision.
     pub fn trim(&mut self) {
         self.modules.truncate(Self::MAX_MODULES);
         while self.len_without_causes() > Self::MAX_ENCODED {
@@ -150,6 +163,10 @@ impl Listing {
         }
     }
 
+    /// Reads what [`encode`](Self::encode) wrote, and makes its text safe to print.
+    ///
+    /// # Errors
+    /// If the version is another, or the bytes are malformed.
     pub fn decode(bytes: &[u8]) -> Result<Self, ListingError> {
         use ListingError::Malformed;
         let body = match bytes {

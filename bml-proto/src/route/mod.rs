@@ -1,12 +1,20 @@
 //! Which rails join two endpoints. Nothing here does I/O or reads a clock.
+//!
+//! A *module* is one transport on one device, and a *rail* is a pair of modules, one at each end.
+//! An endpoint describes its modules in a [`listing`], and [`pairing`] turns two listings into
+//! rails. The ranks of a job exchange their listings by [`agreement`], and keep them in a
+//! [`roster`].
 
-pub mod address;
+pub(crate) mod address;
 pub mod agreement;
-pub mod directory;
+mod directory;
 #[cfg(test)]
-pub mod fixtures;
+pub(crate) mod fixtures;
+mod interner;
 pub mod listing;
 pub mod pairing;
+mod profiles;
+mod ranks;
 pub mod roster;
-pub mod text;
-pub mod wire;
+pub(crate) mod text;
+mod wire;

@@ -14,12 +14,15 @@ use btl_core::{Address, EndpointId, ModuleInfo};
 use super::address::{Closeness, closeness, ip};
 use super::listing::{Listed, Listing};
 
+/// The most rails that may join two endpoints.
 pub const MAX_RAILS: usize = 16;
 
 /// A rail, as the ids of its two modules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RailPlan {
+    /// The module at this end.
     pub local: u8,
+    /// The module at the far end.
     pub remote: u8,
     /// 0 for an active rail. Standbys follow in rising tiers, with no gaps.
     pub tier: u8,
@@ -42,7 +45,7 @@ pub fn plan(local: (EndpointId, &Listing), remote: (EndpointId, &Listing)) -> Ve
 }
 
 /// As [`plan`], using only the combinations of a local and a remote module that are `allowed`.
-pub fn plan_among(
+pub(super) fn plan_among(
     local: (EndpointId, &Listing),
     remote: (EndpointId, &Listing),
     allowed: &dyn Fn(u8, u8) -> bool,
@@ -55,7 +58,7 @@ pub fn plan_among(
 }
 
 /// Whether two modules are of a kind that can connect, whatever their addresses.
-pub fn compatible(a: &Listed, b: &Listed, same_host: bool) -> bool {
+pub(super) fn compatible(a: &Listed, b: &Listed, same_host: bool) -> bool {
     a.component == b.component
         && a.info.fabric == b.info.fabric
         && (same_host || !(a.info.host_only || b.info.host_only))
@@ -73,7 +76,8 @@ pub fn dial_address<'a>(
             Some((own.filter_map(|own| closeness(own, far)).min()?, far))
         })
         .collect();
-    // Modules that differ in some address are on two hosts, where a shared one leads back here.
+    // If any address differs, the modules are on two hosts. Dialling an address that both have
+    // would then reach this host.
     if choices.iter().any(|choice| choice.0 != Closeness::Equal) {
         choices.retain(|choice| choice.0 != Closeness::Equal);
     }
@@ -100,7 +104,7 @@ pub fn why_unreachable(local: &Listing, remote: &Listing) -> String {
 }
 
 /// Why one component does not join two named ends.
-pub fn explain_component(
+pub(super) fn explain_component(
     component: &str,
     first: (&str, &Listing),
     second: (&str, &Listing),
@@ -148,7 +152,7 @@ fn addresses_of(modules: &[&Listed]) -> String {
     each.collect::<Vec<_>>().join(", ")
 }
 
-/// Two modules that could be a rail. Its figures are the worse of theirs.
+/// Two modules that could be a rail. Its ranking is the worse of theirs.
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     ids: (u8, u8),
@@ -159,10 +163,11 @@ struct Candidate<'a> {
     speed: (u32, Reverse<u32>),
     /// Its tier within the component.
     level: u8,
-    /// It joins the two only if they are on two hosts after all.
+    /// It is a standby in case two endpoints with the same host id are really on two hosts.
     if_apart: bool,
 }
 
+/// `a` is the endpoint with the lower id.
 fn plan_in_order(a: &Listing, b: &Listing, allowed: &dyn Fn(u8, u8) -> bool) -> Vec<RailPlan> {
     let sorted = |same_host| {
         let mut candidates = candidates(a, b, same_host);
@@ -215,8 +220,9 @@ fn by_component<'a, 'b>(all: &'b [Candidate<'a>]) -> impl Iterator<Item = &'b [C
     all.chunk_by(|x, y| x.component == y.component)
 }
 
-/// Two hosts can have one id: clones of a running machine do, and namesakes with no `/proc`. So the
-/// id is believed outright only if some component has the same network addresses at both ends.
+/// Whether endpoints with the same host id may be on two hosts. Clones of a running machine share
+/// an id, and so do hosts with one name and no `/proc`. So the id is trusted only if some component
+/// has the same network addresses at both ends.
 fn may_be_apart(a: &Listing, b: &Listing) -> bool {
     fn network<'a>(of: &'a Listing, component: &'a str) -> impl Iterator<Item = IpAddr> {
         (of.modules.iter())
@@ -230,6 +236,7 @@ fn may_be_apart(a: &Listing, b: &Listing) -> bool {
     reaches_out(a) && reaches_out(b) && !a.modules.iter().any(|module| is_alike(&module.component))
 }
 
+/// Every pair of modules that could connect.
 fn candidates<'a>(a: &'a Listing, b: &'a Listing, same_host: bool) -> Vec<Candidate<'a>> {
     let mut found = Vec::new();
     for (i, ours) in a.usable() {
@@ -260,7 +267,7 @@ fn candidates<'a>(a: &'a Listing, b: &'a Listing, same_host: bool) -> Vec<Candid
     found
 }
 
-/// Within a host no cable can fail, so crossed combinations would add nothing.
+/// Within a host no cable can fail, so each module gets one rail and there are no standbys.
 fn within_host<'a>(all: &[Candidate<'a>]) -> Vec<Candidate<'a>> {
     let mut chosen = select(all, |c| c.host_only == (true, true));
     if chosen.is_empty() {
@@ -269,6 +276,7 @@ fn within_host<'a>(all: &[Candidate<'a>]) -> Vec<Candidate<'a>> {
     one_to_one(chosen).0
 }
 
+/// Modules on a common subnet come first. Routed pairs are only for modules that have no such peer.
 fn between_hosts<'a>(all: &[Candidate<'a>]) -> Vec<Candidate<'a>> {
     let near = select(all, |c| c.closeness != Closeness::Routed);
     let routed = select(all, |c| !near.iter().any(|other| share_a_module(c, other)));

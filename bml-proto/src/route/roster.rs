@@ -6,37 +6,88 @@ use std::ops::Range;
 use btl_core::EndpointId;
 use serde::{Deserialize, Serialize};
 
-use super::agreement::Profiles;
 use super::directory::Directory;
 use super::listing::{Listing, ModuleState};
 use super::pairing::{RailPlan, plan_among};
+use super::profiles::Profiles;
 use crate::card::Card;
 
+/// A job's table of ranks, as one rank holds it.
+///
 /// Methods that take a rank panic unless it is below [`size`](Self::size).
 pub struct Roster {
-    pub(super) rank: u32,
+    rank: u32,
     /// The listings as they were advertised.
-    pub(super) directory: Directory,
-    pub(super) profiles: Profiles,
-    /// The causes of failures in `add_procs`, by rank and module.
-    pub(super) failures: BTreeMap<(u32, u8), String>,
+    directory: Directory,
+    profiles: Profiles,
+    withdrawn: Withdrawn,
     /// The components that the whole job gave up, and why.
-    pub(super) dropped: BTreeMap<String, String>,
-    /// What this rank said that it cannot reach.
-    pub(super) own_exceptions: Vec<Exception>,
-    /// Who cannot reach this rank, sorted: their rank, our module and their module.
-    pub(super) peer_exceptions: Vec<(u32, u8, u8)>,
+    dropped: BTreeMap<String, String>,
 }
 
-/// One module's word that it does not reach a module of some consecutive ranks.
+/// What the ranks advertised, and took back once they had tried to activate their modules.
+#[derive(Default)]
+pub(super) struct Withdrawn {
+    /// The causes of failures in `add_procs`, by rank and module.
+    pub failures: BTreeMap<(u32, u8), String>,
+    /// What this rank said that it cannot reach.
+    pub own_exceptions: Vec<Exception>,
+    /// Who cannot reach this rank: their rank, our module and their module.
+    pub peer_exceptions: Vec<(u32, u8, u8)>,
+}
+
+/// Says that module `local` does not reach module `remote` of some consecutive ranks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Exception {
+pub(super) struct Exception {
     pub local: u8,
     pub remote: u8,
     pub ranks: Range<u32>,
 }
 
 impl Roster {
+    pub(super) fn new(
+        rank: u32,
+        directory: Directory,
+        profiles: Profiles,
+        mut withdrawn: Withdrawn,
+    ) -> Self {
+        // Planning looks them up by binary search.
+        withdrawn.peer_exceptions.sort_unstable();
+        withdrawn.peer_exceptions.shrink_to_fit();
+        Self {
+            rank,
+            directory,
+            profiles,
+            withdrawn,
+            dropped: BTreeMap::new(),
+        }
+    }
+
+    /// Gives up these components on every rank. Each comes with the reason.
+    pub(super) fn drop_components(&mut self, reasons: BTreeMap<String, String>) {
+        self.dropped = reasons;
+    }
+
+    pub(super) fn why_dropped(&self, component: &str) -> Option<&String> {
+        self.dropped.get(component)
+    }
+
+    pub(super) fn profiles(&self) -> &Profiles {
+        &self.profiles
+    }
+
+    /// A rank's modules before any of them failed.
+    pub(super) fn advertised(&self, rank: u32) -> Listing {
+        self.directory.listing(rank)
+    }
+
+    /// The modules that failed in a rank's own `add_procs`, each with the cause.
+    pub(super) fn failures(&self, rank: u32) -> impl Iterator<Item = (u8, &String)> {
+        let of_rank = self.withdrawn.failures.range((rank, 0)..=(rank, u8::MAX));
+        of_rank.map(|(&(_, id), cause)| (id, cause))
+    }
+
+    /// The number of ranks.
     pub fn size(&self) -> u32 {
         self.directory.size()
     }
@@ -46,6 +97,7 @@ impl Roster {
         self.rank
     }
 
+    /// The name of a rank's host.
     pub fn hostname(&self, rank: u32) -> &str {
         self.profiles.hostname(rank)
     }
@@ -62,14 +114,17 @@ impl Roster {
         local.count() as u32
     }
 
+    /// The card of a rank's endpoint.
     pub fn card(&self, rank: u32) -> Card {
         Card::new(self.directory.secret(rank), &self.listing(rank))
     }
 
+    /// The id of a rank's endpoint.
     pub fn id(&self, rank: u32) -> EndpointId {
         self.directory.id(rank)
     }
 
+    /// The rank whose endpoint has this id, if it is in the job.
     pub fn rank_of(&self, id: EndpointId) -> Option<u32> {
         self.directory.rank_of(id)
     }
@@ -78,7 +133,7 @@ impl Roster {
     pub fn listing(&self, rank: u32) -> Listing {
         let mut listing = self.directory.listing(rank);
         for (id, module) in (0..).zip(&mut listing.modules) {
-            let own = self.failures.get(&(rank, id));
+            let own = self.withdrawn.failures.get(&(rank, id));
             if let Some(cause) = own.or_else(|| self.dropped.get(&module.component)) {
                 module.state = ModuleState::Failed(cause.clone());
             }
@@ -96,8 +151,11 @@ impl Roster {
         let both_claim = |local, remote| {
             let ours =
                 |e: &Exception| (e.local, e.remote) == (local, remote) && e.ranks.contains(&rank);
-            let theirs = self.peer_exceptions.binary_search(&(rank, local, remote));
-            theirs.is_err() && !self.own_exceptions.iter().any(ours)
+            let theirs = self
+                .withdrawn
+                .peer_exceptions
+                .binary_search(&(rank, local, remote));
+            theirs.is_err() && !self.withdrawn.own_exceptions.iter().any(ours)
         };
         plan_among(own, (self.id(rank), &self.listing(rank)), &both_claim)
     }

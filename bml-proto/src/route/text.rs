@@ -1,7 +1,7 @@
 //! Text that goes to a peer or came from one.
 
 /// Replaces whatever could steer a terminal or reorder a line. The text never grows.
-pub fn neutralise(text: &mut String) {
+pub(crate) fn neutralise(text: &mut String) {
     let steers =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if text.contains(steers) {
@@ -10,7 +10,7 @@ pub fn neutralise(text: &mut String) {
 }
 
 /// Cuts `text` to at most `limit` bytes, and marks the cut if there is room.
-pub fn shorten(text: &mut String, limit: usize) {
+pub(crate) fn shorten(text: &mut String, limit: usize) {
     if text.len() <= limit {
         return;
     }

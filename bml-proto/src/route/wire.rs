@@ -3,6 +3,6 @@
 use serde::Serialize;
 
 /// `bytes`, followed by `value`.
-pub fn append(bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
+pub(super) fn append(bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(value, bytes).expect("a vector grows, and every sequence has a length")
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::ranks::{Ranks, by_first_rank};
+use crate::route::ranks::{Ranks, by_first_rank};
 use crate::route::roster::Roster;
 
 /// One failure at start-up, on one rank or alike on several.
@@ -17,7 +17,7 @@ pub struct Fallback {
     who: String,
     job_wide: bool,
     /// The components that carry those ranks' traffic.
-    pub(super) carriers: BTreeSet<String>,
+    carriers: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,10 @@ pub(super) struct Failure {
 }
 
 impl Fallback {
+    pub(super) fn set_carriers(&mut self, carriers: BTreeSet<String>) {
+        self.carriers = carriers;
+    }
+
     /// The ranks where it happened, lowest first.
     pub fn ranks(&self) -> impl Iterator<Item = u32> + '_ {
         self.ranks.iter()
@@ -87,7 +91,7 @@ impl fmt::Display for Failure {
 
 /// What failed on one rank itself, each thing once.
 pub(super) fn failures_of(rank: u32, roster: &Roster) -> BTreeSet<Failure> {
-    let broken = roster.profiles.declines(rank).iter().filter(|d| d.failed);
+    let broken = roster.profiles().declines(rank).iter().filter(|d| d.failed);
     let mut failures: BTreeSet<_> = broken
         .map(|decline| Failure {
             component: decline.component.clone(),
@@ -97,19 +101,16 @@ pub(super) fn failures_of(rank: u32, roster: &Roster) -> BTreeSet<Failure> {
         })
         .collect();
 
-    let mut failed = roster
-        .failures
-        .range((rank, 0)..=(rank, u8::MAX))
-        .peekable();
-    if failed.peek().is_none() {
+    let failed: BTreeMap<_, _> = roster.failures(rank).collect();
+    if failed.is_empty() {
         return failures;
     }
-    let listing = roster.directory.listing(rank);
-    for (&(_, id), cause) in failed {
+    let listing = roster.advertised(rank);
+    for (&id, &cause) in &failed {
         let module = &listing.modules[usize::from(id)];
-        let has_another = listing.usable().any(|(id, other)| {
-            other.component == module.component && !roster.failures.contains_key(&(rank, id))
-        });
+        let has_another = listing
+            .usable()
+            .any(|(id, other)| other.component == module.component && !failed.contains_key(&id));
         failures.insert(Failure {
             component: module.component.clone(),
             module: has_another.then(|| module.info.name.clone()),
@@ -120,7 +121,7 @@ pub(super) fn failures_of(rank: u32, roster: &Roster) -> BTreeSet<Failure> {
     failures
 }
 
-/// Every rank's failures, with like ones joined.
+/// Every rank's failures, with identical ones merged.
 pub(super) fn find(roster: &Roster) -> Vec<Fallback> {
     let mut groups = BTreeMap::<Failure, Ranks>::new();
     for rank in 0..roster.size() {
@@ -130,7 +131,7 @@ pub(super) fn find(roster: &Roster) -> Vec<Fallback> {
     }
     (by_first_rank(groups).into_iter())
         .map(|(failure, ranks)| Fallback {
-            who: roster.profiles.name(&ranks),
+            who: roster.profiles().name(&ranks),
             failure,
             ranks,
             job_wide: false,

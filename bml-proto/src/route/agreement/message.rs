@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::AgreementError;
+use super::error::AgreementError;
 use crate::route::text::{neutralise, shorten};
 use crate::route::wire;
 

@@ -1,128 +1,41 @@
-//! The first round: every rank publishes its modules, or why it has none to publish.
+//! What a rank knows between the first round and the second.
 
 use std::collections::BTreeMap;
 
 use bml_boot::Gathered;
-use serde::{Deserialize, Serialize};
+use btl_core::ModuleInfo;
 
-use super::message::{Message, digest, garbled, open_all, tidy};
-use super::ranks::{Ranks, by_first_rank};
-use super::{AgreementError, MAX_RANKS, Scope};
-use crate::route::directory::{Directory, DirectoryBuilder, Interner};
+use super::advert::Advert;
+use super::claims::{self, Claims};
+use super::draft::Draft;
+use super::error::{AgreementError, MAX_RANKS};
+use super::fallback;
+use super::message::{Message, digest, garbled, open_all};
+use super::scope::Scope;
+use crate::route::directory::{Directory, DirectoryBuilder};
 use crate::route::listing::Listing;
+use crate::route::profiles::{Profiles, ProfilesBuilder};
+use crate::route::ranks::{Ranks, by_first_rank};
+use crate::route::roster::{Roster, Withdrawn};
 
-const MAX_WARNINGS: usize = 32;
 const REFUSALS_SHOWN: usize = 8;
-const HOSTS_SHOWN: usize = 3;
 
-/// What a rank says about itself. It holds the endpoint's secret, so it has no `Debug`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Advert {
-    pub size: u32,
-    pub hostname: String,
-    /// A rank that cannot open still takes part, so that the others need not wait for it.
-    pub offer: Result<Offer, Refusal>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Offer {
-    pub secret: [u8; 16],
-    /// From [`Listing::encode`].
-    pub listing: Vec<u8>,
-    pub scope: Scope,
-    pub declines: Vec<Decline>,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Refusal {
-    pub cause: String,
-    pub bad_parameter: bool,
-}
-
-/// A selected component that offered no module.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Decline {
-    pub component: String,
-    pub cause: String,
-    /// It broke, rather than finding nothing to open.
-    pub failed: bool,
-}
-
-impl Message for Advert {
-    const ROUND: u8 = 1;
-}
-
-impl Advert {
-    pub fn encode(mut self, rank: u32) -> Vec<u8> {
-        self.tidy();
-        self.seal(rank)
-    }
-
-    fn tidy(&mut self) {
-        tidy(&mut self.hostname);
-        match &mut self.offer {
-            Ok(offer) => {
-                offer.warnings.truncate(MAX_WARNINGS);
-                offer.warnings.iter_mut().for_each(tidy);
-                for decline in &mut offer.declines {
-                    tidy(&mut decline.component);
-                    tidy(&mut decline.cause);
-                }
-            }
-            Err(refusal) => {
-                refusal.cause = refusal.cause.replace('\n', "; ");
-                tidy(&mut refusal.cause);
-            }
-        }
-    }
-}
-
-/// What is kept of each rank only to explain things.
-pub struct Profiles {
-    /// Indexes into the other two.
-    by_rank: Vec<(u32, u32)>,
-    hostnames: Vec<Box<str>>,
-    declines: Vec<Vec<Decline>>,
-}
-
-impl Profiles {
-    pub fn hostname(&self, rank: u32) -> &str {
-        &self.hostnames[self.by_rank[rank as usize].0 as usize]
-    }
-
-    pub(super) fn declines(&self, rank: u32) -> &[Decline] {
-        &self.declines[self.by_rank[rank as usize].1 as usize]
-    }
-
-    /// Such as `ranks 2-3,8 on node1, node4`.
-    pub(super) fn name(&self, ranks: &Ranks) -> String {
-        let mut hosts = Vec::new();
-        for host in ranks.iter().map(|rank| self.hostname(rank)) {
-            if hosts.contains(&host) {
-                continue;
-            }
-            if hosts.len() == HOSTS_SHOWN {
-                return format!("{ranks} on {} and other hosts", hosts.join(", "));
-            }
-            hosts.push(host);
-        }
-        format!("{ranks} on {}", hosts.join(", "))
-    }
-}
-
-/// Every rank's advert.
+/// Every rank's advert. The name is Open MPI's, for "module exchange".
 pub struct Modex {
-    pub(super) rank: u32,
-    pub(super) directory: Directory,
-    pub(super) profiles: Profiles,
-    pub(super) scope: Scope,
-    pub(super) warnings: Vec<(String, Ranks)>,
-    pub(super) digest: [u8; 16],
+    rank: u32,
+    directory: Directory,
+    profiles: Profiles,
+    scope: Scope,
+    warnings: Vec<(String, Ranks)>,
+    /// A hash of the first round.
+    digest: [u8; 16],
 }
 
 impl Modex {
-    /// To be asked before any exchange, since it does not depend on one.
+    /// Checks the rank and size, which can be done before any exchange.
+    ///
+    /// # Errors
+    /// If the rank is not in the job, or the job is too large.
     pub fn check_size(rank: u32, size: u32) -> Result<(), AgreementError> {
         if rank < size && size <= MAX_RANKS {
             Ok(())
@@ -131,11 +44,14 @@ impl Modex {
         }
     }
 
+    /// Reads the first all-gather.
+    ///
+    /// # Errors
+    /// If some rank could not start, or its part is missing or cannot be read.
     pub fn gather(rank: u32, size: u32, adverts: &Gathered) -> Result<Self, AgreementError> {
         Self::check_size(rank, size)?;
         let mut directory = DirectoryBuilder::default();
-        let (mut hostnames, mut declines) = (Interner::default(), Interner::default());
-        let mut by_rank = Vec::with_capacity(adverts.len());
+        let mut profiles = ProfilesBuilder::default();
         let mut warnings = BTreeMap::<String, Ranks>::new();
         let mut refusals = BTreeMap::<String, Ranks>::new();
         let (mut scope, mut bad_parameter) = (Scope::Pair, false);
@@ -163,15 +79,10 @@ impl Modex {
                     Vec::new()
                 }
             };
-            let hostname = hostnames.intern(advert.hostname.into_boxed_str());
-            by_rank.push((hostname, declines.intern(declined)));
+            profiles.push(advert.hostname, declined);
         }
 
-        let profiles = Profiles {
-            by_rank,
-            hostnames: hostnames.into_values(),
-            declines: declines.into_values(),
-        };
+        let profiles = profiles.finish();
         if !refusals.is_empty() {
             return Err(AgreementError::Refused {
                 causes: describe_refusals(&by_first_rank(refusals), &profiles),
@@ -186,6 +97,37 @@ impl Modex {
             warnings: by_first_rank(warnings),
             digest: digest([0; 16], adverts),
         })
+    }
+
+    /// This rank's part in the second all-gather. `own` is its listing after `add_procs`, and
+    /// `reaches` asks one of its modules whether it reaches a remote one.
+    pub fn claims(
+        &self,
+        own: &Listing,
+        reaches: &mut dyn FnMut(u8, &ModuleInfo) -> bool,
+    ) -> Vec<u8> {
+        let exceptions = claims::exceptions(self.rank, own, &self.directory, reaches);
+        Claims::new(own, exceptions).seal(self.rank)
+    }
+
+    /// Reads the second all-gather, and keeps for each pair only what both ends still claim.
+    ///
+    /// # Errors
+    /// If a rank's part is missing or cannot be read.
+    pub fn reduce(self, claims: &Gathered) -> Result<Draft, AgreementError> {
+        let mut withdrawn = Withdrawn::default();
+        for part in open_all::<Claims>(self.directory.size(), claims)? {
+            let (from, part) = part?;
+            part.check(from, &self.directory)?;
+            part.apply(from, self.rank, &mut withdrawn);
+        }
+        let mut roster = Roster::new(self.rank, self.directory, self.profiles, withdrawn);
+        let mut fallbacks = fallback::find(&roster);
+        if self.scope == Scope::Job {
+            roster.drop_components(fallback::widen_to_job(&mut fallbacks));
+        }
+        let digest = digest(self.digest, claims);
+        Ok(Draft::new(roster, digest, fallbacks, self.warnings))
     }
 }
 

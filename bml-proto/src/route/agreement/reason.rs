@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::Agreement;
 use super::fallback::failures_of;
 use crate::route::listing::{Listed, Listing};
 use crate::route::pairing::{RailPlan, explain_component, plan};
+use crate::route::roster::Roster;
 
+/// One rank of a pair.
 struct End {
     rank: u32,
     listing: Listing,
@@ -18,127 +19,124 @@ impl End {
     }
 }
 
-impl Agreement {
-    /// Why this rank's traffic to `rank` takes the transport that was agreed.
-    pub fn reason(&self, rank: u32) -> String {
-        let me = self.roster.rank();
-        let rails = self.roster.plan(rank);
-        let Some(best) = rails.first().filter(|_| rank != me) else {
-            return "a rank needs no transport to reach itself".to_owned();
-        };
-        let ends = self.ends(me, rank);
-        let [ours, theirs] =
-            [me > rank, rank > me].map(|at| &ends[usize::from(at)].listing.modules);
-        let component_of = |rail: &RailPlan| ours[usize::from(rail.local)].component.as_str();
-        let exclusivity = |of: &[Listed], id: u8| of[usize::from(id)].info.ranking.exclusivity;
-        let exclusivity = exclusivity(ours, best.local).min(exclusivity(theirs, best.remote));
-        let chosen = component_of(best);
+/// Why this rank's traffic to `rank` takes the transport that was agreed.
+pub(super) fn why_chosen(roster: &Roster, rank: u32) -> String {
+    let me = roster.rank();
+    let rails = roster.plan(rank);
+    let Some(best) = rails.first().filter(|_| rank != me) else {
+        return "a rank needs no transport to reach itself".to_owned();
+    };
+    let ends = ends_of(roster, me, rank);
+    let [ours, theirs] = [me > rank, rank > me].map(|at| &ends[usize::from(at)].listing.modules);
+    let component_of = |rail: &RailPlan| ours[usize::from(rail.local)].component.as_str();
+    let exclusivity = |of: &[Listed], id: u8| of[usize::from(id)].info.ranking.exclusivity;
+    let exclusivity = exclusivity(ours, best.local).min(exclusivity(theirs, best.remote));
+    let chosen = component_of(best);
 
-        let same_host = ends[0].listing.host == ends[1].listing.host;
-        let mut reasons = Vec::new();
-        for component in self.components(&ends) {
-            let mut modules = ends
-                .iter()
-                .flat_map(|end| end.modules(component))
-                .peekable();
-            // A component that neither end opened has no exclusivity to be judged by.
-            let unranked = modules.peek().is_none();
-            let outranks = modules.any(|module| {
-                module.info.ranking.exclusivity > exclusivity
-                    && (same_host || !module.info.host_only)
-            });
-            if component == chosen || unranked {
-                reasons.extend(self.failures(component, &ends));
-            } else if outranks && rails.iter().any(|rail| component_of(rail) == component) {
-                reasons.push(format!(
-                    "{component} stands by, at the lower of their exclusivities"
-                ));
-            } else if outranks {
-                reasons.extend(self.obstacles(component, &ends));
-            }
-        }
-        if reasons.is_empty() {
-            return format!("{chosen} is the best transport that joins them");
-        }
-        reasons.join("; ")
-    }
-
-    /// Why two ranks have no rail. Any rank can tell, and all say the same.
-    pub(super) fn why_unreachable(&self, a: u32, b: u32) -> String {
-        let ends = self.ends(a, b);
-        let reasons: Vec<_> = (self.components(&ends).into_iter())
-            .flat_map(|component| self.obstacles(component, &ends))
-            .collect();
-        if reasons.is_empty() {
-            return "neither has a transport open".to_owned();
-        }
-        reasons.join("; ")
-    }
-
-    fn ends(&self, a: u32, b: u32) -> [End; 2] {
-        [a.min(b), a.max(b)].map(|rank| End {
-            rank,
-            listing: self.roster.listing(rank),
-        })
-    }
-
-    /// All that either end selected.
-    fn components<'a>(&'a self, ends: &'a [End; 2]) -> BTreeSet<&'a str> {
-        let opened = ends.iter().flat_map(|end| &end.listing.modules);
-        let declined = ends
+    let same_host = ends[0].listing.host == ends[1].listing.host;
+    let mut reasons = Vec::new();
+    for component in components(roster, &ends) {
+        let mut modules = ends
             .iter()
-            .flat_map(|end| self.roster.profiles.declines(end.rank));
-        (opened.map(|module| module.component.as_str()))
-            .chain(declined.map(|decline| decline.component.as_str()))
-            .collect()
-    }
-
-    fn failures(&self, component: &str, ends: &[End; 2]) -> Vec<String> {
-        let of_end = |end: &End| {
-            let rank = end.rank;
-            (failures_of(rank, &self.roster).into_iter())
-                .filter(|failure| failure.component == component)
-                .map(move |failure| format!("rank {rank}: {failure}"))
-        };
-        ends.iter().flat_map(of_end).collect()
-    }
-
-    /// Why a component does not carry the pair's traffic. Never empty.
-    fn obstacles(&self, component: &str, ends: &[End; 2]) -> Vec<String> {
-        let failures = self.failures(component, ends);
-        if !failures.is_empty() {
-            return failures;
+            .flat_map(|end| end.modules(component))
+            .peekable();
+        // A component that neither end opened has no exclusivity to be judged by.
+        let unranked = modules.peek().is_none();
+        let outranks = modules.any(|module| {
+            module.info.ranking.exclusivity > exclusivity && (same_host || !module.info.host_only)
+        });
+        if component == chosen || unranked {
+            reasons.extend(failures(roster, component, &ends));
+        } else if outranks && rails.iter().any(|rail| component_of(rail) == component) {
+            reasons.push(format!(
+                "{component} stands by, at the lower of their exclusivities"
+            ));
+        } else if outranks {
+            reasons.extend(obstacles(roster, component, &ends));
         }
-        if let Some(reason) = self.roster.dropped.get(component) {
-            return vec![reason.clone()];
-        }
-        let absences: Vec<_> = (ends.iter())
-            .filter(|end| end.modules(component).next().is_none())
-            .map(|&End { rank, .. }| {
-                let mut declines = self.roster.profiles.declines(rank).iter();
-                match declines.find(|decline| decline.component == component) {
-                    Some(decline) => {
-                        format!("rank {rank}: {component} declined: {}", decline.cause)
-                    }
-                    None => format!("rank {rank}: the btl parameter leaves out {component}"),
+    }
+    if reasons.is_empty() {
+        return format!("{chosen} is the best transport that joins them");
+    }
+    reasons.join("; ")
+}
+
+/// Why two ranks have no rail. Any rank can tell, and all say the same.
+pub(super) fn why_unreachable(roster: &Roster, a: u32, b: u32) -> String {
+    let ends = ends_of(roster, a, b);
+    let reasons: Vec<_> = (components(roster, &ends).into_iter())
+        .flat_map(|component| obstacles(roster, component, &ends))
+        .collect();
+    if reasons.is_empty() {
+        return "neither has a transport open".to_owned();
+    }
+    reasons.join("; ")
+}
+
+/// The lower rank comes first, so that both ends word things alike.
+fn ends_of(roster: &Roster, a: u32, b: u32) -> [End; 2] {
+    [a.min(b), a.max(b)].map(|rank| End {
+        rank,
+        listing: roster.listing(rank),
+    })
+}
+
+/// The components that either end selected.
+fn components<'a>(roster: &'a Roster, ends: &'a [End; 2]) -> BTreeSet<&'a str> {
+    let opened = ends.iter().flat_map(|end| &end.listing.modules);
+    let declined = ends
+        .iter()
+        .flat_map(|end| roster.profiles().declines(end.rank));
+    (opened.map(|module| module.component.as_str()))
+        .chain(declined.map(|decline| decline.component.as_str()))
+        .collect()
+}
+
+fn failures(roster: &Roster, component: &str, ends: &[End; 2]) -> Vec<String> {
+    let of_end = |end: &End| {
+        let rank = end.rank;
+        (failures_of(rank, roster).into_iter())
+            .filter(|failure| failure.component == component)
+            .map(move |failure| format!("rank {rank}: {failure}"))
+    };
+    ends.iter().flat_map(of_end).collect()
+}
+
+/// Why a component does not carry the pair's traffic. Never empty.
+fn obstacles(roster: &Roster, component: &str, ends: &[End; 2]) -> Vec<String> {
+    let failures = failures(roster, component, ends);
+    if !failures.is_empty() {
+        return failures;
+    }
+    if let Some(reason) = roster.why_dropped(component) {
+        return vec![reason.clone()];
+    }
+    let absences: Vec<_> = (ends.iter())
+        .filter(|end| end.modules(component).next().is_none())
+        .map(|&End { rank, .. }| {
+            let mut declines = roster.profiles().declines(rank).iter();
+            match declines.find(|decline| decline.component == component) {
+                Some(decline) => {
+                    format!("rank {rank}: {component} declined: {}", decline.cause)
                 }
-            })
-            .collect();
-        if !absences.is_empty() {
-            return absences;
-        }
-        vec![self.mismatch(component, ends)]
+                None => format!("rank {rank}: the btl parameter leaves out {component}"),
+            }
+        })
+        .collect();
+    if !absences.is_empty() {
+        return absences;
     }
+    vec![mismatch(roster, component, ends)]
+}
 
-    /// Why a component that works at both ends is still passed over.
-    fn mismatch(&self, component: &str, [a, b]: &[End; 2]) -> String {
-        let id = |end: &End| self.roster.id(end.rank);
-        let expected = plan((id(a), &a.listing), (id(b), &b.listing));
-        let is_ours = |local: u8| a.listing.modules[usize::from(local)].component == component;
-        if expected.iter().any(|rail| is_ours(rail.local)) {
-            return format!("{component} reports no path between them");
-        }
-        let names = [a, b].map(|end| format!("rank {}", end.rank));
-        explain_component(component, (&names[0], &a.listing), (&names[1], &b.listing))
+/// Why a component that works at both ends is still passed over.
+fn mismatch(roster: &Roster, component: &str, [a, b]: &[End; 2]) -> String {
+    let id = |end: &End| roster.id(end.rank);
+    let expected = plan((id(a), &a.listing), (id(b), &b.listing));
+    let is_ours = |local: u8| a.listing.modules[usize::from(local)].component == component;
+    if expected.iter().any(|rail| is_ours(rail.local)) {
+        return format!("{component} reports no path between them");
     }
+    let names = [a, b].map(|end| format!("rank {}", end.rank));
+    explain_component(component, (&names[0], &a.listing), (&names[1], &b.listing))
 }

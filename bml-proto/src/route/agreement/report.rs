@@ -1,20 +1,22 @@
-//! The third round: each rank reports on its own routes, so that all learn of a pair with none.
+//! The third round's message: a rank's report on its own routes, by which all learn of a pair
+//! that has none.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use bml_boot::Gathered;
 use serde::{Deserialize, Serialize};
 
-use super::message::{Message, digest, garbled, open_all, tidy};
-use super::{Agreement, AgreementError, Draft};
+use super::message::Message;
+use super::reason::why_unreachable;
 use crate::route::pairing::RailPlan;
+use crate::route::roster::Roster;
 
-const PAIRS_SHOWN: usize = 16;
+/// The most unreachable pairs that an error names.
+pub(super) const PAIRS_SHOWN: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Report {
-    /// Of the rounds before, as this rank saw them.
+    /// A hash of the rounds before, as this rank saw them.
     pub digest: [u8; 16],
     /// The lower rank of each pair adds the fingerprint of its rails and the higher subtracts it,
     /// so the job's sum is zero when all routes are symmetric.
@@ -31,14 +33,13 @@ impl Message for Report {
     const ROUND: u8 = 3;
 }
 
-impl Draft {
-    pub fn report(&self) -> Vec<u8> {
-        let roster = self.roster();
+impl Report {
+    pub fn new(roster: &Roster, digest: [u8; 16]) -> Self {
         let (me, listing) = (roster.rank(), roster.listing(roster.rank()));
         let own = (roster.id(me), &listing);
-        let mut report = Report {
-            digest: self.agreement.digest,
-            ..Report::default()
+        let mut report = Self {
+            digest,
+            ..Self::default()
         };
         let mut carriers = BTreeSet::new();
         for rank in (0..roster.size()).filter(|&rank| rank != me) {
@@ -59,50 +60,7 @@ impl Draft {
             report.balance = report.balance.wrapping_add(fingerprint(me, rank, rails));
         }
         report.carriers = carriers.into_iter().cloned().collect();
-        report.seal(me)
-    }
-
-    pub fn confirm(self, reports: &Gathered) -> Result<Agreement, AgreementError> {
-        let mut agreement = self.agreement;
-        let size = agreement.roster.size();
-        let (mut balance, mut unreachable, mut examples) = (0_u64, 0_u64, Vec::new());
-        let mut carriers: BTreeMap<u32, Vec<String>> = (agreement.fallbacks.iter())
-            .flat_map(|fallback| fallback.ranks().map(|rank| (rank, Vec::new())))
-            .collect();
-
-        for report in open_all::<Report>(size, reports)? {
-            let (from, mut report) = report?;
-            if report.digest != agreement.digest {
-                return Err(AgreementError::Diverged);
-            }
-            if report.examples.iter().any(|&rank| rank >= size) {
-                return Err(garbled(from, "it names a rank outside the job"));
-            }
-            balance = balance.wrapping_add(report.balance);
-            unreachable += u64::from(report.unreachable);
-            let room = PAIRS_SHOWN - examples.len();
-            examples.extend(report.examples.iter().take(room).map(|&to| (from, to)));
-            if let Some(slot) = carriers.get_mut(&from) {
-                report.carriers.iter_mut().for_each(tidy);
-                *slot = report.carriers;
-            }
-        }
-        if balance != 0 {
-            return Err(AgreementError::Diverged);
-        }
-        if unreachable > 0 {
-            return Err(AgreementError::Unreachable {
-                pairs: unreachable,
-                causes: describe_unreachable(&agreement, &examples, unreachable),
-            });
-        }
-
-        for fallback in &mut agreement.fallbacks {
-            let used = fallback.ranks().flat_map(|rank| &carriers[&rank]);
-            fallback.carriers = used.cloned().collect();
-        }
-        agreement.digest = digest(agreement.digest, reports);
-        Ok(agreement)
+        report
     }
 }
 
@@ -115,12 +73,12 @@ fn fingerprint(low: u32, high: u32, rails: impl IntoIterator<Item = RailPlan>) -
     })
 }
 
-/// A line for each cause, with the pairs that it parts.
-fn describe_unreachable(agreement: &Agreement, examples: &[(u32, u32)], total: u64) -> String {
+/// A line for each cause, with the pairs that it leaves unreachable.
+pub(super) fn describe_unreachable(roster: &Roster, examples: &[(u32, u32)], total: u64) -> String {
     let mut groups: Vec<(String, Vec<String>)> = Vec::new();
     for &(a, b) in examples {
-        let cause = agreement.why_unreachable(a, b);
-        let (host_a, host_b) = (agreement.hostname(a), agreement.hostname(b));
+        let cause = why_unreachable(roster, a, b);
+        let (host_a, host_b) = (roster.hostname(a), roster.hostname(b));
         let pair = format!("rank {a} ({host_a}) and rank {b} ({host_b})");
         match groups.iter_mut().find(|group| group.0 == cause) {
             Some(group) => group.1.push(pair),

@@ -8,10 +8,14 @@ mca_params::declare! {
     pub static FALLBACK_SCOPE: Scope = "bml_fallback_scope", default "pair";
 }
 
-/// Ordered so that the greatest of the ranks' values is the job's.
+/// Who gives up a transport that failed at start-up.
+///
+/// The job takes the greatest of its ranks' values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
+    /// Only the pairs that include a rank where it failed.
     Pair,
+    /// Every rank.
     Job,
 }
 

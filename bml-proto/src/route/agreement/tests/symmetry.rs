@@ -2,6 +2,7 @@
 
 use super::super::claims::Claims;
 use super::super::message::Message;
+use super::super::report::Report;
 use super::*;
 use crate::route::fixtures::random_listing;
 use crate::route::pairing::RailPlan;
@@ -101,20 +102,26 @@ fn routes_are_symmetric_and_use_only_what_both_ends_claim() {
 fn without_the_all_reduce_the_same_jobs_are_asymmetric() {
     let mut asymmetric = 0;
     for seed in 0..SEEDS {
-        let mut drafts = drafts_without_the_all_reduce(&random_job(seed));
+        let drafts = drafts_without_the_all_reduce(&random_job(seed));
         if is_symmetric(&drafts) {
             continue;
         }
         asymmetric += 1;
         // With the digests made equal, the balance alone has to notice.
-        drafts
-            .iter_mut()
-            .for_each(|draft| draft.agreement.digest = [0; 16]);
-        assert_eq!(
-            confirm(drafts).err(),
-            Some(AgreementError::Diverged),
-            "seed {seed}"
-        );
+        let reports: Vec<_> = drafts.iter().map(Draft::report).collect();
+        let open = |rank: u32| Report::open(rank, &reports[rank as usize]).unwrap();
+        for (rank, draft) in (0..).zip(drafts) {
+            let digest = open(rank).digest;
+            let equalised = (0..reports.len() as u32).map(|from| {
+                Report {
+                    digest,
+                    ..open(from)
+                }
+                .seal(from)
+            });
+            let end = draft.confirm(&equalised.collect());
+            assert_eq!(end.err(), Some(AgreementError::Diverged), "seed {seed}");
+        }
     }
     assert!(asymmetric > SEEDS / 2, "only {asymmetric}");
 }

@@ -5,24 +5,24 @@ use std::ops::Range;
 
 const RUNS_SHOWN: usize = 8;
 
-/// Kept as runs, since ranks that share a fate are mostly neighbours.
+/// Kept as runs, since ranks that fail alike are mostly neighbours.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Ranks(Vec<Range<u32>>);
 
 impl Ranks {
     /// Ranks must come in rising order. A repeat is ignored.
-    pub fn push(&mut self, rank: u32) {
+    pub(super) fn push(&mut self, rank: u32) {
         match self.0.last_mut() {
             Some(run) if rank <= run.end => run.end = rank + 1,
             _ => self.0.push(rank..rank + 1),
         }
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.0.iter().map(ExactSizeIterator::len).sum()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
+    pub(super) fn iter(&self) -> impl Iterator<Item = u32> + '_ {
         self.0.iter().cloned().flatten()
     }
 }
