@@ -165,6 +165,12 @@ pub struct Bench {
     /// Time a ring exchange, in which every rank sends to the next and receives from the previous
     #[arg(long)]
     pub ring: bool,
+    /// Time the one-way delay of bursts of 1, 2, 8 and 64 messages, after which the sender computes
+    #[arg(long, conflicts_with_all = ["sizes", "ring", "alloc_mem"])]
+    pub pipeline: bool,
+    /// How long the sender of --pipeline computes after each burst
+    #[arg(long, value_name = "DURATION", default_value = "200us", value_parser = duration, requires = "pipeline")]
+    pub compute: Duration,
     /// Take the buffers from alloc_mem in place of the heap
     #[arg(long)]
     pub alloc_mem: bool,
@@ -174,6 +180,9 @@ pub struct Bench {
     /// First post this many receives for other tags
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub posted: u32,
+    /// First park this many threads in receives for other tags
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub parked: u32,
     /// Pin the ranks of -n even if they outnumber the cores
     #[arg(long, requires = "count", conflicts_with = "no_bind")]
     pub bind: bool,

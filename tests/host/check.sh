@@ -121,10 +121,25 @@ case_bench_prints_the_rows_of_the_mpi_program() {
 }
 
 case_bench_sweeps_with_ballast() {
-  run bench "$BML" bench -n 2 --scale 0.01 --sizes 0,256k --alloc-mem --idle-peers 20 --posted 500
+  run bench "$BML" bench -n 2 --scale 0.01 --sizes 0,256k --alloc-mem --idle-peers 20 --posted 500 --parked 3
   expect_count 4 bench.out '^(latency|bandwidth) +(0 B|256 KiB) '
   expect_text bench.out 'over sm:'
   expect_no_text bench.err .
+}
+
+case_bench_times_bursts_if_the_ranks_share_a_clock() {
+  local bench=("$BML" bench --pipeline --scale 0.01 --compute 50us)
+  run bench "${bench[@]}" -n 2 --json
+  expect_json bench.out -s 'all(.value > 0 and .bytes == 8) and map([.burst, .metric])
+    == ([[1, 2, 8, 64], ["delay_us", "tail_us", "answered_us"]] | [combinations])'
+  expect_no_text bench.err .
+
+  unshare --time true || skip "this kernel has no time namespaces"
+  start_rank 0 2 - "${bench[@]}"
+  start_rank 1 2 - unshare --time --monotonic 1000 --fork "${bench[@]}"
+  await rank0 1
+  await rank1 1
+  expect_text rank0.err 'needs ranks that share a clock'
 }
 
 case_bench_needs_a_ring_for_more_than_two_ranks() {

@@ -1,70 +1,30 @@
 //! `bml bench`: point-to-point figures, by the method of `tests/bench/mpi_p2p.c`.
 
 mod ballast;
+mod figure;
+mod pipeline;
 mod steps;
-
-use std::time::Instant;
+mod timing;
 
 use anyhow::Result;
 use bml::Job;
 
-use self::steps::{BATCH, Steps, WINDOW};
+use self::figure::Figure;
+use self::steps::Steps;
+use self::timing::Measure;
 use crate::args::Bench;
 use crate::failure::Usage;
 use crate::launch::{self, Binding};
 use crate::output;
 use crate::rank::Rank;
 
-#[derive(Clone, Copy)]
-enum Metric {
-    Latency,
-    Rate,
-    Bandwidth,
-    Ring,
-}
-
-const USUAL: [(Metric, usize); 5] = [
-    (Metric::Latency, 8),
-    (Metric::Latency, 4096),
-    (Metric::Rate, 8),
-    (Metric::Bandwidth, 64 << 10),
-    (Metric::Bandwidth, 4 << 20),
+const USUAL: [(Measure, usize); 5] = [
+    (timing::latency, 8),
+    (timing::latency, 4096),
+    (timing::rate, 8),
+    (timing::bandwidth, 64 << 10),
+    (timing::bandwidth, 4 << 20),
 ];
-
-impl Metric {
-    /// The name in JSON, the name in text, and the unit.
-    fn names(self) -> [&'static str; 3] {
-        match self {
-            Self::Latency => ["latency_us", "latency", "us"],
-            Self::Rate => ["rate_mps", "rate", "million messages/s"],
-            Self::Bandwidth => ["bandwidth_mbps", "bandwidth", "MB/s"],
-            Self::Ring => ["ring_us", "ring", "us an exchange"],
-        }
-    }
-
-    /// How many steps are timed at a scale of 1.
-    fn rounds(self, len: usize) -> f64 {
-        match (self, len) {
-            (Self::Ring, ..=4096) => 200.0,
-            (_, ..=4096) => 1000.0,
-            (_, ..=65536) => 200.0,
-            _ => f64::max(200.0 * 65536.0 / len as f64, 8.0),
-        }
-    }
-
-    fn measure(self, steps: &mut Steps<'_>, len: usize, scale: f64) -> Result<f64> {
-        let rounds = self.rounds(len) * scale;
-        let (batch, window) = (f64::from(BATCH), f64::from(WINDOW));
-        Ok(match self {
-            Self::Latency => median_seconds(rounds, || steps.ping_pong(len))? / batch / 2.0 * 1e6,
-            Self::Rate => window / median_seconds(rounds, || steps.window(len))? / 1e6,
-            Self::Bandwidth => {
-                len as f64 * window / median_seconds(rounds, || steps.window(len))? / 1e6
-            }
-            Self::Ring => median_seconds(rounds, || steps.ring(len))? / batch * 1e6,
-        })
-    }
-}
 
 pub fn run(args: &Bench) -> Result<()> {
     if let Some(size) = args.ranks.to_start() {
@@ -85,12 +45,19 @@ pub fn run(args: &Bench) -> Result<()> {
     let mut steps = Steps::new(job, longest, args.alloc_mem)?;
     ballast::add_idle_peers(job, args.idle_peers)?;
     let posted = ballast::post_receives(job, args.posted);
-    for (metric, len) in rows {
-        let value = metric.measure(&mut steps, len, args.scale)?;
+    let show = |figure: Figure| -> Result<()> {
         if job.rank() == 0 {
-            output::print(line(metric, len, value, args.json))?;
+            output::print(figure.line(args.json))?;
         }
-    }
+        Ok(())
+    };
+    ballast::beside_parked_threads(job, args.parked, || {
+        if args.pipeline {
+            let figures = pipeline::measure(job, args.compute, args.scale)?;
+            return figures.into_iter().try_for_each(show);
+        }
+        (rows.iter()).try_for_each(|(measure, len)| show(measure(&mut steps, *len, args.scale)?))
+    })?;
     if job.rank() == 0 && !args.json {
         output::print(carriers(job)?)?;
     }
@@ -108,41 +75,15 @@ fn check_size(args: &Bench, size: u32) -> Result<(), Usage> {
     )))
 }
 
-fn rows(args: &Bench) -> Vec<(Metric, usize)> {
-    let sweep = |metric| args.sizes.iter().map(move |len| (metric, *len));
+fn rows(args: &Bench) -> Vec<(Measure, usize)> {
+    let sweep = |measure: Measure| args.sizes.iter().map(move |len| (measure, *len));
     match (args.ring, args.sizes.is_empty()) {
         (false, true) => USUAL.to_vec(),
-        (false, false) => sweep(Metric::Latency)
-            .chain(sweep(Metric::Bandwidth))
+        (false, false) => sweep(timing::latency)
+            .chain(sweep(timing::bandwidth))
             .collect(),
-        (true, true) => vec![(Metric::Ring, 8)],
-        (true, false) => sweep(Metric::Ring).collect(),
-    }
-}
-
-fn median_seconds(wanted: f64, mut step: impl FnMut() -> bml::Result<()>) -> Result<f64> {
-    let rounds = (wanted as usize).max(5);
-    for _ in 0..=rounds / 10 {
-        step()?;
-    }
-    let mut times = Vec::with_capacity(rounds);
-    for _ in 0..rounds {
-        let start = Instant::now();
-        step()?;
-        times.push(start.elapsed());
-    }
-    times.sort_unstable();
-    Ok(times[rounds / 2].as_secs_f64())
-}
-
-fn line(metric: Metric, len: usize, value: f64, json: bool) -> String {
-    let [key, name, unit] = metric.names();
-    match json {
-        true => format!("{{\"metric\":\"{key}\",\"bytes\":{len},\"value\":{value:.4}}}\n"),
-        false => format!(
-            "{name:<10}{:>9}{value:>12.2} {unit}\n",
-            output::bytes(len as u64)
-        ),
+        (true, true) => vec![(timing::ring, 8)],
+        (true, false) => sweep(timing::ring).collect(),
     }
 }
 
