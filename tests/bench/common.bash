@@ -2,11 +2,10 @@
 # What the benchmarks share: a namespace of their own, the peer libraries, and the arithmetic.
 #
 # Single figures on a shared machine move severalfold between runs, so contenders take turns for
-# ROUNDS rounds and only ratios within a round are compared.
+# some rounds and only ratios within a round are compared. ROUNDS overrides each case's own number.
 
 BENCH=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd -P)
 export BML_BIN=${BML_BIN:-${CARGO_TARGET_DIR:-$BENCH/../../target}/release}
-ROUNDS=${ROUNDS:-9}
 # Open MPI 5 and UCX, from conda-forge.
 PEERS=${PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/bml/peers}
 
@@ -32,7 +31,7 @@ build_mpi() {
 take_turns() {
   local file=$1 round turn who
   shift
-  for ((round = 0; round < ROUNDS; round++)); do
+  for ((round = 0; round < ${ROUNDS:-9}; round++)); do
     for ((turn = 0; turn < $#; turn++)); do
       who=${*:(round + turn) % $# + 1:1}
       "$who" | jq -c --arg who "$who" --argjson round $round '. + {$who, $round}'
@@ -43,14 +42,15 @@ take_turns() {
 readonly STATISTICS='
   def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
   def short: if . >= 100 then round elif . >= 10 then . * 10 | round / 10
-    elif . >= 0.1 then . * 100 | round / 100 else . * 1000 | round / 1000 end;'
+    elif . >= 0.1 then . * 100 | round / 100 else . * 1000 | round / 1000 end;
+  def title: .metric + if .burst then "/\(.burst)" else "" end;'
 
 # print_ratios FILE SUBJECT [PEER...]: for each row, the subject's median ratio to whichever peer
 # (by default, of all the others) it compares worst with, and the least and greatest ratio.
 print_ratios() {
   jq -rs --arg subject "$2" "$STATISTICS"'
     ["metric", "bytes", $subject, "best peer", "its value", "ratio", "spread"],
-    (group_by([.metric, .bytes])[]
+    (group_by([.metric, .bytes, .burst])[]
       | (.[0].metric | test("_(us|ms|s)$")) as $lower_is_better
       | (map(select(.who == $subject)) | sort_by(.round)) as $ours
       | select($ours != [])
@@ -58,7 +58,7 @@ print_ratios() {
       | select(. != []) | group_by(.who)
       | map({who: .[0].who, value: (map(.value) | median), ratios: map($ours[.round].value / .value)})
       | sort_by(.ratios | median) | (if $lower_is_better then last else first end)
-      | [$ours[0].metric, $ours[0].bytes, ($ours | map(.value) | median | short), .who, (.value | short),
+      | [($ours[0] | title), $ours[0].bytes, ($ours | map(.value) | median | short), .who, (.value | short),
          (.ratios | median | short), "\(.ratios | min | short)-\(.ratios | max | short)"])
     | @tsv' "$1" --args "${@:3}" | awk -F '\t' '{ printf "%-16s %8s %12s  %-14s %10s %6s  %s\n", $1, $2, $3, $4, $5, $6, $7 }'
 }

@@ -72,7 +72,7 @@ stripe_over() {
   two_hosts 2
   limit_rail 0 "$1"
   limit_rail 1 "$2"
-  ROUNDS=5 take_turns results two_rails one_rail
+  ROUNDS=${ROUNDS:-5} take_turns results two_rails one_rail
   echo "rails of $1 and $2"
   print_ratios results two_rails
 }

@@ -7,7 +7,7 @@ source "$(dirname "$0")/common.bash"
 source "$BENCH/../lib.sh"
 export VERBOSE=1
 TIME_LIMIT=1500
-ROUNDS=${RDMA_ROUNDS:-9}
+ROUNDS=${RDMA_ROUNDS:-${ROUNDS:-9}}
 
 bml() {
   "$BML" bench -n 2 --json --scale 0.05 --alloc-mem --mca btl openib,self --mca bml_suspect_timeout 2s
