@@ -12,7 +12,7 @@
 # make simulate   SEEDS=n runs of the engine under simulated faults, or SEED=n for one with a trace
 # make explore    every interleaving of wire-up, within wide bounds
 # make planted-bugs  show that the simulator catches bugs
-# make lint       rustfmt, clippy, rustdoc and shellcheck
+# make lint       rustfmt, clippy, rustdoc, shellcheck and the listings in api/
 #
 # Each installs the system packages that it lacks, and says so first.
 # OPENIB=openib, OPENIB=openib-dlopen or OPENIB= overrides the choice of binding.
@@ -76,9 +76,9 @@ test-packaging: packages-build packages-openib packages-test
 fuzz: packages-fuzz fuzz/Cargo.lock
 	fuzz/run
 
-api:
+api: packages-build packages-openib
 	BML_UPDATE_API=1 $(CARGO) test -p bml-ffi --test header
-	BML_UPDATE_API=1 $(CARGO) test -p bml-ffi --test public_api
+	$(CARGO) run -p bml-api -- write $(OPENIB)
 
 %/Cargo.lock: Cargo.lock
 	cp $< $@
@@ -112,6 +112,7 @@ lint: packages-build packages-openib packages-lint examples/btl-unix/Cargo.lock 
 	$(CARGO) fmt --check --manifest-path fuzz/Cargo.toml
 	RUSTFLAGS='--cfg fuzzing' $(CARGO) clippy $(FUZZ) --no-default-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps $(FEATURES)
+	$(CARGO) run -p bml-api -- check $(OPENIB)
 
 clean:
 	$(CARGO) clean
