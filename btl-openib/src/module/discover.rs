@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use btl_core::{Fault, FaultKind, Module, OpenContext};
-use if_addrs::IfAddr;
 use mca_params::Filter;
 
 use super::port::Port;
@@ -157,15 +156,17 @@ fn explain(declines: &[(String, Fault, bool)], names_nothing: bool) -> Fault {
 /// which port the connection manager will use for an address.
 fn port_addresses() -> Result<Vec<PortAddress>, Fault> {
     let channel = CmChannel::new()?;
-    let interfaces = if_addrs::get_if_addrs().map_err(|error| Fault::call("getifaddrs", error))?;
+    let netdevs =
+        bml_host::net::netdevs().map_err(|error| Fault::call("listing interfaces", error))?;
+    let addresses =
+        (netdevs.iter()).flat_map(|netdev| netdev.own_addresses().map(move |it| (netdev, it)));
     let mut found = Vec::new();
-    for interface in interfaces {
-        let (ip, prefix) = match &interface.addr {
-            IfAddr::V4(address) => (IpAddr::V4(address.ip), address.prefixlen),
-            // Its scope means nothing on another host.
-            IfAddr::V6(address) if address.ip.is_unicast_link_local() => continue,
-            IfAddr::V6(address) => (IpAddr::V6(address.ip), address.prefixlen),
-        };
+    for (netdev, address) in addresses {
+        let (ip, prefix) = (address.net.addr(), address.net.prefix_len());
+        // Its scope means nothing on another host.
+        if matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local()) {
+            continue;
+        }
         let id = CmId::new(&channel)?;
         if !ip.is_loopback()
             && id.bind(SocketAddr::new(ip, 0)).is_ok()
@@ -174,7 +175,7 @@ fn port_addresses() -> Result<Vec<PortAddress>, Fault> {
             found.push(PortAddress {
                 ip,
                 prefix,
-                interface: interface.name,
+                interface: address.label.as_ref().unwrap_or(&netdev.name).clone(),
                 device,
                 port,
             });

@@ -6,10 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use bml_host::Descriptor;
+use bml_host::net::Monitor;
 use btl_core::{Event, Fault};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll};
-use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 use super::connection::EventQueue;
 use super::port::Port;
@@ -41,7 +40,7 @@ impl ReadySources {
 pub(super) struct PortWatch {
     epoll: Descriptor,
     /// Verbs report no event when an iWARP port loses its address, so the kernel is asked.
-    interfaces: Option<Descriptor>,
+    interfaces: Option<Monitor>,
     /// The last report was not [`Event::PortDown`].
     up: bool,
 }
@@ -50,7 +49,7 @@ impl PortWatch {
     pub(super) fn new(port: &Port, manager: &ConnectionManager) -> Result<Self, Fault> {
         let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
             .map_err(|error| Fault::call("epoll_create", error))?;
-        let interfaces = interface_changes()
+        let interfaces = Monitor::open()
             .inspect_err(|error| {
                 bml_host::log_later!(DEBUG, "openib: cannot watch addresses: {error}")
             })
@@ -136,29 +135,12 @@ impl PortWatch {
         }
     }
 
-    /// Discards the notices so far. What they say does not matter, since the state is read anew.
-    pub(super) fn drain_interface_changes(&self) {
-        let Some(socket) = &self.interfaces else {
-            return;
-        };
-        for _ in 0..256 {
-            if rustix::net::recv(socket, &mut [0; 1], RecvFlags::empty())
-                .is_err_and(|error| error == rustix::io::Errno::AGAIN)
-            {
-                break;
-            }
+    /// Reads the notices so far, so that they wake nobody again.
+    pub(super) fn drain_interface_changes(&mut self) {
+        if let Some(monitor) = &mut self.interfaces {
+            monitor.update();
         }
     }
-}
-
-fn interface_changes() -> rustix::io::Result<Descriptor> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = Descriptor::open(|| {
-        rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)
-    })?;
-    let groups = libc::RTMGRP_LINK | libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
-    rustix::net::bind(&socket, &SocketAddrNetlink::new(0, groups.unsigned_abs()))?;
-    Ok(socket)
 }
 
 impl AsFd for PortWatch {

@@ -75,10 +75,10 @@ impl Listeners {
 
     /// Fails if the host has none of the listeners' addresses any more.
     pub(crate) fn check_addresses(&self) -> Result<(), Fault> {
-        let Ok(interfaces) = bml_host::above_standard(if_addrs::get_if_addrs) else {
+        let Ok(interfaces) = bml_host::net::netdevs() else {
             return Ok(());
         };
-        let present = |l: &Listener| interfaces.iter().any(|i| i.ip() == l.address().ip());
+        let present = |l: &Listener| interfaces.iter().any(|i| i.owns(l.address().ip()));
         match self.0.iter().any(present) {
             true => Ok(()),
             false => Err(Fault::failed("the port lost its IP address")),
