@@ -28,7 +28,7 @@ mod thread;
 pub use descriptor::{Descriptor, above_standard};
 pub use errno::SavedErrno;
 pub use exit::at_exit;
-pub use fork::Process;
+pub use fork::{Process, thread_key};
 pub use headroom::free_descriptors;
 pub use thread::{Uncancellable, only_threads_named, spawn};
 

@@ -124,6 +124,13 @@ pub fn hold(level: Level, text: Arguments<'_>, event: fn(&str)) {
     }
 }
 
+/// How many lines wait on all threads together. If none, there is no need to [`flush`].
+#[doc(hidden)]
+#[inline(always)]
+pub fn waiting_anywhere() -> usize {
+    WAITING.load(Ordering::Relaxed)
+}
+
 /// Whether [`flush`] has anything to do on this thread.
 #[inline(always)]
 pub fn is_waiting() -> bool {

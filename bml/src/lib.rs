@@ -31,6 +31,7 @@ mod endpoint;
 mod job;
 #[cfg(feature = "logging")]
 pub mod logging;
+mod runtime;
 mod verbosity;
 
 pub use bml_boot as boot;

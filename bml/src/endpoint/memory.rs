@@ -4,19 +4,21 @@
 mod arena;
 mod fork;
 mod pages;
+mod range_lock;
 
 use std::ops::{Deref, DerefMut};
-use std::panic::Location;
 use std::sync::{Arc, Weak};
 
+use bml_proto::Lasting;
+use bml_proto::route::listing::Listed;
 use btl_core::{Extent, Span};
-use mca_params::Size;
+use mca_params::{Params, Size};
 
 use self::pages::Pages;
-use super::driver::Driver;
-use super::{Buffer, BufferMut, Endpoint, system_error};
+use super::buffer::{Buffer, BufferMut};
+use super::open::system_error;
+use crate::runtime::Runtime;
 use crate::{Error, ErrorKind, Result};
-use bml_proto::Lasting;
 
 mca_params::declare! {
     /// How much shareable alloc_mem memory is copied for a forked child. The child can read and
@@ -30,16 +32,34 @@ const LEAST_SHARED: usize = 256 << 10;
 /// A range that the transports may keep registered. Dropping it withdraws it.
 #[derive(Debug)]
 pub struct Registration {
-    driver: Weak<Driver>,
+    runtime: Weak<Runtime>,
     start: usize,
+}
+
+impl Registration {
+    pub(super) fn new(
+        runtime: &Arc<Runtime>,
+        span: Span,
+        file: Option<Extent>,
+        origin: &str,
+    ) -> Result<Self> {
+        let origin = mca_params::escape(origin);
+        runtime
+            .enter()?
+            .add_memory(Lasting { span, file, origin })?;
+        Ok(Self {
+            runtime: Arc::downgrade(runtime),
+            start: span.start().addr(),
+        })
+    }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        if let Some(driver) = self.driver.upgrade()
-            && let Some(mut state) = driver.enter_if_usable()
+        if let Some(runtime) = self.runtime.upgrade()
+            && let Some(mut worker) = runtime.enter_if_usable()
         {
-            state.engine.remove_memory(self.start);
+            worker.remove_memory(self.start);
         }
     }
 }
@@ -50,6 +70,25 @@ pub struct Registered<B> {
     // First, so that it is withdrawn before the buffer is freed.
     _registration: Registration,
     buffer: B,
+}
+
+impl<B: BufferMut> Registered<B> {
+    pub(super) fn new(
+        runtime: &Arc<Runtime>,
+        mut buffer: B,
+        origin: &str,
+    ) -> Result<Self, (Error, B)> {
+        let bytes = buffer.bytes_mut();
+        // SAFETY: this owns the buffer, and withdraws the registration before freeing it.
+        let span = unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) };
+        match Registration::new(runtime, span, None, origin) {
+            Ok(registration) => Ok(Self {
+                _registration: registration,
+                buffer,
+            }),
+            Err(error) => Err((error, buffer)),
+        }
+    }
 }
 
 impl<B> Registered<B> {
@@ -87,7 +126,7 @@ unsafe impl<B: BufferMut> BufferMut for Registered<B> {
     }
 }
 
-/// Zeroed, page-aligned memory from [`Endpoint::alloc_mem`]. It stays valid after the endpoint
+/// Zeroed, page-aligned memory from [`Endpoint::alloc_mem`](crate::Endpoint::alloc_mem). It stays valid after the endpoint
 /// has closed.
 ///
 /// A forked child gets a copy. Beyond `bml_fork_copy_limit`, the child goes on seeing the parent's
@@ -97,6 +136,44 @@ pub struct Memory {
     // First, so that it is withdrawn before the pages are unmapped.
     _registration: Registration,
     allocation: Allocation,
+}
+
+impl Memory {
+    pub(super) fn allocate(
+        runtime: &Arc<Runtime>,
+        params: &Params,
+        len: usize,
+        origin: &str,
+    ) -> Result<Self> {
+        if len == 0 || len > isize::MAX as usize {
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                format_args!("cannot allocate {len} bytes"),
+            ));
+        }
+        let maps = |listed: &Listed| {
+            listed.info.host_only && listed.info.limits.read_lasting_from.is_some()
+        };
+        let share = len >= LEAST_SHARED && runtime.inspect()?.listing().modules.iter().any(maps);
+        let shared = share.then(|| {
+            fork::watch();
+            arena::allocate(len, params.get(&FORK_COPY_LIMIT).bytes())
+        });
+        let (pages, extent) = match shared {
+            Some(Ok((pages, extent))) => (pages, Some(extent)),
+            _ => (
+                Pages::private(len)
+                    .map_err(|error| system_error(&format!("allocating {len} bytes"), error))?,
+                None,
+            ),
+        };
+        let in_arena = extent.is_some();
+        let allocation = Allocation { pages, in_arena };
+        Ok(Self {
+            _registration: Registration::new(runtime, allocation.pages.span(), extent, origin)?,
+            allocation,
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -138,118 +215,5 @@ unsafe impl Buffer for Memory {
 unsafe impl BufferMut for Memory {
     fn bytes_mut(&mut self) -> &mut [u8] {
         self
-    }
-}
-
-impl Endpoint {
-    /// Allocates memory that large messages leave and enter without a copy, where the transport
-    /// can do that. A peer that is sent part of an allocation is able to read the rest of it, and
-    /// one on this host could read the other allocations too.
-    ///
-    /// # Errors
-    /// If `len` is 0, or the system has no memory.
-    #[track_caller]
-    pub fn alloc_mem(&self, len: usize) -> Result<Memory> {
-        self.alloc_mem_named(len, &Location::caller().to_string())
-    }
-
-    /// As [`alloc_mem`](Self::alloc_mem), with what a report of leaks should call its origin.
-    ///
-    /// # Errors
-    /// As for `alloc_mem`.
-    pub fn alloc_mem_named(&self, len: usize, origin: &str) -> Result<Memory> {
-        if len == 0 || len > isize::MAX as usize {
-            return Err(Error::new(
-                ErrorKind::InvalidArgument,
-                format_args!("cannot allocate {len} bytes"),
-            ));
-        }
-        let maps = |listed: &bml_proto::route::listing::Listed| {
-            listed.info.host_only && listed.info.limits.read_lasting_from.is_some()
-        };
-        let share = len >= LEAST_SHARED
-            && self
-                .driver
-                .lock()?
-                .engine
-                .listing()
-                .modules
-                .iter()
-                .any(maps);
-        let copy_limit = self.params().get(&FORK_COPY_LIMIT).bytes();
-        let (pages, extent) = match share.then(|| arena::allocate(len, copy_limit)) {
-            Some(Ok((pages, extent))) => (pages, Some(extent)),
-            _ => (
-                Pages::private(len)
-                    .map_err(|error| system_error(&format!("allocating {len} bytes"), error))?,
-                None,
-            ),
-        };
-        let in_arena = extent.is_some();
-        let allocation = Allocation { pages, in_arena };
-        Ok(Memory {
-            _registration: self.add_memory(allocation.pages.span(), extent, origin)?,
-            allocation,
-        })
-    }
-
-    /// Frees memory, as dropping it does.
-    pub fn free_mem(&self, memory: Memory) {
-        drop(memory);
-    }
-
-    /// Lets the transports keep a buffer of the caller's registered, as they do
-    /// [`alloc_mem`](Self::alloc_mem)'s.
-    ///
-    /// # Errors
-    /// If it is empty or overlaps registered memory. The buffer comes back with the error.
-    #[track_caller]
-    pub fn register<B: BufferMut>(&self, mut buffer: B) -> Result<Registered<B>, (Error, B)> {
-        let bytes = buffer.bytes_mut();
-        // SAFETY: `Registered` owns the buffer, and withdraws the registration before freeing it.
-        match unsafe {
-            self.register_raw(
-                bytes.as_mut_ptr(),
-                bytes.len(),
-                &Location::caller().to_string(),
-            )
-        } {
-            Ok(registration) => Ok(Registered {
-                _registration: registration,
-                buffer,
-            }),
-            Err(error) => Err((error, buffer)),
-        }
-    }
-
-    /// [`register`](Self::register) for memory that Rust does not track. A report of leaks calls
-    /// it `origin`.
-    ///
-    /// # Errors
-    /// If the range is empty or overlaps registered memory.
-    ///
-    /// # Safety
-    /// The range stays mapped to the same pages until the registration is dropped or the endpoint
-    /// closed, and the registration is not dropped while an operation on the range is unfinished.
-    pub unsafe fn register_raw(
-        &self,
-        start: *mut u8,
-        len: usize,
-        origin: &str,
-    ) -> Result<Registration> {
-        // SAFETY: the caller's promise.
-        self.add_memory(unsafe { Span::new(start, len) }, None, origin)
-    }
-
-    fn add_memory(&self, span: Span, file: Option<Extent>, origin: &str) -> Result<Registration> {
-        let origin = mca_params::escape(origin);
-        self.driver
-            .enter()?
-            .engine
-            .add_memory(Lasting { span, file, origin })?;
-        Ok(Registration {
-            driver: Arc::downgrade(&self.driver),
-            start: span.start().addr(),
-        })
     }
 }

@@ -1,58 +1,46 @@
-//! [`Endpoint`]: the engine behind a lock, with the threads that drive it.
+//! [`Endpoint`]: the public calls. The files beside this one do their work.
+#![allow(unsafe_code)]
 
+mod buffer;
 mod claim;
-pub(crate) mod deadline;
-mod driver;
-mod exit;
-mod floor;
-mod keeper;
-mod lock;
+mod close;
+mod flush;
 mod memory;
-mod messaging;
 mod open;
-mod poller;
+mod placement;
+mod receive;
+mod report;
 mod request;
 mod restart;
-mod traffic;
+mod send;
 mod waiting;
 
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::os::fd::BorrowedFd;
+use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use btl_core::{Fault, FaultKind, Host, ModuleInfo};
+use bml_proto::{Filter, Incoming, Notify, Outgoing};
+use btl_core::Span;
 use mca_params::Params;
 use parking_lot::Mutex;
 
-pub use claim::Claim;
-use driver::Driver;
-use keeper::Keeper;
-pub use memory::{Memory, Registered, Registration};
-use open::Opener;
-pub(crate) use open::Opening;
-pub use open::{Transport, transports};
-use poller::{Pollers, System};
-pub use request::{Buffer, BufferMut, Part, Request};
-pub use waiting::{Activity, Confirmation, Wait};
-
-use crate::{Card, Error, ErrorKind, Event, Peer, PeerStatus, Result};
-use bml_proto::Settings;
-use bml_proto::route::listing::Listing;
-use bml_proto::route::roster::Roster;
-use bml_proto::{FlushMark, Parts, Worker};
-
-mca_params::declare! {
-    /// Run a thread that connects, acknowledges and replays while the application is not calling
-    /// bml. Without it, a process that computes for longer than bml_peer_timeout may be given up.
-    static PROGRESS_THREAD: bool = "bml_progress_thread", default "true";
-    /// How long a waiting call polls with nothing arriving before it sleeps.
-    static SPIN_TIME: Duration = "bml_spin_time", default "1ms";
-    /// At close, list the sends and receives that never finished.
-    static SHOW_HANDLE_LEAKS: bool = "mpi_show_handle_leaks", default "false";
-    /// At close, list up to this many allocations and registrations that were never freed. A
-    /// negative number lists all.
-    static SHOW_MEMORY_LEAKS: i64 = "mpi_show_mpi_alloc_mem_leaks", default "0";
-}
+pub use self::buffer::{Buffer, BufferMut, Part};
+pub use self::claim::Claim;
+pub use self::flush::Confirmation;
+pub use self::memory::{Memory, Registered, Registration};
+use self::open::Opener;
+pub(crate) use self::open::Opening;
+pub use self::open::{Transport, transports};
+pub use self::request::Request;
+pub use self::waiting::{Activity, Wait};
+#[cfg(doc)]
+use crate::ErrorKind;
+use crate::runtime::{ProgressThread, Runtime, after};
+use crate::{
+    Card, Completion, Envelope, Error, Event, Match, Operation, Peer, PeerStatus, Received, Result,
+    Source,
+};
 
 /// One end of any number of channels.
 ///
@@ -73,13 +61,14 @@ mca_params::declare! {
 /// # Ok::<(), bml::Error>(())
 /// ```
 pub struct Endpoint {
-    driver: Arc<Driver>,
-    keeper: Mutex<Option<Keeper>>,
+    runtime: Arc<Runtime>,
+    progress_thread: Mutex<Option<ProgressThread>>,
     opener: Opener,
     card: Card,
     opened: Instant,
 }
 
+/// # Opening, peers and closing
 impl Endpoint {
     /// Opens an endpoint with the parameters from the environment and the usual files.
     ///
@@ -94,21 +83,17 @@ impl Endpoint {
     /// # Errors
     /// As for [`open`](Self::open).
     pub fn with_params(params: &Params) -> Result<Self> {
-        let (endpoint, opening) = Self::prepare(params, open::rank_hint(), false)?;
-        if open::rank_hint().is_some() {
+        let rank = placement::rank();
+        let (endpoint, opening) = Self::prepare(params, rank, false)?;
+        if rank.is_some() {
             // The lines of all ranks reach one terminal.
-            (endpoint.driver.lock()?.engine).share_log(endpoint.own_name(), open::job_hint());
+            let name = report::own_name(endpoint.opener.id());
+            endpoint
+                .runtime
+                .inspect()?
+                .share_log(name, placement::job());
         }
-        opening
-            .warnings
-            .iter()
-            .for_each(|warning| bml_host::log!(WARN, "{warning}"));
-        for (name, fault) in &opening.declined {
-            match fault.kind() {
-                FaultKind::Absent => bml_host::log!(DEBUG, "{name} is not used: {fault}"),
-                _ => bml_host::log!(WARN, "{name} is not used: {fault}"),
-            }
-        }
+        opening.log();
         endpoint.start()?;
         Ok(endpoint)
     }
@@ -119,83 +104,27 @@ impl Endpoint {
         rank: Option<u32>,
         local_job: bool,
     ) -> Result<(Self, Opening)> {
-        bml_host::log::set_level(crate::verbosity::level(params));
-        let (secret, seed) = (open::random()?, open::random()?);
-        let faults = btl_core::inject::read(params, rank);
-        faults.hold_clock();
-        let opener = Opener {
-            params: params.clone(),
-            id: bml_proto::card::id_of(&secret),
-            local_job,
-            faults,
+        let opener = Opener::new(params, rank, local_job)?;
+        let (runtime, opened, opening) = opener.open_runtime()?;
+        let card = runtime.inspect()?.card();
+        let endpoint = Self {
+            runtime: Arc::new(runtime),
+            progress_thread: Mutex::new(None),
+            opener,
+            card,
+            opened,
         };
-        let (modules, opening) = opener.open_selected()?;
-        let pollers =
-            Arc::new(Pollers::new().map_err(|error| system_error("epoll_create", error))?);
-        let opened = Instant::now();
-        let engine = Worker::new(Parts {
-            settings: Settings::new(params),
-            host: Host::current(),
-            secret,
-            seed,
-            modules,
-            environment: Box::new(System {
-                opened,
-                pollers: Arc::clone(&pollers),
-            }),
-            memory: u64::MAX,
-            local_ranks: 1,
-            has_progress_thread: params.get(&PROGRESS_THREAD),
-        });
-        let engine = engine.map_err(|error| system_error("epoll_ctl", error))?;
-        let card = engine.card();
-        let driver = Arc::new(Driver::new(engine, pollers, params.get(&SPIN_TIME)));
-        Ok((
-            Self {
-                driver,
-                keeper: Mutex::new(None),
-                opener,
-                card,
-                opened,
-            },
-            opening,
-        ))
+        Ok((endpoint, opening))
     }
 
-    /// Starts the keeper, and the clock of `bml_inject`.
+    /// Starts the progress thread, and the clock of `bml_inject`.
     pub(crate) fn start(&self) -> Result<()> {
-        self.opener.faults.restart_clock();
-        exit::enrol(&self.driver);
-        if self.params().get(&PROGRESS_THREAD) {
-            let keeper = Keeper::start(&self.driver)
-                .map_err(|error| system_error("starting the keeper thread", error))?;
-            *self.keeper.lock() = Some(keeper);
-        }
+        *self.progress_thread.lock() = self.opener.start(&self.runtime)?;
         Ok(())
     }
 
-    pub(crate) fn listing(&self) -> Result<Listing> {
-        Ok(self.driver.lock()?.engine.listing().clone())
-    }
-
-    /// Runs `add_procs` on every module. The listing then shows those that failed.
-    pub(crate) fn activate(&self) -> Result<Listing> {
-        self.driver.enter()?.engine.activate();
-        self.listing()
-    }
-
-    pub(crate) fn reaches(&self, module: u8, remote: &ModuleInfo) -> bool {
-        (self.driver.enter()).is_ok_and(|mut state| state.engine.reaches(module, remote))
-    }
-
-    pub(crate) fn adopt(&self, roster: Arc<Roster>) -> Result<()> {
-        self.driver.enter()?.engine.adopt(roster);
-        Ok(())
-    }
-
-    /// Fails in a forked child.
-    pub(crate) fn check_process(&self) -> Result<()> {
-        self.driver.check_process()
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
+        &self.runtime
     }
 
     /// The secret of its card, which a job hands to its own ranks only.
@@ -205,15 +134,15 @@ impl Endpoint {
 
     /// What another endpoint needs to reach this one. Whoever holds it can, so keep it to the job.
     pub fn card(&self) -> Card {
-        if let Some(mut state) = self.driver.enter_if_usable() {
-            state.engine.note_card_is_out();
+        if let Some(mut worker) = self.runtime.enter_if_usable() {
+            worker.note_card_is_out();
         }
         self.card
     }
 
     /// The parameters that the endpoint was opened with.
     pub fn params(&self) -> &Params {
-        &self.opener.params
+        self.opener.params()
     }
 
     /// When the endpoint was opened, which is what [`Event::at`] counts from.
@@ -230,11 +159,7 @@ impl Endpoint {
     /// # Errors
     /// If the endpoint is closed.
     pub fn add_peer(&self, card: &Card) -> Result<Peer> {
-        self.driver
-            .enter()?
-            .engine
-            .add_peer(card)
-            .map(Peer::from_index)
+        self.runtime.enter()?.add_peer(card).map(Peer::from_index)
     }
 
     /// Open MPI's `del_procs`: finishes what is under way, says goodbye and disconnects. It waits as
@@ -244,77 +169,17 @@ impl Endpoint {
     /// [`ErrorKind::Unconfirmed`] if messages may not have arrived. The peer is removed anyway, and
     /// the loss is acknowledged.
     pub fn remove_peer(&self, peer: Peer) -> Result<()> {
-        let mut state = self.driver.enter()?;
-        let epoch = state.engine.begin_goodbye(peer.index())?;
-        self.driver.wait(&mut state, None, |engine| {
-            engine.has_left(peer.index(), epoch).then_some(())
-        });
-        state.engine.acknowledge_loss(peer.index())
-    }
-
-    /// Waits until the peer has every message sent to it so far. A message above the eager limit
-    /// gets there only when it is received.
-    ///
-    /// # Errors
-    /// [`ErrorKind::Unconfirmed`] if the peer failed or left first. Every later flush, and the close,
-    /// then fail too, until the peer is [removed](Self::remove_peer) or [added](Self::add_peer) again.
-    pub fn flush_peer(&self, peer: Peer) -> Result<()> {
-        self.flush_until(Some(peer), None)
-    }
-
-    /// [`flush_peer`](Self::flush_peer) for all peers.
-    ///
-    /// # Errors
-    /// The first peer's error, after waiting for all the others.
-    pub fn flush(&self) -> Result<()> {
-        self.flush_until(None, None)
-    }
-
-    /// A [`flush_peer`](Self::flush_peer) that returns after `timeout` at the latest.
-    ///
-    /// # Errors
-    /// Also [`ErrorKind::TimedOut`]. The messages are then still on their way.
-    pub fn flush_peer_within(&self, peer: Peer, timeout: Duration) -> Result<()> {
-        self.flush_until(Some(peer), deadline::after(timeout))
-    }
-
-    /// A [`flush`](Self::flush) that returns after `timeout` at the latest.
-    ///
-    /// # Errors
-    /// As for [`flush_peer_within`](Self::flush_peer_within).
-    pub fn flush_within(&self, timeout: Duration) -> Result<()> {
-        self.flush_until(None, deadline::after(timeout))
-    }
-
-    fn flush_until(&self, peer: Option<Peer>, deadline: Option<Instant>) -> Result<()> {
-        let mut state = self.driver.enter()?;
-        let peers = peer.map_or_else(|| state.engine.live_peers(), |peer| vec![peer.index()]);
-        let marks = peers
-            .into_iter()
-            .rev()
-            .map(|peer| state.engine.begin_flush(peer));
-        let mut marks = marks.collect::<Result<Vec<FlushMark>>>()?;
-        let mut result = Ok(());
-        self.driver.wait(&mut state, deadline, |engine| {
-            while let Some(outcome) = marks.last_mut().and_then(|mark| engine.poll_flush(mark)) {
-                marks.pop();
-                result = result.clone().and(outcome);
-            }
-            marks.is_empty().then_some(())
-        });
-        let late = marks.last().map(|mark| state.engine.flush_timed_out(mark));
-        request::release(state);
-        result.and(late.map_or(Ok(()), Err))
+        close::remove_peer(&self.runtime, peer)
     }
 
     /// The oldest event that has not been taken. The latest 4096 are kept.
     pub fn next_event(&self) -> Option<Event> {
-        self.driver.lock().ok()?.engine.next_event()
+        self.runtime.inspect().ok()?.next_event()
     }
 
     /// The peers that have been sent to, received from or asked about.
     pub fn peers_in_use(&self) -> Vec<Peer> {
-        let peers = self.driver.lock().map(|state| state.engine.live_peers());
+        let peers = self.runtime.inspect().map(|worker| worker.live_peers());
         peers.into_iter().flatten().map(Peer::from_index).collect()
     }
 
@@ -323,7 +188,28 @@ impl Endpoint {
     /// # Errors
     /// If this endpoint has no such peer.
     pub fn status(&self, peer: Peer) -> Result<PeerStatus> {
-        self.driver.lock()?.engine.status(peer.index())
+        self.runtime.inspect()?.status(peer.index())
+    }
+
+    /// Drains a transport and releases all its device resources. Traffic goes on over the others.
+    /// If there is none, sends queue until [`resume`](Self::resume), for up to `bml_peer_timeout`.
+    /// Memory from [`alloc_mem`](Self::alloc_mem) keeps its contents.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Transport`] if a device would not let go. The transport is then opened again,
+    /// and the endpoint works as before.
+    pub fn suspend(&self, transport: &str) -> Result<()> {
+        restart::suspend(&self.runtime, &self.opener, transport)
+    }
+
+    /// Opens a transport's modules again, after [`suspend`](Self::suspend) or the loss of a
+    /// device, and tells the peers, which return to it.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Transport`] if a module did not come back, or if the only transport could not
+    /// take its old port. The call can be repeated.
+    pub fn resume(&self, transport: &str) -> Result<()> {
+        restart::resume(&self.runtime, &self.opener, transport)
     }
 
     /// Finishes what is under way, says goodbye to every peer, and releases the transports.
@@ -342,54 +228,448 @@ impl Endpoint {
 
     /// With `only_news`, losses that the application knows of are no error.
     fn shut(&self, only_news: bool) -> Result<()> {
-        if self.driver.is_forked() {
+        if self.runtime.is_forked() {
             return Ok(());
         }
-        let keeper = self.keeper.lock().take();
-        keeper.into_iter().for_each(|it| it.stop(&self.driver));
-        let mut state = self.driver.enter()?;
-        let leaks = (!state.engine.is_closed()).then(|| self.describe_leaks(&state.engine));
-        if std::thread::panicking() {
-            state.engine.note_failure();
-        }
-        // A second closer helps the first, and so returns only once it has finished.
-        let mut open = Vec::new();
-        let done = |engine: &mut Worker| engine.poll_close(&mut open).then_some(());
-        self.driver.wait(&mut state, None, done);
-        state.engine.finish_close();
-        let result = state.engine.report_losses(only_news);
-        request::release(state);
-        if let Some(leaks) = leaks {
-            self.show_traffic();
-            leaks.iter().for_each(|leak| bml_host::log!(WARN, "{leak}"));
-        }
-        result
+        let thread = self.progress_thread.lock().take();
+        thread.into_iter().for_each(|it| it.stop(&self.runtime));
+        close::close(&self.runtime, self.params(), only_news)
+    }
+}
+
+/// # Blocking calls
+impl Endpoint {
+    /// Sends a message, and returns once `bytes` may be reused: at once for a small message, and
+    /// when it has been received for a large one. [`flush`](Self::flush) confirms delivery.
+    ///
+    /// # Errors
+    /// If the peer has failed or left, or cannot be reached.
+    #[inline]
+    pub fn send(&self, peer: Peer, envelope: impl Into<Envelope>, bytes: &[u8]) -> Result<()> {
+        send::blocking(&self.runtime, peer, &envelope.into(), bytes)
     }
 
-    fn describe_leaks(&self, engine: &Worker) -> Vec<String> {
-        let mut lines = Vec::new();
-        if self.params().get(&SHOW_HANDLE_LEAKS) {
-            lines.extend(
-                engine
-                    .describe_unfinished()
-                    .into_iter()
-                    .map(|what| format!("unfinished at close: {what}")),
-            );
-        }
-        let shown = usize::try_from(self.params().get(&SHOW_MEMORY_LEAKS)).unwrap_or(usize::MAX);
-        let leaked = engine.lasting_memory();
-        let more = leaked.len().saturating_sub(shown);
-        lines.extend(leaked.take(shown).map(|memory| {
-            format!(
-                "not freed at close: {} bytes from {}",
-                memory.span.len(),
-                memory.origin
-            )
-        }));
-        if shown > 0 && more > 0 {
-            lines.push(format!("not freed at close: {more} more; set mpi_show_mpi_alloc_mem_leaks to -1 to list all"));
-        }
-        lines
+    /// Sends a small message if it can be copied out at once. If false, nothing has happened, and
+    /// another way of sending will queue the message or say what is wrong.
+    #[inline]
+    #[must_use]
+    pub fn try_send(&self, peer: Peer, envelope: impl Into<Envelope>, bytes: &[u8]) -> bool {
+        send::at_once(&self.runtime, peer, &envelope.into(), bytes)
+    }
+
+    /// A [`send`](Self::send) that returns after `timeout` at the latest. If the peer has begun to
+    /// receive the message by then, the rest goes from a copy, and the send succeeds.
+    ///
+    /// A large message is copied through the transport, since a read could not be stopped on time.
+    ///
+    /// # Errors
+    /// Also [`ErrorKind::TimedOut`]: the message is withdrawn, and no receive will get it.
+    pub fn send_within(
+        &self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        bytes: &[u8],
+        timeout: Duration,
+    ) -> Result<()> {
+        send::until(&self.runtime, peer, envelope.into(), bytes, after(timeout))
+    }
+
+    /// Waits for the oldest message that matches, and writes it to the start of `buffer`.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Truncated`] if it did not fit, or the error of a named peer that has failed or
+    /// left.
+    #[inline]
+    pub fn recv(
+        &self,
+        source: impl Into<Source>,
+        wanted: impl Into<Match>,
+        buffer: &mut [u8],
+    ) -> Result<Received> {
+        let filter = Filter::new(source.into(), wanted.into());
+        receive::blocking(&self.runtime, &filter, buffer, None)
+    }
+
+    /// [`recv`](Self::recv) with a limit on the wait for a message to match. One that has matched
+    /// is received whole, however long that takes. [`recv_within`](Self::recv_within) limits both.
+    ///
+    /// # Errors
+    /// Also [`ErrorKind::TimedOut`].
+    pub fn recv_timeout(
+        &self,
+        source: impl Into<Source>,
+        wanted: impl Into<Match>,
+        buffer: &mut [u8],
+        timeout: Duration,
+    ) -> Result<Received> {
+        let filter = Filter::new(source.into(), wanted.into());
+        receive::blocking(&self.runtime, &filter, buffer, after(timeout))
+    }
+
+    /// A [`recv`](Self::recv) that returns after `timeout`, even in the middle of a message. RDMA
+    /// reads that are in flight then can add up to `bml_suspect_timeout`.
+    ///
+    /// # Errors
+    /// Also [`ErrorKind::TimedOut`]. Nothing touches `buffer` afterwards, though it may hold part of
+    /// a message. That one is kept whole for the next receive, and goes on arriving meanwhile.
+    pub fn recv_within(
+        &self,
+        source: impl Into<Source>,
+        wanted: impl Into<Match>,
+        buffer: &mut [u8],
+        timeout: Duration,
+    ) -> Result<Received> {
+        let filter = Filter::new(source.into(), wanted.into());
+        receive::until(&self.runtime, filter, buffer, after(timeout))
+    }
+
+    /// Waits until the peer has every message sent to it so far. A message above the eager limit
+    /// gets there only when it is received.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unconfirmed`] if the peer failed or left first. Every later flush, and the close,
+    /// then fail too, until the peer is [removed](Self::remove_peer) or [added](Self::add_peer) again.
+    pub fn flush_peer(&self, peer: Peer) -> Result<()> {
+        flush::until(&self.runtime, Some(peer), None)
+    }
+
+    /// [`flush_peer`](Self::flush_peer) for all peers.
+    ///
+    /// # Errors
+    /// The first peer's error, after waiting for all the others.
+    pub fn flush(&self) -> Result<()> {
+        flush::until(&self.runtime, None, None)
+    }
+
+    /// A [`flush_peer`](Self::flush_peer) that returns after `timeout` at the latest.
+    ///
+    /// # Errors
+    /// Also [`ErrorKind::TimedOut`]. The messages are then still on their way.
+    pub fn flush_peer_within(&self, peer: Peer, timeout: Duration) -> Result<()> {
+        flush::until(&self.runtime, Some(peer), after(timeout))
+    }
+
+    /// A [`flush`](Self::flush) that returns after `timeout` at the latest.
+    ///
+    /// # Errors
+    /// As for [`flush_peer_within`](Self::flush_peer_within).
+    pub fn flush_within(&self, timeout: Duration) -> Result<()> {
+        flush::until(&self.runtime, None, after(timeout))
+    }
+}
+
+/// # Requests
+impl Endpoint {
+    /// Starts a [`send`](Self::send). Errors come from [`Request::wait`], with the buffer.
+    pub fn isend<B: Buffer>(
+        &self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        buffer: B,
+    ) -> Request<'_, B> {
+        Request::send(&self.runtime, peer, envelope.into(), buffer)
+    }
+
+    /// Starts a [`recv`](Self::recv) into the buffer's present length.
+    pub fn irecv<B: BufferMut>(
+        &self,
+        source: impl Into<Source>,
+        wanted: impl Into<Match>,
+        buffer: B,
+    ) -> Request<'_, B, Received> {
+        let filter = Filter::new(source.into(), wanted.into());
+        Request::receive(
+            &self.runtime,
+            buffer,
+            filter.wanted.space(),
+            |worker, room| worker.receive(filter, room, Notify::HoldWhole),
+        )
+    }
+
+    /// Starts a [`recv_claimed`](Self::recv_claimed).
+    pub fn irecv_claimed<B: BufferMut>(&self, claim: Claim, buffer: B) -> Request<'_, B, Received> {
+        Request::receive(&self.runtime, buffer, claim.space(), |worker, room| {
+            worker.receive_claimed(claim.id(), room, Notify::HoldWhole)
+        })
+    }
+}
+
+/// # Looking before receiving
+impl Endpoint {
+    /// The oldest waiting message that matches, which stays where it is.
+    ///
+    /// # Errors
+    /// If none matches, and the named peer has failed or left.
+    pub fn peek(
+        &self,
+        source: impl Into<Source>,
+        wanted: impl Into<Match>,
+    ) -> Result<Option<Received>> {
+        receive::peek(&self.runtime, &Filter::new(source.into(), wanted.into()))
+    }
+
+    /// As [`peek`](Self::peek), but no other receive can then take the message.
+    ///
+    /// # Errors
+    /// As for `peek`.
+    pub fn claim(
+        &self,
+        source: impl Into<Source>,
+        wanted: impl Into<Match>,
+    ) -> Result<Option<Claim>> {
+        Claim::take(&self.runtime, &Filter::new(source.into(), wanted.into()))
+    }
+
+    /// Receives a claimed message.
+    ///
+    /// # Errors
+    /// As for [`recv`](Self::recv), or if the claim is another endpoint's. If the receive could not
+    /// start, the message is back in line.
+    pub fn recv_claimed(&self, claim: Claim, buffer: &mut [u8]) -> Result<Received> {
+        self.try_recv_claimed(&claim, buffer)
+    }
+
+    /// As [`recv_claimed`](Self::recv_claimed), but the caller keeps the claim, and can try again
+    /// after [`Exhausted`](crate::ErrorKind::Exhausted).
+    ///
+    /// # Errors
+    /// Also if the claim was used already.
+    pub fn try_recv_claimed(&self, claim: &Claim, buffer: &mut [u8]) -> Result<Received> {
+        receive::claimed(&self.runtime, claim.id(), buffer)
+    }
+
+    /// Throws a claimed message away without fetching it. Its send succeeds. Another endpoint's
+    /// claim is only dropped, with a warning.
+    pub fn discard(&self, claim: Claim) {
+        claim.discard(&self.runtime);
+    }
+}
+
+/// # Raw calls
+impl Endpoint {
+    /// Starts a send from memory that Rust does not track. With `None` it is complete already.
+    /// Otherwise [`poll`](Self::poll) will give a completion with `token`.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send). There is then no completion.
+    ///
+    /// # Safety
+    /// The `len` bytes at `bytes` stay valid and unchanged until the send is complete or the
+    /// endpoint is closed.
+    #[inline(always)]
+    pub unsafe fn send_raw(
+        &self,
+        peer: Peer,
+        envelope: Envelope,
+        bytes: *const u8,
+        len: usize,
+        token: u64,
+    ) -> Result<Option<Operation>> {
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Outgoing::new(bytes, len) };
+        send::queued(&self.runtime, peer, &envelope, buffer, token)
+    }
+
+    /// Starts a receive into memory that Rust does not track. [`poll`](Self::poll) will give a
+    /// completion with `token`.
+    ///
+    /// # Errors
+    /// If the named peer has failed or left. There is then no completion.
+    ///
+    /// # Safety
+    /// The `len` bytes at `buffer` stay valid, and the program does not touch them, until the
+    /// completion is taken or the endpoint is closed. Receives may share a buffer, whose contents
+    /// are then unspecified.
+    #[inline(always)]
+    pub unsafe fn recv_raw(
+        &self,
+        source: Source,
+        wanted: Match,
+        buffer: *mut u8,
+        len: usize,
+        token: u64,
+    ) -> Result<Operation> {
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Incoming::new(buffer, len) };
+        let filter = Filter::new(source, wanted);
+        self.runtime
+            .with(|worker| worker.receive(filter, buffer, Notify::queue(token)))?
+    }
+
+    /// [`recv_raw`](Self::recv_raw) for a claimed message.
+    ///
+    /// # Errors
+    /// If the receive could not start. The message is then back in line.
+    ///
+    /// # Safety
+    /// As for `recv_raw`.
+    pub unsafe fn recv_claimed_raw(
+        &self,
+        claim: Claim,
+        buffer: *mut u8,
+        len: usize,
+        token: u64,
+    ) -> Result<Operation> {
+        // SAFETY: the same contract.
+        unsafe { self.try_recv_claimed_raw(&claim, buffer, len, token) }
+    }
+
+    /// As [`recv_claimed_raw`](Self::recv_claimed_raw), but the caller keeps the claim.
+    ///
+    /// # Errors
+    /// If the receive could not start. Unless the claim was used already, it still stands.
+    ///
+    /// # Safety
+    /// As for [`recv_raw`](Self::recv_raw).
+    pub unsafe fn try_recv_claimed_raw(
+        &self,
+        claim: &Claim,
+        buffer: *mut u8,
+        len: usize,
+        token: u64,
+    ) -> Result<Operation> {
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Incoming::new(buffer, len) };
+        self.runtime
+            .enter()?
+            .receive_claimed(claim.id(), buffer, Notify::queue(token))
+    }
+
+    /// Cancels a raw receive that has not matched, or a raw send of which nothing has left. If
+    /// true, its completion says [`ErrorKind::Cancelled`]. If false, it ends as it would have.
+    pub fn cancel(&self, operation: Operation) -> bool {
+        self.runtime
+            .with(|worker| worker.cancel(operation))
+            .unwrap_or(false)
+    }
+
+    /// Makes progress, appends the completions of raw operations, and says how many there were.
+    pub fn poll(&self, completions: &mut Vec<Completion>) -> usize {
+        waiting::poll(&self.runtime, completions)
+    }
+
+    /// As [`poll`](Self::poll), but waits for a completion. Gives 0 only after the timeout, or if
+    /// the endpoint is closed.
+    pub fn wait(&self, completions: &mut Vec<Completion>, timeout: Option<Duration>) -> usize {
+        waiting::for_completions(&self.runtime, completions, timeout.and_then(after))
+    }
+
+    /// Asks the peer to confirm that it has the messages whose sends are complete. Unlike
+    /// [`flush_peer`](Self::flush_peer), this neither blocks nor depends on a receive being posted.
+    ///
+    /// # Errors
+    /// If there is no such peer.
+    pub fn begin_confirm(&self, peer: Peer) -> Result<Confirmation> {
+        Confirmation::begin(&self.runtime, self.opener.id(), peer)
+    }
+
+    /// `None` until the peer has answered, or has failed with [`ErrorKind::Unconfirmed`]. This
+    /// makes no progress, and an answer is not [activity](Self::activity).
+    pub fn poll_confirm(&self, asked: &mut Confirmation) -> Option<Result<()>> {
+        asked.poll(&self.runtime, self.opener.id())
+    }
+}
+
+/// # Progress and event loops
+impl Endpoint {
+    /// Does what can be done now, without blocking.
+    pub fn progress(&self) {
+        self.runtime.with(|worker| worker.step()).ok();
+    }
+
+    /// Now, in the endpoint's history.
+    pub fn activity(&self) -> Activity {
+        Activity::now(&self.runtime)
+    }
+
+    /// Waits until, since `seen`, an operation has ended, a message or an event has come, or
+    /// [`wake`](Self::wake) has been called. False if the timeout came first.
+    ///
+    /// Take [`activity`](Self::activity), then look for what you want, then call this: nothing can
+    /// slip in between, whatever other threads do.
+    pub fn wait_for_activity(&self, seen: Activity, timeout: Option<Duration>) -> bool {
+        seen.wait_for_more(&self.runtime, timeout.and_then(after))
+    }
+
+    /// Ends every [`wait_for_activity`](Self::wait_for_activity), and any sleep on the descriptor.
+    pub fn wake(&self) {
+        self.runtime.with(|worker| worker.make_news()).ok();
+    }
+
+    /// A descriptor for the caller's own event loop, to watch for reading. It is always the same
+    /// one, and means something only after [`prepare_wait`](Self::prepare_wait).
+    ///
+    /// # Errors
+    /// If the system refuses to make it.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        waiting::descriptor(&self.runtime)
+    }
+
+    /// Arms every transport and looks once more. Call it before each sleep on the
+    /// [`descriptor`](Self::descriptor). It is `Ready` once after any activity.
+    pub fn prepare_wait(&self) -> Wait {
+        waiting::prepare(&self.runtime)
+    }
+}
+
+/// # Memory
+impl Endpoint {
+    /// Allocates memory that large messages leave and enter without a copy, where the transport
+    /// can do that. A peer that is sent part of an allocation is able to read the rest of it, and
+    /// one on this host could read the other allocations too.
+    ///
+    /// # Errors
+    /// If `len` is 0, or the system has no memory.
+    #[track_caller]
+    pub fn alloc_mem(&self, len: usize) -> Result<Memory> {
+        self.alloc_mem_named(len, &Location::caller().to_string())
+    }
+
+    /// As [`alloc_mem`](Self::alloc_mem), with what a report of leaks should call its origin.
+    ///
+    /// # Errors
+    /// As for `alloc_mem`.
+    pub fn alloc_mem_named(&self, len: usize, origin: &str) -> Result<Memory> {
+        Memory::allocate(&self.runtime, self.params(), len, origin)
+    }
+
+    /// Frees memory, as dropping it does.
+    pub fn free_mem(&self, memory: Memory) {
+        drop(memory);
+    }
+
+    /// Lets the transports keep a buffer of the caller's registered, as they do
+    /// [`alloc_mem`](Self::alloc_mem)'s.
+    ///
+    /// # Errors
+    /// If it is empty or overlaps registered memory. The buffer comes back with the error.
+    #[track_caller]
+    pub fn register<B: BufferMut>(&self, buffer: B) -> Result<Registered<B>, (Error, B)> {
+        Registered::new(&self.runtime, buffer, &Location::caller().to_string())
+    }
+
+    /// [`register`](Self::register) for memory that Rust does not track. A report of leaks calls
+    /// it `origin`.
+    ///
+    /// # Errors
+    /// If the range is empty or overlaps registered memory.
+    ///
+    /// # Safety
+    /// The range stays mapped to the same pages until the registration is dropped or the endpoint
+    /// closed, and the registration is not dropped while an operation on the range is unfinished.
+    pub unsafe fn register_raw(
+        &self,
+        start: *mut u8,
+        len: usize,
+        origin: &str,
+    ) -> Result<Registration> {
+        // SAFETY: the caller's promise.
+        Registration::new(
+            &self.runtime,
+            unsafe { Span::new(start, len) },
+            None,
+            origin,
+        )
     }
 }
 
@@ -399,10 +679,10 @@ impl RefUnwindSafe for Endpoint {}
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.driver.is_forked() || self.driver.enter_if_usable().is_none() {
+        if self.runtime.is_forked() || self.runtime.enter_if_usable().is_none() {
             // The modules' connections are the parent's, or their state is in doubt.
-            std::mem::forget(Arc::clone(&self.driver));
-            std::mem::forget(self.keeper.get_mut().take());
+            std::mem::forget(Arc::clone(&self.runtime));
+            std::mem::forget(self.progress_thread.get_mut().take());
             return;
         }
         if let Err(error) = self.shut(true) {
@@ -414,11 +694,7 @@ impl Drop for Endpoint {
 impl std::fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Endpoint")
-            .field("id", &self.opener.id)
+            .field("id", &self.opener.id())
             .finish_non_exhaustive()
     }
-}
-
-fn system_error(call: &str, error: impl Into<std::io::Error>) -> Error {
-    Error::new(ErrorKind::Exhausted, Fault::call(call, error))
 }

@@ -1,35 +1,126 @@
-//! Opens the transports that the parameters select.
+//! Opens the transports that the parameters select, and the runtime over them.
 
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bml_proto::{Parts, Settings, Worker};
+use btl_core::wireup::Secret;
 use btl_core::{
-    Component, EndpointId, Fault, FaultKind, Injections, Module, ModuleInfo, OpenContext,
+    Component, EndpointId, Fault, FaultKind, Host, Injections, Module, ModuleInfo, OpenContext,
 };
 use mca_params::Params;
 
+use super::placement;
+use crate::runtime::{Linux, Pollers, ProgressThread, Runtime, System, close_at_exit};
 use crate::{Error, ErrorKind, Result};
 
 // The built-in transports. Naming a crate is what makes the linker keep its registration.
 use {btl_openib as _, btl_sm as _, btl_tcp as _};
 
+mca_params::declare! {
+    /// Run a thread that connects, acknowledges and replays while the application is not calling
+    /// bml. Without it, a process that computes for longer than bml_peer_timeout may be given up.
+    static PROGRESS_THREAD: bool = "bml_progress_thread", default "true";
+    /// How long a waiting call polls with nothing arriving before it sleeps. While messages
+    /// keep coming further apart than this, it sleeps after 30 microseconds.
+    static SPIN_TIME: Duration = "bml_spin_time", default "1ms";
+}
+
 /// All that is needed to open a component, at the start or again later.
 pub(super) struct Opener {
-    pub params: Params,
-    pub id: EndpointId,
-    pub local_job: bool,
-    pub faults: Injections,
+    params: Params,
+    secret: Secret,
+    id: EndpointId,
+    local_job: bool,
+    faults: Injections,
 }
 
 /// What came of opening the selected components.
 #[derive(Default)]
 pub(crate) struct Opening {
     /// The components that declined, and why.
-    pub declined: Vec<(&'static str, Fault)>,
+    declined: Vec<(&'static str, Fault)>,
     /// About the parameters. The same on every rank of a job, as a rule.
-    pub warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
-pub(super) type Opened = Vec<(String, Box<dyn Module>)>;
+impl Opening {
+    pub fn declined(&self) -> &[(&'static str, Fault)] {
+        &self.declined
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub fn log(&self) {
+        for warning in &self.warnings {
+            bml_host::log!(WARN, "{warning}");
+        }
+        for (name, fault) in &self.declined {
+            match fault.kind() {
+                FaultKind::Absent => bml_host::log!(DEBUG, "{name} is not used: {fault}"),
+                _ => bml_host::log!(WARN, "{name} is not used: {fault}"),
+            }
+        }
+    }
+}
+
+type Opened = Vec<(String, Box<dyn Module>)>;
 
 impl Opener {
+    pub fn new(params: &Params, rank: Option<u32>, local_job: bool) -> Result<Self> {
+        let secret = random()?;
+        Ok(Self {
+            params: params.clone(),
+            secret,
+            id: bml_proto::card::id_of(&secret),
+            local_job,
+            faults: btl_core::inject::read(params, rank),
+        })
+    }
+
+    pub fn params(&self) -> &Params {
+        &self.params
+    }
+
+    pub fn id(&self) -> EndpointId {
+        self.id
+    }
+
+    /// Also gives the time from which the worker's clock counts.
+    pub fn open_runtime(&self) -> Result<(Runtime, Instant, Opening)> {
+        bml_host::log::set_level(crate::verbosity::level(&self.params));
+        Linux::register();
+        self.faults.hold_clock();
+        let (modules, opening) = self.open_selected()?;
+        let pollers = Pollers::new().map_err(|error| system_error("epoll_create", error))?;
+        let (pollers, opened) = (Arc::new(pollers), Instant::now());
+        let local_ranks = placement::local_ranks();
+        let worker = Worker::new(Parts {
+            settings: Settings::new(&self.params),
+            host: Host::current(),
+            secret: self.secret,
+            seed: random()?,
+            modules,
+            environment: Box::new(System::new(opened, Arc::clone(&pollers))),
+            memory: placement::memory(local_ranks),
+            local_ranks,
+            has_progress_thread: self.params.get(&PROGRESS_THREAD),
+        });
+        let worker = worker.map_err(|error| system_error("epoll_ctl", error))?;
+        let runtime = Runtime::new(worker, pollers, self.params.get(&SPIN_TIME));
+        Ok((runtime, opened, opening))
+    }
+
+    pub fn start(&self, runtime: &Arc<Runtime>) -> Result<Option<ProgressThread>> {
+        self.faults.restart_clock();
+        close_at_exit(runtime);
+        let wanted = self.params.get(&PROGRESS_THREAD);
+        let thread = wanted.then(|| ProgressThread::start(runtime)).transpose();
+        thread.map_err(|error| system_error("starting the progress thread", error))
+    }
+
     pub fn open(
         &self,
         component: &dyn Component,
@@ -43,7 +134,7 @@ impl Opener {
         opened
     }
 
-    pub fn open_selected(&self) -> Result<(Opened, Opening)> {
+    fn open_selected(&self) -> Result<(Opened, Opening)> {
         let components = btl_core::components();
         let names: Vec<_> = components
             .iter()
@@ -99,14 +190,7 @@ pub struct Transport {
 /// # Errors
 /// If a parameter is wrong.
 pub fn transports(params: &Params) -> Result<Vec<Transport>> {
-    let id = bml_proto::card::id_of(&random()?);
-    let opener = Opener {
-        params: params.clone(),
-        id,
-        local_job: false,
-        faults: btl_core::inject::read(params, None),
-    };
-    let (modules, opening) = opener.open_selected()?;
+    let (modules, opening) = Opener::new(params, None, false)?.open_selected()?;
     let describe = |component: &dyn Component| {
         let name = component.name();
         let own = modules.iter().filter(|(component, _)| component == name);
@@ -131,34 +215,16 @@ pub fn transports(params: &Params) -> Result<Vec<Transport>> {
     Ok(btl_core::components().into_iter().map(describe).collect())
 }
 
-pub(super) fn random() -> Result<[u8; 16]> {
+fn random() -> Result<[u8; 16]> {
     let mut bytes = [0; 16];
     // Up to 256 bytes always come whole.
     rustix::io::retry_on_intr(|| {
         rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
     })
-    .map_err(|error| super::system_error("getrandom", error))?;
+    .map_err(|error| system_error("getrandom", error))?;
     Ok(bytes)
 }
 
-/// The rank that a launcher gave this process, so that `bml_inject` can name it even when a host
-/// runtime, and not bml, talks to the launcher.
-pub(super) fn rank_hint() -> Option<u32> {
-    let names = [
-        "BML_RANK",
-        "PMIX_RANK",
-        "PMI_RANK",
-        "OMPI_COMM_WORLD_RANK",
-        "SLURM_PROCID",
-    ];
-    names
-        .iter()
-        .find_map(|name| std::env::var(name).ok()?.parse().ok())
-}
-
-/// What the ranks of one job on this host have in common, under a launcher that bml does not talk to.
-pub(super) fn job_hint() -> String {
-    let named = ["BML_ROOT", "PMIX_NAMESPACE"].map(std::env::var);
-    (named.into_iter().flatten().next())
-        .unwrap_or_else(|| std::os::unix::process::parent_id().to_string())
+pub(super) fn system_error(call: &str, error: impl Into<std::io::Error>) -> Error {
+    Error::new(ErrorKind::Exhausted, Fault::call(call, error))
 }

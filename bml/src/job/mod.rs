@@ -170,11 +170,11 @@ impl Job {
     /// Also [`ErrorKind::TimedOut`]. This rank has then still arrived, and its next call of either
     /// kind goes on with the same barrier. Other ranks may need that call to get through.
     pub fn barrier_within(&self, timeout: Duration) -> Result<()> {
-        self.barrier_until(crate::endpoint::deadline::after(timeout))
+        self.barrier_until(crate::runtime::after(timeout))
     }
 
     fn barrier_until(&self, deadline: Option<Instant>) -> Result<()> {
-        self.endpoint.check_process()?;
+        self.endpoint.runtime().check_process()?;
         let turn = match deadline {
             Some(deadline) => self.barrier.try_lock_until(deadline),
             None => Some(self.barrier.lock()),

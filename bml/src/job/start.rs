@@ -28,8 +28,14 @@ pub(super) fn start(
     };
     let (endpoint, _) = opened?;
 
-    let claims = modex.claims(&endpoint.activate()?, &mut |module, remote| {
-        endpoint.reaches(module, remote)
+    let runtime = endpoint.runtime();
+    // The listing then shows the modules that failed.
+    let listing = runtime.with(|worker| {
+        worker.activate();
+        worker.listing().clone()
+    })?;
+    let claims = modex.claims(&listing, &mut |module, remote| {
+        (runtime.with(|worker| worker.reaches(module, remote))).unwrap_or(false)
     });
     let draft = modex.reduce(&all_gather(claims)?).map_err(disagreement)?;
     if rank == 0 {
@@ -44,7 +50,7 @@ pub(super) fn start(
     }
 
     // No rank leaves the last round before all have entered it, so none is dialled before this.
-    endpoint.adopt(Arc::clone(draft.roster()))?;
+    runtime.enter()?.adopt(Arc::clone(draft.roster()));
     let reports = all_gather(draft.report())?;
     let agreement = draft.confirm(&reports).map_err(disagreement)?;
     if rank == 0 {
@@ -63,21 +69,26 @@ pub(super) fn start(
 }
 
 fn advert(size: u32, opened: &Result<(Endpoint, Opening)>) -> Advert {
-    let listed = (opened.as_ref().map_err(Error::clone))
-        .and_then(|(endpoint, opening)| Ok((endpoint, opening, endpoint.listing()?)));
+    let listed = (opened.as_ref().map_err(Error::clone)).and_then(|(endpoint, opening)| {
+        Ok((
+            endpoint,
+            opening,
+            endpoint.runtime().inspect()?.listing().encode(),
+        ))
+    });
     let offer = match listed {
         Ok((endpoint, opening, listing)) => Ok(Offer {
             secret: endpoint.secret(),
-            listing: listing.encode(),
+            listing,
             scope: endpoint.params().get(&FALLBACK_SCOPE),
-            declines: (opening.declined.iter())
+            declines: (opening.declined().iter())
                 .map(|(component, fault)| Decline {
                     component: (*component).to_owned(),
                     cause: fault.to_string(),
                     failed: fault.kind() != FaultKind::Absent,
                 })
                 .collect(),
-            warnings: opening.warnings.clone(),
+            warnings: opening.warnings().to_vec(),
         }),
         Err(error) => Err(Refusal {
             cause: error.to_string(),

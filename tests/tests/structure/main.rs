@@ -17,7 +17,6 @@ const WORKSPACES: [&str; 3] = [".", "examples/btl-unix", "fuzz"];
 
 /// Skipped unless `BML_CRATE` names them.
 const NOT_YET_CHECKED: &[&str] = &[
-    "bml",
     //
     //
     //

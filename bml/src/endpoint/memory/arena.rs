@@ -13,8 +13,8 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit};
 
-use super::fork;
 use super::pages::Pages;
+use super::range_lock;
 
 /// Only pages that are touched take memory.
 const FILE_LEN: u64 = 1 << 46;
@@ -28,11 +28,11 @@ pub(super) fn lock() -> MutexGuard<'static, Option<Arena>> {
 
 pub(super) struct Arena {
     /// Not a `Descriptor`, since a forked child needs it for a moment. `fork` closes it there.
-    pub file: OwnedFd,
+    file: OwnedFd,
     read_only: Arc<Descriptor>,
     len: u64,
     /// By address.
-    pub blocks: BTreeMap<usize, Block>,
+    blocks: BTreeMap<usize, Block>,
     /// The start and end of each range of the file that may hold data.
     taken: BTreeMap<u64, u64>,
     /// The search for room goes down from here. The kernel places mappings downwards too, so
@@ -57,7 +57,6 @@ pub(super) struct Block {
 
 /// Zeroed pages that a peer can map. [`release`] them before they are dropped.
 pub(super) fn allocate(len: usize, copy_limit: u64) -> Result<(Pages, Extent)> {
-    fork::watch();
     let mut slot = lock();
     let arena = match &mut *slot {
         Some(arena) if arena.pid != std::process::id() => return Err(Errno::PERM),
@@ -118,6 +117,11 @@ impl Arena {
         })
     }
 
+    /// The file, and every allocation in order of address.
+    pub fn contents(&mut self) -> (&OwnedFd, impl Iterator<Item = &mut Block>) {
+        (&self.file, self.blocks.values_mut())
+    }
+
     fn allocate(&mut self, len: usize, copy_limit: u64) -> Result<(Pages, Extent)> {
         self.discard_freed();
         let room = len.next_multiple_of(rustix::param::page_size()) as u64;
@@ -155,7 +159,7 @@ impl Arena {
     fn discard(&mut self, start: u64) -> bool {
         let len = self.taken[&start] - start;
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let emptied = !fork::is_held(&self.file, start, len)
+        let emptied = !range_lock::is_held(&self.file, start, len)
             && fs::fallocate(&self.file, hole, start, len).is_ok();
         if emptied {
             self.taken.remove(&start);

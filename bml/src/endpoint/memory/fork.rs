@@ -7,7 +7,7 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::{MutexGuard, Once};
 
 use bml_host::SavedErrno;
@@ -15,6 +15,7 @@ use rustix::mm::{self, MapFlags, MprotectFlags};
 
 use super::arena::{self, Arena, Block};
 use super::pages::{Pages, READ_WRITE};
+use super::range_lock::hold;
 
 struct Fork {
     arena: MutexGuard<'static, Option<Arena>>,
@@ -46,10 +47,10 @@ extern "C" fn before_fork() {
         copies: Vec::new(),
         holder: None,
     };
-    if let Some(Arena { file, blocks, .. }) = &mut *fork.arena {
+    if let Some((file, blocks)) = fork.arena.as_mut().map(Arena::contents) {
         fork.holder = bml_host::above_standard(|| arena::reopen(file)).ok();
         let mut copied = 0;
-        for block in blocks.values_mut() {
+        for block in blocks {
             let len = block.span.len() as u64;
             let fits = copied + len <= block.copy_limit;
             let copy = fits.then(|| copy_of(file, block)).flatten();
@@ -72,10 +73,11 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     let _errno = SavedErrno::now();
     if let Some(mut fork) = FORKING.take().map(ManuallyDrop::into_inner)
-        && let Some(arena) = fork.arena.take()
+        && let Some(mut arena) = fork.arena.take()
     {
-        let file = fork.holder.as_ref().unwrap_or(&arena.file);
-        for (block, copy) in arena.blocks.values().zip(fork.copies) {
+        let (file, blocks) = arena.contents();
+        let file = fork.holder.as_ref().unwrap_or(file);
+        for (block, copy) in blocks.zip(fork.copies) {
             if !copy.is_some_and(|copy| move_over(copy, block)) {
                 map_privately(file, block);
             }
@@ -116,25 +118,4 @@ fn map_privately(file: &OwnedFd, block: &Block) {
             mm::mprotect(start, len, MprotectFlags::READ).ok();
         }
     }
-}
-
-fn hold(holder: &OwnedFd, start: u64, len: u64) -> bool {
-    range_lock(holder, libc::F_OFD_SETLK, libc::F_RDLCK, start, len).is_some()
-}
-
-/// Whether a child still maps any of this range.
-pub(super) fn is_held(file: &OwnedFd, start: u64, len: u64) -> bool {
-    range_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, len)
-        .is_some_and(|found| found != libc::F_UNLCK)
-}
-
-/// The kind of lock that the kernel answers with, unless the call fails.
-fn range_lock(file: &OwnedFd, command: i32, kind: i32, start: u64, len: u64) -> Option<i32> {
-    // SAFETY: the struct holds only integers.
-    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-    lock.l_type = kind as _;
-    (lock.l_start, lock.l_len) = (start.try_into().ok()?, len.try_into().ok()?);
-    // SAFETY: both commands take a `flock`, and neither blocks.
-    let status = unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) };
-    (status == 0).then_some(lock.l_type.into())
 }

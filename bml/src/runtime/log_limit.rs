@@ -1,4 +1,4 @@
-//! Lets one process speak for its host, by being the first to bind a name.
+//! Limits the rate of a warning across a host: only the first process to bind a name logs it.
 //!
 //! The names are abstract sockets, which leave nothing behind. Each holds for one period of the
 //! host's clock, so a process that keeps one silences nobody for long.
@@ -14,8 +14,8 @@ use sha2::{Digest, Sha256};
 
 use bml_proto::{LogLease, SAME_FAULT};
 
-/// `None` if another process has the floor on this subject.
-pub(super) fn take(subject: &str) -> Option<LogLease> {
+/// `None` if another process is warning of this subject.
+pub(super) fn take_lease(subject: &str) -> Option<LogLease> {
     let now = clock_gettime(ClockId::Monotonic).tv_sec.unsigned_abs();
     take_in(now / SAME_FAULT.as_secs(), subject)
 }
@@ -40,7 +40,7 @@ mod tests {
 
     #[test]
     fn one_holder_at_a_time_and_for_two_periods_at_most() {
-        let subject = format!("{:?}", super::super::open::random().unwrap());
+        let subject = fastrand::u128(..).to_string();
         let first = take_in(7, &subject).unwrap();
         assert!(take_in(7, &subject).is_none() && take_in(8, &subject).is_none());
         assert!(take_in(7, &format!("{subject} of another job")).is_some());

@@ -1,0 +1,136 @@
+//! Receives that block, with or without a deadline.
+#![allow(unsafe_code)]
+
+use std::time::Instant;
+
+use bml_proto::{ClaimId, Filter, Incoming, Notify, Outcome, Space, Worker};
+
+use crate::runtime::{Guard, Interest, Runtime, after, wait};
+use crate::{Error, ErrorKind, Operation, Received, Result};
+
+/// The deadline is for a message to match.
+#[inline]
+pub(super) fn blocking(
+    runtime: &Runtime,
+    filter: &Filter,
+    buffer: &mut [u8],
+    deadline: Option<Instant>,
+) -> Result<Received> {
+    let direct = runtime.try_with(
+        #[inline(always)]
+        |worker| {
+            worker.begin_looking();
+            let tries = worker.direct_tries();
+            worker.receive_now(filter, buffer, tries)
+        },
+    );
+    match direct {
+        Some(Some(message)) => Ok(message),
+        _ => post_and_wait(runtime, filter, buffer, deadline),
+    }
+}
+
+#[inline(never)]
+fn post_and_wait(
+    runtime: &Runtime,
+    filter: &Filter,
+    buffer: &mut [u8],
+    deadline: Option<Instant>,
+) -> Result<Received> {
+    let mut worker = runtime.enter()?;
+    // SAFETY: `buffer` is borrowed until the operation has been seen to end, below.
+    let buffer = unsafe { Incoming::new(buffer.as_mut_ptr(), buffer.len()) };
+    let operation = worker.receive(*filter, buffer, Notify::Hold)?;
+    wait_until_over(&mut worker, operation, deadline);
+    if let Some(outcome) = worker.take_outcome(operation) {
+        return message_of(outcome);
+    }
+    worker.cancel(operation);
+    message_of(finish(&mut worker, operation)).map_err(|error| match error.kind() {
+        ErrorKind::Cancelled => Error::new(
+            ErrorKind::TimedOut,
+            "no message matched before the deadline",
+        ),
+        _ => error,
+    })
+}
+
+/// The deadline is for the whole message.
+pub(super) fn until(
+    runtime: &Runtime,
+    filter: Filter,
+    buffer: &mut [u8],
+    deadline: Option<Instant>,
+) -> Result<Received> {
+    let mut worker = runtime.enter()?;
+    // SAFETY: `buffer` is borrowed until the operation has ended or been given up, below.
+    let buffer = unsafe { Incoming::new(buffer.as_mut_ptr(), buffer.len()) };
+    let operation = worker.receive(filter, buffer, Notify::Hold)?;
+    wait_until_over(&mut worker, operation, deadline);
+    quiesce(&mut worker, operation);
+    if let Some(outcome) = worker.take_outcome(operation) {
+        return message_of(outcome);
+    }
+    give_up(&mut worker, operation, filter.wanted.space());
+    let text = "no message had arrived whole by the deadline";
+    Err(Error::new(ErrorKind::TimedOut, text))
+}
+
+pub(super) fn claimed(runtime: &Runtime, claim: ClaimId, buffer: &mut [u8]) -> Result<Received> {
+    let mut worker = runtime.enter()?;
+    // SAFETY: `buffer` is borrowed until `finish` has seen the operation end.
+    let buffer = unsafe { Incoming::new(buffer.as_mut_ptr(), buffer.len()) };
+    let operation = worker.receive_claimed(claim, buffer, Notify::Hold)?;
+    message_of(finish(&mut worker, operation))
+}
+
+pub(super) fn peek(runtime: &Runtime, filter: &Filter) -> Result<Option<Received>> {
+    let mut worker = runtime.enter()?;
+    worker.step();
+    worker.peek(filter)
+}
+
+#[inline(always)]
+pub(super) fn wait_until_over(
+    worker: &mut Guard<'_>,
+    operation: Operation,
+    deadline: Option<Instant>,
+) {
+    let over = |worker: &mut Worker| worker.is_over(operation).then_some(());
+    wait(worker, Interest::Operation(operation), deadline, over);
+}
+
+/// Waits for a held receive to end.
+pub(super) fn finish(worker: &mut Guard<'_>, operation: Operation) -> Outcome {
+    loop {
+        if let Some(outcome) = worker.take_outcome(operation) {
+            return outcome;
+        }
+        wait_until_over(worker, operation, None);
+    }
+}
+
+/// Gives the reads into a receive's buffer a moment to land, since stopping one costs its rail.
+pub(super) fn quiesce(worker: &mut Guard<'_>, operation: Operation) {
+    if !worker.quiesce_receive(operation) {
+        let deadline = after(worker.settings().suspect_timeout);
+        let quiet = |worker: &mut Worker| worker.quiesce_receive(operation).then_some(());
+        wait(worker, Interest::Anything, deadline, quiet);
+    }
+}
+
+/// Takes the buffer back, after [`quiesce`]. A message that it had met goes back in line.
+pub(super) fn give_up(worker: &mut Guard<'_>, operation: Operation, space: Space) {
+    worker.give_up_receive(operation, space);
+    worker.follow_up();
+}
+
+#[inline(always)]
+pub(super) fn message_of(outcome: Outcome) -> Result<Received> {
+    outcome?.ok_or_else(|| {
+        Error::new(
+            ErrorKind::InvalidArgument,
+            "the operation was not a receive",
+        )
+    })
+}

@@ -1,0 +1,148 @@
+//! Sending: at once, blocking, with a deadline, or through the completion queue.
+#![allow(unsafe_code)]
+
+use std::time::{Duration, Instant};
+
+use bml_proto::{Notify, Outcome, Outgoing, Tenure, Worker};
+
+use crate::runtime::{Guard, Interest, Runtime, after, wait};
+use crate::{Envelope, Error, ErrorKind, Operation, Peer, Result};
+
+/// When a blocked send is looked into, and when it is warned of without other evidence.
+const LATE: Duration = Duration::from_secs(5);
+const VERY_LATE: Duration = Duration::from_secs(60);
+
+/// The fast path. If false, nothing has happened.
+#[inline(always)]
+pub(super) fn at_once(runtime: &Runtime, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> bool {
+    let sent = runtime.try_with(
+        #[inline(always)]
+        |worker| worker.try_send(peer.index(), envelope, bytes),
+    );
+    sent == Some(true)
+}
+
+#[inline]
+pub(super) fn blocking(
+    runtime: &Runtime,
+    peer: Peer,
+    envelope: &Envelope,
+    bytes: &[u8],
+) -> Result<()> {
+    if at_once(runtime, peer, envelope, bytes) {
+        return Ok(());
+    }
+    post_and_wait(runtime, peer, envelope, bytes)
+}
+
+#[inline(never)]
+fn post_and_wait(runtime: &Runtime, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> Result<()> {
+    let mut worker = runtime.enter()?;
+    // SAFETY: `bytes` is borrowed until `finish` has seen the operation end.
+    let buffer = unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) };
+    let operation = worker.send(peer.index(), *envelope, buffer, Notify::Hold)?;
+    worker.follow_up();
+    finish(&mut worker, operation).map(drop)
+}
+
+pub(super) fn until(
+    runtime: &Runtime,
+    peer: Peer,
+    envelope: Envelope,
+    bytes: &[u8],
+    deadline: Option<Instant>,
+) -> Result<()> {
+    let mut worker = runtime.enter()?;
+    // SAFETY: `bytes` is borrowed until the operation has ended or been recalled, below.
+    let buffer = unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) };
+    let buffer = buffer.with_tenure(Tenure::Revocable);
+    let Some(operation) = start(&mut worker, peer, &envelope, buffer, Notify::Hold)? else {
+        return Ok(());
+    };
+    let outcome = |worker: &mut Worker| worker.take_outcome(operation);
+    let result = match wait(
+        &mut worker,
+        Interest::Operation(operation),
+        deadline,
+        outcome,
+    ) {
+        Some(outcome) => outcome.map(drop),
+        None if worker.recall_send(operation) => Ok(()),
+        None => {
+            let name = worker.peer_name(peer.index());
+            let text = format!("{name} had not taken the message by the deadline; it is withdrawn");
+            Err(Error::about(peer, ErrorKind::TimedOut, text))
+        }
+    };
+    drop_abandoned(worker);
+    result
+}
+
+#[inline(always)]
+pub(super) fn queued(
+    runtime: &Runtime,
+    peer: Peer,
+    envelope: &Envelope,
+    buffer: Outgoing,
+    token: u64,
+) -> Result<Option<Operation>> {
+    #[inline(never)]
+    fn post(
+        runtime: &Runtime,
+        peer: Peer,
+        envelope: &Envelope,
+        buffer: Outgoing,
+        token: u64,
+    ) -> Result<Option<Operation>> {
+        let mut worker = runtime.enter()?;
+        let operation = worker.send(peer.index(), *envelope, buffer, Notify::queue(token))?;
+        worker.follow_up();
+        Ok(Some(operation))
+    }
+    if at_once(runtime, peer, envelope, buffer.bytes()) {
+        return Ok(None);
+    }
+    post(runtime, peer, envelope, buffer, token)
+}
+
+/// `None` if the send is complete already.
+#[inline]
+pub(super) fn start(
+    worker: &mut Guard<'_>,
+    peer: Peer,
+    envelope: &Envelope,
+    buffer: Outgoing,
+    notify: Notify,
+) -> Result<Option<Operation>> {
+    if worker.try_send(peer.index(), envelope, buffer.bytes()) {
+        return Ok(None);
+    }
+    let operation = worker.send(peer.index(), *envelope, buffer, notify)?;
+    worker.follow_up();
+    Ok(Some(operation))
+}
+
+/// Waits for a held send to end. Nothing limits that while its receiver lives, so it says why it waits.
+pub(super) fn finish(worker: &mut Guard<'_>, operation: Operation) -> Outcome {
+    if let Some(outcome) = worker.take_outcome(operation) {
+        return outcome;
+    }
+    let mut waited = Duration::ZERO;
+    loop {
+        let over = |worker: &mut Worker| worker.take_outcome(operation);
+        if let Some(outcome) = wait(worker, Interest::Operation(operation), after(LATE), over) {
+            return outcome;
+        }
+        waited += LATE;
+        worker.report_blocked_send(operation, waited >= VERY_LATE);
+    }
+}
+
+/// Unlocks, and only then drops the buffers of abandoned sends that have ended, since that runs the
+/// application's code.
+#[inline]
+pub(super) fn drop_abandoned(mut worker: Guard<'_>) {
+    let abandoned = worker.take_abandoned();
+    drop(worker);
+    drop(abandoned);
+}

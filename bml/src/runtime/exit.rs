@@ -1,0 +1,96 @@
+//! Closes the endpoints that are still open when the process exits.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use bml_host::log;
+use bml_proto::Worker;
+use parking_lot::Mutex;
+
+use super::linux::Linux;
+use super::poller::Pollers;
+use super::shared::{Guard, Refusal, Shared};
+
+/// A signal handler that exits may have interrupted the holder of a lock, which then never frees it.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+static OPEN: Mutex<Vec<Weak<Shared<Linux, Worker>>>> = Mutex::new(Vec::new());
+
+/// Has the endpoint closed at exit, unless it is dropped first.
+pub(crate) fn close_at_exit(shared: &Arc<Shared<Linux, Worker>>) {
+    bml_host::at_exit(close_all);
+    // Only a child that was forked while another thread held this lock waits in vain.
+    if let Some(mut open) = OPEN.try_lock_for(LOCK_TIMEOUT) {
+        open.retain(|shared| shared.strong_count() > 0);
+        open.push(Arc::downgrade(shared));
+    }
+}
+
+/// Closes them all at once, since one may be owed messages by another. The locks stay held, so that
+/// no other thread sees its calls fail.
+fn close_all(failed: bool) {
+    let open = OPEN.try_lock_for(LOCK_TIMEOUT).map(|open| open.clone());
+    let open = open.iter().flatten().filter_map(Weak::upgrade);
+    let open: Vec<_> = open.filter(|shared| !shared.is_forked()).collect();
+    let mut closing: Vec<_> = (open.iter())
+        .filter_map(|shared| Closing::begin(shared, failed))
+        .collect();
+    let mut closed = Vec::new();
+    loop {
+        closed.extend(closing.extract_if(.., Closing::poll));
+        if closing.is_empty() {
+            return closed.into_iter().for_each(Closing::finish);
+        }
+        let timeouts = closing.iter_mut().filter_map(|it| it.guard.arm());
+        let timeout = timeouts.fold(LONGEST_SLEEP, Duration::min);
+        let pollers = closing.iter().map(|it| &**it.guard.shared().events());
+        Pollers::wait_for_any(pollers, timeout);
+    }
+}
+
+struct Closing<'a> {
+    guard: Guard<'a, Linux, Worker>,
+    peers: Vec<u32>,
+}
+
+impl<'a> Closing<'a> {
+    fn begin(shared: &'a Shared<Linux, Worker>, failed: bool) -> Option<Self> {
+        let mut guard = match shared.intrude(LOCK_TIMEOUT) {
+            Ok(guard) if !guard.is_shut() => guard,
+            Ok(_) | Err(Refusal::Poisoned) => return None,
+            Err(Refusal::Busy) => {
+                log!(
+                    WARN,
+                    "the process is exiting from inside a call to bml, so what it sent last may be \
+                     lost; have the signal handler set a flag, and exit once the call has returned"
+                );
+                return None;
+            }
+        };
+        if failed {
+            guard.note_failure();
+        }
+        guard.let_go_of_buffers();
+        // The descriptors are this thread's now, and a bell that rang for another is silenced.
+        guard.waiters().0.depose_sleeper();
+        let peers = Vec::new();
+        Some(Self { guard, peers })
+    }
+
+    fn poll(&mut self) -> bool {
+        self.guard.poll_full(Instant::now());
+        let done = self.guard.poll_close(&mut self.peers);
+        if done {
+            self.guard.finish_close();
+        }
+        done
+    }
+
+    fn finish(mut self) {
+        if let Err(error) = self.guard.report_losses(true) {
+            log!(WARN, "at exit, {error}");
+        }
+        self.guard.note_exit();
+    }
+}

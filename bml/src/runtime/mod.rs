@@ -1,0 +1,40 @@
+//! Shares a [`Worker`](bml_proto::Worker) between threads, and drives it.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `lock` | Mutual exclusion that is nearly free for a thread that calls alone |
+//! | `shared` | Entering and leaving a call, and what is owed on the way out |
+//! | `wait` | The wait loop: spin, yield, sleep |
+//! | `waiters` | Which callers are blocked, and whom to wake |
+//! | `spin` | How long spinning is worth it |
+//! | `progress` | The thread that polls while the application is away |
+//! | `alarm` | When that thread must wake |
+//! | `exit` | Closing at process exit |
+//!
+//! All but `exit` are generic over `platform` and `worker`, so that `model` can run them under loom.
+
+mod alarm;
+mod environment;
+mod exit;
+mod linux;
+mod lock;
+mod log_limit;
+mod platform;
+mod poller;
+mod progress;
+mod shared;
+mod spin;
+mod wait;
+mod waiters;
+mod worker;
+
+pub(crate) use environment::System;
+pub(crate) use exit::close_at_exit;
+pub(crate) use linux::Linux;
+pub(crate) use poller::Pollers;
+pub(crate) use progress::ProgressThread;
+pub(crate) use wait::{after, wait};
+pub(crate) use waiters::Interest;
+
+pub(crate) type Runtime = shared::Shared<Linux, bml_proto::Worker>;
+pub(crate) type Guard<'a> = shared::Guard<'a, Linux, bml_proto::Worker>;

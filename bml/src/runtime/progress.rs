@@ -1,0 +1,134 @@
+//! The thread that drives the worker while the application is away.
+//!
+//! While calls keep coming it only naps, and after each nap asks the next caller for a full poll. It
+//! does not touch the lock for that. When a whole nap passes with no answer, it takes over, unless a
+//! caller is blocked and so sees to progress itself. Either way it then sleeps until a caller sets
+//! its alarm. The alarm also has it send a batch that was left behind.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use bml_proto::Worker;
+
+use super::linux::Linux;
+use super::platform::{Events, Platform};
+use super::shared::{Refusal, Shared};
+use super::worker::Drive;
+
+const NAME: &str = "bml-progress";
+/// How often a thread that has taken over looks whether the program has any thread left.
+const LONE_CHECK: Duration = Duration::from_secs(2);
+/// Naps grow to this while a caller stays inside without answering, as one with no core does.
+const LONGEST_NAP: Duration = Duration::from_millis(32);
+/// How long to wait for the lock, for a batch, before looking whether the thread should stop.
+const BATCH_PATIENCE: Duration = Duration::from_millis(100);
+
+thread_local! {
+    static IS_PROGRESS_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) struct ProgressThread {
+    stop: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+impl ProgressThread {
+    pub fn start(shared: &Arc<Shared<Linux, Worker>>) -> std::io::Result<Self> {
+        shared.events().create_alarm()?;
+        let stop = Arc::new(AtomicBool::new(false));
+        let (own, stopped) = (Arc::clone(shared), Arc::clone(&stop));
+        let thread = bml_host::spawn(NAME, move || {
+            IS_PROGRESS_THREAD.set(true);
+            // After `pthread_exit` in `main`, the process exits with its last thread.
+            let is_alone = || bml_host::only_threads_named(NAME);
+            run(&own, || stopped.load(Ordering::SeqCst), is_alone);
+        })?;
+        if let Ok(mut guard) = shared.inspect() {
+            guard.set_progress_thread(true);
+        }
+        Ok(Self { stop, thread })
+    }
+
+    pub fn stop(self, shared: &Shared<Linux, Worker>) {
+        if let Some(mut guard) = shared.enter_if_usable() {
+            guard.set_progress_thread(false);
+        }
+        self.stop.store(true, Ordering::SeqCst);
+        shared.events().set_alarm(Duration::ZERO);
+        // A subscriber may be closing the endpoint from a progress thread, even its own.
+        if !IS_PROGRESS_THREAD.get() {
+            // If it panicked, it has said so, and has poisoned the lock.
+            self.thread.join().ok();
+        }
+    }
+}
+
+/// How the thread spends the time until its next look.
+#[derive(Clone, Copy)]
+enum Sleep {
+    Nap(Duration),
+    /// It has taken over, and watches the descriptors.
+    Watch(Duration),
+    UntilAlarm,
+}
+
+pub(super) fn run<P: Platform, W: Drive>(
+    shared: &Shared<P, W>,
+    is_stopped: impl Fn() -> bool,
+    is_alone: impl Fn() -> bool,
+) {
+    let (mut sleep, mut checked) = (Sleep::Nap(shared.nap()), P::now());
+    while !is_stopped() {
+        let alarmed = match sleep {
+            Sleep::Nap(time) => shared.events().wait_for_alarm(Some(time), false),
+            Sleep::Watch(time) => shared.events().wait_for_alarm(Some(time), true),
+            Sleep::UntilAlarm => shared.events().wait_for_alarm(None, false),
+        };
+        let next = if alarmed && shared.is_batching() {
+            send_batch(shared)
+        } else if shared.nudge() || is_stopped() {
+            Ok(Sleep::Nap(shared.nap()))
+        } else {
+            take_over(shared)
+        };
+        sleep = match (next, sleep) {
+            (Ok(next), _) => next,
+            (Err(Refusal::Busy), Sleep::Nap(time)) => Sleep::Nap(LONGEST_NAP.min(time * 2)),
+            (Err(Refusal::Busy), _) => Sleep::Nap(shared.nap()),
+            (Err(Refusal::Poisoned), _) => return,
+        };
+        if matches!(sleep, Sleep::Watch(_)) && P::now() - checked >= LONE_CHECK {
+            checked = P::now();
+            if is_alone() {
+                return;
+            }
+        }
+    }
+}
+
+fn send_batch<P: Platform, W: Drive>(shared: &Shared<P, W>) -> Result<Sleep, Refusal> {
+    let mut guard = shared.intrude(BATCH_PATIENCE).inspect_err(|_| {
+        shared.events().set_alarm(Duration::ZERO);
+    })?;
+    guard.flush();
+    // The transport may now wait for room, which a sleeper has not armed it for.
+    guard.count_poll();
+    Ok(Sleep::Nap(shared.nap()))
+}
+
+fn take_over<P: Platform, W: Drive>(shared: &Shared<P, W>) -> Result<Sleep, Refusal> {
+    let mut guard = shared.intrude(Duration::ZERO)?;
+    if !shared.is_nudged() {
+        return Ok(Sleep::Nap(shared.nap()));
+    }
+    guard.note_progress_thread_sleeps();
+    if !guard.waiters().0.is_empty() || guard.is_exiting() {
+        return Ok(Sleep::UntilAlarm);
+    }
+    guard.poll_full(P::now());
+    let timeout = guard.arm().unwrap_or(LONE_CHECK);
+    Ok(Sleep::Watch(timeout.min(LONE_CHECK)))
+}

@@ -1,0 +1,663 @@
+//! The worker behind its lock: entering a call, polling, and what is owed on leaving.
+//!
+//! The usual call meets one branch for all that is rare on the way in, and one on the way out.
+//! Whatever needs care on the way in is set by a thread that then gives up the lock's bias. Whatever
+//! needs care on the way out sets `attention`.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use bml_host::{Process, log};
+use bml_proto::{Error, ErrorKind, Rest, Result};
+
+use super::alarm::{Alarm, Batch};
+use super::lock::{Held, Lock};
+use super::platform::{Events, Platform, Readable, Word};
+use super::spin::Spin;
+use super::waiters::{Waiters, Wakeups};
+use super::worker::Drive;
+
+const FULL_POLL_PERIOD: Duration = Duration::from_micros(100);
+/// How long the progress thread naps between two looks at whether calls are still coming.
+const NAP: Duration = Duration::from_millis(1);
+/// The same while threads outnumber cores, when each waking takes time from one of them.
+const SHARED_CORE_NAP: Duration = Duration::from_millis(8);
+/// How long other threads are held back once the process is exiting. They would only see their calls
+/// fail, and might report that, or exit with a status of their own.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Usable,
+    /// A panic under the lock has left the worker half changed.
+    Poisoned,
+    /// That thread has closed the endpoint on its way out of the process.
+    Exiting(usize),
+}
+
+/// The application's own event loop.
+#[derive(Default)]
+struct EventLoop {
+    /// The news that it has been told of.
+    seen: u64,
+    /// It may be asleep on the endpoint's descriptor.
+    asleep: bool,
+    rung: bool,
+}
+
+struct State<P: Platform, W: Drive> {
+    worker: W,
+    waiters: Waiters<P, W>,
+    spin: Spin,
+    alarm: Alarm,
+    event_loop: EventLoop,
+    fate: Fate,
+    has_progress_thread: bool,
+    last_full_poll: Instant,
+}
+
+pub(crate) struct Shared<P: Platform, W: Drive> {
+    lock: Lock<P, State<P, W>>,
+    events: P::Events,
+    process: Process,
+    pid: u32,
+
+    // These are read without the lock. Plain loads and stores are enough for each.
+    /// Not 0 if the next call must leave by the slow path.
+    attention: P::Word,
+    /// Not 0 from a request for a full poll until a caller has made one.
+    nudged: P::Word,
+    /// Counts the callers' polls.
+    polls: P::Word,
+    /// Not 0 while the alarm is set for a batch.
+    batching: P::Word,
+    shares_core: P::Word,
+}
+
+/// Why the lock could not be had.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Refusal {
+    Busy,
+    Poisoned,
+}
+
+impl<P: Platform, W: Drive> Shared<P, W> {
+    pub fn new(worker: W, events: P::Events, spin_time: Duration) -> Self {
+        let state = State {
+            worker,
+            waiters: Waiters::new(),
+            spin: Spin::new(spin_time),
+            alarm: Alarm::new(P::now()),
+            event_loop: EventLoop::default(),
+            fate: Fate::Usable,
+            has_progress_thread: false,
+            last_full_poll: P::now(),
+        };
+        Self {
+            lock: Lock::new(state),
+            events,
+            process: Process::current(),
+            pid: std::process::id(),
+            attention: P::Word::new(0),
+            nudged: P::Word::new(0),
+            polls: P::Word::new(0),
+            batching: P::Word::new(0),
+            shares_core: P::Word::new(0),
+        }
+    }
+
+    pub fn events(&self) -> &P::Events {
+        &self.events
+    }
+
+    /// Unlike [`check_process`](Self::check_process), this costs a system call, and also knows a
+    /// child that was made without the C library's `fork`.
+    pub fn is_forked(&self) -> bool {
+        !self.process.is_current() || self.pid != std::process::id()
+    }
+
+    /// A child has a copy of the worker, of which nothing is its own: not even the lock.
+    pub fn check_process(&self) -> Result<()> {
+        if self.process.is_current() {
+            return Ok(());
+        }
+        Err(forked())
+    }
+
+    /// The lock, for a call that uses the worker.
+    #[inline(always)]
+    pub fn enter(&self) -> Result<Guard<'_, P, W>> {
+        let held = self.hold(true).ok_or_else(forked)?;
+        Ok(Guard::new(self, held, true))
+    }
+
+    /// The lock, for a call that only reads or takes what is there, and so is no sign of progress.
+    pub fn inspect(&self) -> Result<Guard<'_, P, W>> {
+        let held = self.hold(false).ok_or_else(forked)?;
+        Ok(Guard::new(self, held, false))
+    }
+
+    /// Runs `call` as if between [`enter`](Self::enter) and a drop, which is a little dearer since it
+    /// must ask twice whether the thread is panicking.
+    #[inline(always)]
+    pub fn with<T>(&self, call: impl FnOnce(&mut Guard<'_, P, W>) -> T) -> Result<T> {
+        self.try_with(call).ok_or_else(forked)
+    }
+
+    /// The same, with `None` in a forked child.
+    #[inline(always)]
+    pub fn try_with<T>(&self, call: impl FnOnce(&mut Guard<'_, P, W>) -> T) -> Option<T> {
+        let mut guard = Guard {
+            shared: self,
+            held: Some(self.hold(true)?),
+            is_call: true,
+            was_panicking: false,
+        };
+        let result = call(&mut guard);
+        guard.leave();
+        Some(result)
+    }
+
+    /// As [`enter`](Self::enter), for a destructor, which has nothing to do if that would fail.
+    pub fn enter_if_usable(&self) -> Option<Guard<'_, P, W>> {
+        let slowly = || self.process.is_current().then(|| self.lock.lock());
+        let held = self.lock.lock_if_favoured().or_else(slowly)?;
+        let mut guard = self.usable(held, true).ok()?;
+        guard.announce();
+        Some(guard)
+    }
+
+    /// The lock, for bml's own purposes. With no patience, a thread that is inside is not disturbed.
+    pub(super) fn intrude(&self, patience: Duration) -> Result<Guard<'_, P, W>, Refusal> {
+        let held = match patience.is_zero() {
+            true => self.lock.try_lock(),
+            false => self.lock.lock_within(patience),
+        };
+        self.usable(held.ok_or(Refusal::Busy)?, false)
+    }
+
+    fn usable<'a>(
+        &'a self,
+        held: Held<'a, P, State<P, W>>,
+        is_call: bool,
+    ) -> Result<Guard<'a, P, W>, Refusal> {
+        if held.fate == Fate::Poisoned {
+            return Err(Refusal::Poisoned);
+        }
+        self.attention.store(1, Relaxed);
+        Ok(Guard::new(self, held, is_call))
+    }
+
+    /// A forked child's thread has another name, so it is never the favoured one.
+    #[inline(always)]
+    fn hold(&self, is_call: bool) -> Option<Held<'_, P, State<P, W>>> {
+        match self.lock.lock_if_favoured() {
+            Some(held) => Some(held),
+            None => self.hold_slowly(is_call),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn hold_slowly(&self, is_call: bool) -> Option<Held<'_, P, State<P, W>>> {
+        if !self.process.is_current() {
+            return None;
+        }
+        let mut guard = Guard::new(self, self.lock_and_meet_fate(), is_call);
+        if is_call {
+            guard.announce();
+        }
+        guard.held.take()
+    }
+
+    fn lock_and_meet_fate(&self) -> Held<'_, P, State<P, W>> {
+        let mut held = self.lock.lock();
+        if matches!(held.fate, Fate::Exiting(thread) if thread != P::thread()) {
+            drop(held);
+            std::thread::sleep(EXIT_GRACE);
+            held = self.lock.lock();
+            if held.fate != Fate::Poisoned {
+                held.fate = Fate::Usable;
+            }
+        }
+        if held.fate == Fate::Poisoned {
+            drop(held);
+            panic!("bml panicked earlier, and this endpoint cannot be used any more");
+        }
+        self.attention.store(1, Relaxed);
+        held
+    }
+
+    /// Asks the next caller for a full poll. True if the last such request was met.
+    pub(super) fn nudge(&self) -> bool {
+        let answered = !self.is_nudged();
+        self.nudged.store(1, Relaxed);
+        self.attention.store(1, Relaxed);
+        answered
+    }
+
+    pub(super) fn is_nudged(&self) -> bool {
+        self.nudged.load(Relaxed) != 0
+    }
+
+    pub(super) fn polls(&self) -> usize {
+        self.polls.load(Relaxed)
+    }
+
+    /// For the progress thread, after its alarm. The fence pairs with the one in `mind_batch`.
+    pub(super) fn is_batching(&self) -> bool {
+        P::fence();
+        self.batching.load(Relaxed) != 0
+    }
+
+    pub(super) fn nap(&self) -> Duration {
+        match self.shares_core.load(Relaxed) {
+            0 => NAP,
+            _ => SHARED_CORE_NAP,
+        }
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        self.lock.is_wanted()
+    }
+
+    #[inline(never)]
+    fn leave_slowly(&self, mut held: Held<'_, P, State<P, W>>, is_call: bool) {
+        let only_batch = !self.needs_attention(&held.worker);
+        if !(only_batch && held.alarm.covers_call()) {
+            // A new guard, so that a panic from here on still poisons.
+            Guard::new(self, held, is_call).settle_and_leave();
+        }
+    }
+
+    #[inline(always)]
+    fn needs_attention(&self, worker: &W) -> bool {
+        (self.attention.load(Relaxed) | log::waiting_anywhere() != 0) | worker.has_woken()
+    }
+
+    /// Unwinding hands the callers' buffers back, so the transports must let go of them first.
+    #[cold]
+    fn poison(&self, mut held: Held<'_, P, State<P, W>>) {
+        held.fate = Fate::Poisoned;
+        held.worker.drop_modules();
+        let wakeups = held.waiters.take_all();
+        held.hand_over();
+        self.deliver(wakeups);
+        self.events.set_loop_bell(true);
+        log::flush();
+    }
+
+    fn deliver(&self, wakeups: Wakeups<P>) {
+        wakeups.deliver(|| self.events.set_bell(true));
+    }
+}
+
+#[cold]
+fn forked() -> Error {
+    Error::new(
+        ErrorKind::Closed,
+        "the endpoint belongs to the process that opened it, and is closed in a forked child; \
+         open another there",
+    )
+}
+
+/// The worker, locked. Wakers and log lines run after the lock is released, since either may be the
+/// application's code.
+pub(crate) struct Guard<'a, P: Platform, W: Drive> {
+    shared: &'a Shared<P, W>,
+    /// `None` only while the lock is released.
+    held: Option<Held<'a, P, State<P, W>>>,
+    /// The application is using the worker, as opposed to looking at it.
+    is_call: bool,
+    was_panicking: bool,
+}
+
+impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
+    #[inline(always)]
+    fn new(shared: &'a Shared<P, W>, held: Held<'a, P, State<P, W>>, is_call: bool) -> Self {
+        Self {
+            shared,
+            held: Some(held),
+            is_call,
+            was_panicking: std::thread::panicking(),
+        }
+    }
+
+    #[inline(always)]
+    fn held(&mut self) -> &mut Held<'a, P, State<P, W>> {
+        self.held.as_mut().expect("the lock is held")
+    }
+
+    #[inline(always)]
+    fn state(&mut self) -> &mut State<P, W> {
+        self.held()
+    }
+
+    pub(super) fn shared(&self) -> &'a Shared<P, W> {
+        self.shared
+    }
+
+    #[inline(always)]
+    pub(super) fn spin(&mut self) -> &mut Spin {
+        &mut self.state().spin
+    }
+
+    pub(super) fn waiters(&mut self) -> (&mut Waiters<P, W>, &mut W) {
+        let state = self.state();
+        (&mut state.waiters, &mut state.worker)
+    }
+
+    pub(super) fn is_favoured(&mut self) -> bool {
+        self.held().is_favoured()
+    }
+
+    pub(super) fn set_progress_thread(&mut self, running: bool) {
+        self.state().has_progress_thread = running;
+    }
+
+    /// Has the next call that leaves nobody waiting set the progress thread's alarm.
+    pub(super) fn note_progress_thread_sleeps(&mut self) {
+        self.state().alarm.note_thread_sleeps();
+    }
+
+    pub(super) fn note_exit(&mut self) {
+        self.state().fate = Fate::Exiting(P::thread());
+    }
+
+    pub(super) fn is_exiting(&mut self) -> bool {
+        matches!(self.state().fate, Fate::Exiting(_))
+    }
+
+    /// Begins a call that did not come by the fast path.
+    fn announce(&mut self) {
+        let shared = self.shared;
+        self.held().favour(1);
+        let state = self.state();
+        state.spin.note_rivals(shared.is_wanted());
+        (state.waiters).forget_this_thread(|| shared.events.set_bell(true));
+        if state.event_loop.asleep {
+            // Most likely this is the loop itself, woken by a descriptor.
+            self.ring_loop();
+            self.poll_full(P::now());
+        }
+    }
+
+    // Polling.
+
+    /// Makes some progress without blocking: a fast poll, and a full one now and then.
+    #[inline]
+    pub fn step(&mut self) {
+        self.send_batch();
+        self.state().worker.poll_fast();
+        let ends_round = self.count_poll() & (P::POLLS_PER_ROUND - 1) == 0;
+        let state = self.state();
+        // With no progress thread to nudge it, a caller that comes seldom cannot rely on counting.
+        if ends_round || state.worker.is_urgent() || !state.has_progress_thread {
+            self.poll_full_if_due(P::now());
+        }
+    }
+
+    /// Starts what a call has made urgent, such as a dial, without waiting for the next poll.
+    #[inline]
+    pub fn follow_up(&mut self) {
+        if self.is_urgent() {
+            self.poll_full(P::now());
+        }
+    }
+
+    /// Begins a call that may find what it wants without any poll. A run of such calls must still
+    /// come to a full poll, for the timers and the other transports.
+    #[inline(always)]
+    pub fn begin_looking(&mut self) {
+        self.send_batch();
+        if self.count_poll() & (P::POLLS_PER_ROUND - 1) == 0 {
+            // By value, so that the guard can stay in registers.
+            if let Some(held) = self.held.take() {
+                self.held = Self::end_round(self.shared, held);
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_round(
+        shared: &'a Shared<P, W>,
+        held: Held<'a, P, State<P, W>>,
+    ) -> Option<Held<'a, P, State<P, W>>> {
+        let mut guard = Self::new(shared, held, true);
+        guard.poll_full_if_stale();
+        guard.held.take()
+    }
+
+    /// How often a blocking receive may look at its connection before it is posted.
+    #[inline(always)]
+    pub fn direct_tries(&mut self) -> u32 {
+        self.spin().direct_tries()
+    }
+
+    #[inline(always)]
+    pub(super) fn count_poll(&mut self) -> usize {
+        let polls = self.shared.polls().wrapping_add(1);
+        self.shared.polls.store(polls, Relaxed);
+        polls
+    }
+
+    #[inline(always)]
+    fn send_batch(&mut self) {
+        if self.has_batch() {
+            self.flush();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn flush(&mut self) {
+        self.shared.batching.store(0, Relaxed);
+        let state = self.state();
+        state.alarm.note_flushed();
+        state.worker.flush_batch();
+    }
+
+    /// True if anything arrived, as for the functions below.
+    pub(super) fn poll_full(&mut self, now: Instant) -> bool {
+        self.count_poll();
+        let readable = self.shared.events.wait(Some(Duration::ZERO));
+        self.poll_readable(readable, now)
+    }
+
+    pub(super) fn poll_readable(&mut self, readable: Readable, now: Instant) -> bool {
+        self.send_batch();
+        if readable.bell && !self.state().waiters.has_sleeper() {
+            self.shared.events.set_bell(false);
+        }
+        let state = self.state();
+        state.last_full_poll = now;
+        state.worker.poll_full(readable.modules)
+    }
+
+    pub(super) fn poll_full_if_due(&mut self, now: Instant) -> bool {
+        let state = self.state();
+        let due = state.worker.is_urgent()
+            || state.worker.is_cold()
+            || now - state.last_full_poll >= FULL_POLL_PERIOD;
+        due && self.poll_full(now)
+    }
+
+    fn poll_full_if_stale(&mut self) {
+        let (now, state) = (P::now(), self.state());
+        if state.worker.is_urgent() || now - state.last_full_poll >= FULL_POLL_PERIOD {
+            self.poll_full(now);
+        }
+    }
+
+    /// Says that a caller is seeing to full polls. True if anybody had asked.
+    pub(super) fn answer_nudge(&mut self) -> bool {
+        let nudged = self.shared.is_nudged();
+        if nudged {
+            self.shared.nudged.store(0, Relaxed);
+        }
+        nudged
+    }
+
+    /// Arms the descriptors, and says for how long at most one may sleep on them.
+    pub(super) fn arm(&mut self) -> Option<Duration> {
+        self.send_batch();
+        match self.state().worker.prepare_wait() {
+            Rest::Ready => Some(Duration::ZERO),
+            Rest::Sleep(timeout) => timeout,
+        }
+    }
+
+    // The application's event loop.
+
+    /// Arms the descriptors for the event loop, unless it has something to look at first.
+    pub fn prepare_loop(&mut self, has_completions: bool) -> Rest {
+        if std::mem::take(&mut self.state().event_loop.rung) {
+            self.shared.events.set_loop_bell(false);
+        }
+        let news = self.news();
+        if std::mem::replace(&mut self.state().event_loop.seen, news) != news || has_completions {
+            return Rest::Ready;
+        }
+        let timeout = self.arm();
+        if timeout == Some(Duration::ZERO) {
+            self.poll_full(P::now());
+            return Rest::Ready;
+        }
+        self.state().event_loop.asleep = true;
+        self.shared.attention.store(1, Relaxed);
+        Rest::Sleep(timeout)
+    }
+
+    #[inline]
+    pub(super) fn ring_loop(&mut self) {
+        let event_loop = &mut self.state().event_loop;
+        if event_loop.asleep {
+            (event_loop.asleep, event_loop.rung) = (false, true);
+            self.shared.events.set_loop_bell(true);
+        }
+    }
+
+    /// For a thread that goes on polling. The loop can sleep until there is something to see.
+    pub(super) fn ring_loop_on_news(&mut self) {
+        if self.state().event_loop.seen != self.news() {
+            self.ring_loop();
+        }
+    }
+
+    // Leaving.
+
+    /// Whether there are lines to log or followers to wake, which must be done without the lock.
+    pub(super) fn has_output(&mut self) -> bool {
+        let state = self.state();
+        log::is_waiting() || state.waiters.has_due_follower(&state.worker)
+    }
+
+    /// Runs `run` without the lock, and then waits for it as any other thread would. `called` says
+    /// that this thread may have changed the worker's timers.
+    pub(super) fn unlocked<T>(&mut self, called: bool, run: impl FnOnce() -> T) -> T {
+        self.release(called, true);
+        let result = run();
+        self.held.insert(self.shared.lock_and_meet_fate()).favour(0);
+        result
+    }
+
+    /// As dropping it.
+    #[inline(always)]
+    fn leave(mut self) {
+        self.leave_in_place();
+        std::mem::forget(self);
+    }
+
+    #[inline(always)]
+    fn leave_in_place(&mut self) {
+        if let Some(held) = self.held.take()
+            && self.shared.needs_attention(&held.worker) | held.worker.has_batch()
+        {
+            self.shared.leave_slowly(held, self.is_call);
+        }
+    }
+
+    fn settle_and_leave(mut self) {
+        // A poll would disarm the descriptors under a sleeping event loop, which keeps time itself.
+        if self.is_call && self.answer_nudge() && !self.state().event_loop.asleep {
+            self.poll_full_if_stale();
+        }
+        let state = self.state();
+        let must_enter_slowly = state.event_loop.asleep || state.fate != Fate::Usable;
+        self.release(self.is_call, must_enter_slowly);
+        log::flush();
+    }
+
+    /// Sees to it that nothing is left waiting for this thread, and unlocks.
+    fn release(&mut self, called: bool, hand_over: bool) {
+        let (shared, is_call) = (self.shared, self.is_call);
+        if self.has_batch() {
+            self.mind_batch();
+        }
+        self.ring_loop_on_news();
+        let state = self.state();
+        let wakeups = (state.waiters).take_wakeups(&mut state.worker, shared.polls(), called);
+        let shares_core = usize::from(state.spin.is_shared());
+        shared.shares_core.store(shares_core, Relaxed);
+
+        let mut owes_alarm = state.alarm.thread_sleeps() && state.waiters.is_empty();
+        if owes_alarm && is_call {
+            owes_alarm = false;
+            if state.alarm.wake_thread(P::now(), shared.nap()) {
+                shared.events.set_alarm(shared.nap());
+            }
+        }
+        let attention = owes_alarm || state.waiters.need_watching() || shared.is_nudged();
+        shared.attention.store(attention.into(), Relaxed);
+        match self.held.take() {
+            Some(held) if hand_over => held.hand_over(),
+            held => drop(held),
+        }
+        shared.deliver(wakeups);
+    }
+
+    fn mind_batch(&mut self) {
+        let (shared, state) = (self.shared, self.state());
+        if !state.has_progress_thread {
+            return self.flush();
+        }
+        if !state.alarm.has_batch() {
+            shared.batching.store(1, Relaxed);
+            // An alarm that goes off after the clock is read below must find the batch.
+            P::fence();
+        }
+        match state.alarm.look_at_batch(P::now()) {
+            Batch::Leave => {}
+            Batch::SetAlarm(after) => shared.events.set_alarm(after),
+            Batch::Flush => self.flush(),
+        }
+    }
+}
+
+impl<P: Platform, W: Drive> Drop for Guard<'_, P, W> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !std::thread::panicking() || self.was_panicking {
+            self.leave_in_place();
+        } else if let Some(held) = self.held.take() {
+            self.shared.poison(held);
+        }
+    }
+}
+
+impl<P: Platform, W: Drive> Deref for Guard<'_, P, W> {
+    type Target = W;
+
+    #[inline(always)]
+    fn deref(&self) -> &W {
+        &self.held.as_ref().expect("the lock is held").worker
+    }
+}
+
+impl<P: Platform, W: Drive> DerefMut for Guard<'_, P, W> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut W {
+        &mut self.state().worker
+    }
+}

@@ -1,0 +1,143 @@
+//! Decides whether an idle wait spins, yields or sleeps, from how the last waits went.
+
+use std::time::Duration;
+
+/// How long a wait spins before it starts to offer its core to others. When longer spins have been
+/// in vain, it sleeps instead.
+const SHORT_SPIN: Duration = Duration::from_micros(30);
+/// A long spin in vain counts 2 against long spins, and one that would have paid off takes 1 away.
+const DOUBT_LIMIT: u32 = 3;
+const MOST_DOUBT: u32 = 6;
+
+/// A yield that takes this long has run another thread.
+const SLOW_YIELD: Duration = Duration::from_micros(3);
+/// How many quick yields in a row show that the core is ours again.
+const CROWD_MEMORY: u32 = 16;
+/// A yield that takes this long has gone to a thread that does not yield back. Sleeping is then
+/// quicker, since a thread that is woken goes ahead of it.
+const LOST_SLICE: Duration = Duration::from_micros(500);
+/// How many waits sleep for that reason before yielding is tried again.
+const HOG_MEMORY: u32 = 64;
+
+/// How often a blocking receive looks at its one connection before it is posted: a few microseconds.
+const DIRECT_TRIES: u32 = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Idle {
+    Spin,
+    Yield,
+    Sleep,
+}
+
+pub(super) struct Spin {
+    /// `bml_spin_time`.
+    limit: Duration,
+    doubt: u32,
+    crowded: u32,
+    hogged: u32,
+    direct_tries: u32,
+}
+
+impl Spin {
+    pub fn new(limit: Duration) -> Self {
+        let mut spin = Self {
+            limit,
+            doubt: 0,
+            crowded: 0,
+            hogged: 0,
+            direct_tries: 0,
+        };
+        spin.note_rivals(false);
+        spin
+    }
+
+    /// What to do after this long with nothing arriving.
+    pub fn choose(&mut self, idle: Duration) -> Idle {
+        let long = idle >= SHORT_SPIN;
+        if idle >= self.limit || (long && (self.hogged > 0 || self.doubt >= DOUBT_LIMIT)) {
+            self.hogged = self.hogged.saturating_sub(1);
+            Idle::Sleep
+        } else if long || self.crowded > 0 {
+            Idle::Yield
+        } else {
+            Idle::Spin
+        }
+    }
+
+    /// Something arrived after this long.
+    #[inline]
+    pub fn note_gap(&mut self, gap: Duration) {
+        if gap >= self.limit {
+            self.doubt = (self.doubt + 2).min(MOST_DOUBT);
+        } else if gap >= SHORT_SPIN {
+            self.doubt = self.doubt.saturating_sub(1);
+        }
+    }
+
+    pub fn note_yield(&mut self, took: Duration) {
+        (self.crowded, self.hogged) = if took >= LOST_SLICE {
+            (0, HOG_MEMORY)
+        } else if took >= SLOW_YIELD {
+            (CROWD_MEMORY, 0)
+        } else {
+            (self.crowded.saturating_sub(1), 0)
+        };
+        self.note_rivals(false);
+    }
+
+    /// Whether other threads want the lock.
+    pub fn note_rivals(&mut self, rivals: bool) {
+        let brief = rivals || self.is_crowded() || self.limit.is_zero();
+        self.direct_tries = if brief { 1 } else { DIRECT_TRIES };
+    }
+
+    /// Whether other threads take turns on this core.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.crowded > 0
+    }
+
+    /// Whether the core is shared in any way.
+    pub fn is_shared(&self) -> bool {
+        self.crowded > 0 || self.hogged > 0
+    }
+
+    #[inline(always)]
+    pub fn direct_tries(&self) -> u32 {
+        self.direct_tries
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: Duration = Duration::from_millis(1);
+
+    #[test]
+    fn long_spins_stop_while_they_are_in_vain() {
+        let mut spin = Spin::new(LIMIT);
+        spin.note_gap(LIMIT * 2);
+        assert_eq!(spin.choose(LIMIT / 2), Idle::Yield, "one pause is no habit");
+        for _ in 0..100 {
+            spin.note_gap(LIMIT * 2);
+            spin.note_gap(Duration::ZERO);
+        }
+        assert_eq!(spin.choose(SHORT_SPIN / 2), Idle::Spin);
+        assert_eq!(spin.choose(SHORT_SPIN), Idle::Sleep);
+        (0..4).for_each(|_| spin.note_gap(LIMIT / 2));
+        assert_eq!(spin.choose(LIMIT / 2), Idle::Yield);
+    }
+
+    #[test]
+    fn a_shared_core_is_given_away() {
+        let mut spin = Spin::new(LIMIT);
+        spin.note_yield(SLOW_YIELD);
+        assert_eq!(spin.choose(Duration::ZERO), Idle::Yield);
+        assert_eq!(spin.direct_tries(), 1);
+        (0..CROWD_MEMORY).for_each(|_| spin.note_yield(Duration::ZERO));
+        assert_eq!(spin.choose(Duration::ZERO), Idle::Spin);
+        spin.note_yield(LOST_SLICE);
+        assert_eq!(spin.choose(SHORT_SPIN), Idle::Sleep);
+    }
+}
