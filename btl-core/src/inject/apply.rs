@@ -30,8 +30,8 @@ pub fn open(
     Ok(wrapped.collect())
 }
 
-/// Puts the module inside one that acts out its `add_procs`, `reset` and `stall` entries, or returns
-/// it as it is if there are none.
+/// Puts the module inside one that acts out its `add_procs`, `reset` and `stall` entries, or
+/// returns it as it is if there are none.
 pub fn wrap(faults: &Injections, component: &str, module: Box<dyn Module>) -> Box<dyn Module> {
     match Schedule::new(faults, component, &module.info().name) {
         Some(schedule) => Box::new(Faulty::new(module, schedule)),

@@ -23,7 +23,8 @@ impl Connections {
             self.table.len() - 1
         });
         let conn = Conn(index as u32);
-        (self.outer_of_inner).extend(connection.inner().map(|inner| (inner, conn)));
+        self.outer_of_inner
+            .extend(connection.inner().map(|inner| (inner, conn)));
         self.table[index] = Some(connection);
         conn
     }
@@ -62,7 +63,8 @@ impl Connections {
         for (conn, connection) in numbered(&mut self.table) {
             left |= connection.catch_up(module, conn, events);
             // A dial that was put off has an inner connection only now.
-            (self.outer_of_inner).extend(connection.inner().map(|inner| (inner, conn)));
+            self.outer_of_inner
+                .extend(connection.inner().map(|inner| (inner, conn)));
         }
         left
     }

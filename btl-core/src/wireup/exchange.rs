@@ -77,7 +77,8 @@ impl<'a> Exchange<'a> {
         };
         if let Some(step) = next {
             let known_epoch = self.peers.their_epoch(self.shake.rail().peer);
-            (self.shake).advance(step, known_epoch, now, timeouts.step(module));
+            self.shake
+                .advance(step, known_epoch, now, timeouts.step(module));
             self.table.insert(self.link, self.shake);
         }
         false
@@ -134,7 +135,8 @@ impl<'a> Exchange<'a> {
             self.table.push_action(Action::Superseded(rail.peer));
         }
         self.establish_predecessor();
-        (self.table).abandon(|other| other.rail() == rail && other.is_trusted());
+        self.table
+            .abandon(|other| other.rail() == rail && other.is_trusted());
         let peer = self.peers.peer(rail.peer);
         peer.set_their_epoch(proof.diallers_epoch);
         let epoch = peer.our_epoch();
@@ -197,7 +199,8 @@ impl<'a> Exchange<'a> {
 
     fn report_refusal(&mut self) -> Option<Step> {
         self.table.push_action(Action::Close(self.link));
-        (self.table).push_action(Action::Refused(self.shake.rail().peer));
+        self.table
+            .push_action(Action::Refused(self.shake.rail().peer));
         None
     }
 

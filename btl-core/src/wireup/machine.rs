@@ -102,7 +102,8 @@ impl Wireup {
 
     /// Gives up a dial that has not yet committed the far end to anything.
     pub fn cancel_dial(&mut self, rail: RailId) {
-        (self.table).abandon(|shake| shake.rail() == rail && shake.is_uncommitted_dial());
+        self.table
+            .abandon(|shake| shake.rail() == rail && shake.is_uncommitted_dial());
     }
 
     /// Prepares a dial. On a `one_sided` transport, the end with the higher id only asks the other
@@ -203,7 +204,8 @@ impl Wireup {
         // An overdue dial replaces the newer ones, unless one of them has connected too.
         if overdue {
             let rail = shake.rail();
-            (self.table).abandon(|other| other.rail() == rail && *other.step() == Step::Connecting);
+            self.table
+                .abandon(|other| other.rail() == rail && *other.step() == Step::Connecting);
             if self.is_connecting(rail) {
                 return self.table.push_action(Action::Close(link));
             }

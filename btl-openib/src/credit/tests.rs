@@ -96,7 +96,7 @@ fn a_flood_never_overruns_and_always_finishes() {
 
         let mut moves: Vec<_> = (0..conns.len() * 14).collect();
         let (mut idle_rounds, mut rounds) = (0, 0);
-        // A refused send has no effect of its own, but may make a credit update due in the next round.
+        // A refused send moves nothing, but may make a credit update due in the next round.
         while idle_rounds < 2 {
             random.shuffle(&mut moves);
             let mut moved = false;

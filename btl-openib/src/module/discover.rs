@@ -158,8 +158,9 @@ fn port_addresses() -> Result<Vec<PortAddress>, Fault> {
     let channel = CmChannel::new()?;
     let netdevs =
         bml_host::net::netdevs().map_err(|error| Fault::call("listing interfaces", error))?;
-    let addresses =
-        (netdevs.iter()).flat_map(|netdev| netdev.own_addresses().map(move |it| (netdev, it)));
+    let addresses = netdevs
+        .iter()
+        .flat_map(|netdev| netdev.own_addresses().map(move |it| (netdev, it)));
     let mut found = Vec::new();
     for (netdev, address) in addresses {
         let (ip, prefix) = (address.net.addr(), address.net.prefix_len());

@@ -102,7 +102,8 @@ impl PortModule {
             bml_host::above_standard(|| self.poll_connection_manager());
         }
         if ready.has(Source::DialThreads) {
-            (self.manager).poll_dial_threads(&mut self.table, &mut self.teardown);
+            self.manager
+                .poll_dial_threads(&mut self.table, &mut self.teardown);
         }
     }
 
@@ -133,7 +134,8 @@ impl PortModule {
         match event {
             DeviceEvent::PortError(number) if number == self.port.number() => {
                 // Reported even if the link is back by now: its connections have lost packets.
-                (self.watch).report(Err(Fault::failed("port down")), table.events());
+                self.watch
+                    .report(Err(Fault::failed("port down")), table.events());
                 self.review_port();
             }
             DeviceEvent::PortError(_) => {}
@@ -249,7 +251,8 @@ impl Module for PortModule {
     }
 
     fn accept(&mut self, conn: Conn) {
-        (self.manager).accept(&self.port, &mut self.table, &mut self.data, conn);
+        self.manager
+            .accept(&self.port, &mut self.table, &mut self.data, conn);
     }
 
     fn close(&mut self, conn: Conn) {
@@ -260,7 +263,8 @@ impl Module for PortModule {
         self.manager.on_closed(conn, &connection);
         self.data.on_closed(conn, &connection);
         for lane in connection.into_lanes() {
-            (self.teardown).add(lane, &mut self.table, self.data.progress());
+            self.teardown
+                .add(lane, &mut self.table, self.data.progress());
         }
     }
 

@@ -27,13 +27,13 @@ fn sleep_until(node: &mut Node, what: &str, wanted: fn(&Event) -> bool) {
     wait_for(what, || {
         if node.module.prepare_wait() == btl_core::Readiness::Idle {
             let descriptor = node.module.descriptor().unwrap();
-            let patience = Timespec {
+            let timeout = Timespec {
                 tv_sec: 60,
                 tv_nsec: 0,
             };
             let woken = poll(
                 &mut [PollFd::new(&descriptor, PollFlags::IN)],
-                Some(&patience),
+                Some(&timeout),
             );
             assert_eq!(woken, Ok(1), "slept through {what}");
         }

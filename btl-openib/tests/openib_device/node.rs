@@ -14,7 +14,7 @@ use mca_params::Params;
 /// Names without `bml_` get the prefix `btl_openib_`.
 pub type Settings<'a> = &'a [(&'a str, &'a str)];
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 pub fn params(settings: Settings<'_>) -> Params {
     let mut builder = Params::builder().isolated();
@@ -166,7 +166,7 @@ impl Node {
 /// Repeats `step` until it gives something.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut step: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(done) = step() {
             return done;

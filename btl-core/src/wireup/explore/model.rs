@@ -50,7 +50,8 @@ enum Packet {
     Hangup,
 }
 
-/// Signatures and nonces depend on the order of unrelated steps, and decide nothing between honest ends.
+/// Signatures and nonces depend on the order of unrelated steps, and decide nothing between honest
+/// ends.
 impl Hash for Packet {
     fn hash<H: Hasher>(&self, state: &mut H) {
         discriminant(self).hash(state);
@@ -204,8 +205,9 @@ impl Model {
         self.follow(side);
     }
 
-    /// A close waits for the end of the poll, which may go on to consume frames from any connection.
-    /// So no frame may end a connection that the dialler could be using, unless it ends the channel.
+    /// bml puts a close off until the end of the poll, and frames that the connection delivers
+    /// meanwhile are lost. So a frame must not close a connection that the dialler could be using,
+    /// unless it ends the whole channel.
     fn hear(&mut self, name: Name, side: usize, bytes: &[u8]) {
         let Side {
             wireup, channel, ..

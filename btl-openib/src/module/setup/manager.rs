@@ -92,7 +92,8 @@ impl ConnectionManager {
         let private_data = &event.private_data;
         match (event.kind, table.lane_of_tag(event.tag)) {
             (CmEventKind::Request(id), _) => {
-                (self.acceptor).on_request(port, &self.listeners, table, data, id, private_data);
+                self.acceptor
+                    .on_request(port, &self.listeners, table, data, id, private_data);
             }
             (CmEventKind::DeviceRemoved, _) => return Err(Fault::failed("the device was removed")),
             (CmEventKind::Other(code), _) => {

@@ -59,12 +59,15 @@ pub(super) fn apply_peer_params(
     let settings = port.settings();
     let reads = port.max_reads().min(peer.reads);
     let connection = &mut table[lane.conn];
-    (connection.ledger_mut()).set_peer_share(lane.index, peer.credits, peer.lends);
+    connection
+        .ledger_mut()
+        .set_peer_share(lane.index, peer.credits, peer.lends);
     if lane.index == 0 {
         connection.set_width(settings.queues.len().max(peer.lanes.into()));
         let max_frame = port.info().limits.max_frame.min(peer.max_frame);
         data.sender().add_connection(lane.conn, max_frame);
-        (data.reader()).add_connection(lane.conn, reads, peer.outlives_deregistration);
+        data.reader()
+            .add_connection(lane.conn, reads, peer.outlives_deregistration);
     }
     data.sender().set_peer_buffer_size(lane, peer.size);
     // On iWARP the kernel starts the queue pair.

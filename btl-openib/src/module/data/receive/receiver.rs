@@ -121,14 +121,16 @@ impl Receiver {
             BufferSource::PerPeer(pool) => {
                 let mut buffers = OwnBuffers::take_from(pool, own_receives(port, index) as usize)?;
                 let posted = buffers.post(&table[lane], pool);
-                (self.lanes).insert(lane.id, (index, Holding::Buffers(buffers)));
+                self.lanes
+                    .insert(lane.id, (index, Holding::Buffers(buffers)));
                 posted?;
                 (queue.count, queue.count, queue.window)
             }
             BufferSource::Shared(shared) => {
                 let share = shared.attach().unwrap_or(queue.window);
                 let drawn = share;
-                (self.lanes).insert(lane.id, (index, Holding::Credits { share, drawn }));
+                self.lanes
+                    .insert(lane.id, (index, Holding::Credits { share, drawn }));
                 (share, queue.window, share / 2)
             }
         };

@@ -103,7 +103,7 @@ impl SharedQueue {
         }
     }
 
-    /// Posts the buffers that have come back. Once in each lap of the queue, it looks for lost ones.
+    /// Posts the buffers that have come back. Once in each lap of the queue, looks for lost ones.
     pub(super) fn repost(&mut self) -> Result<(), Fault> {
         if self.to_post.is_empty() {
             return Ok(());
@@ -221,7 +221,9 @@ impl SharedQueue {
             self.on_completed(buffer as u32);
         }
         if let Some(lender) = &mut self.lender {
-            (lender.credits_mut()).withdraw(std::mem::take(&mut self.extra));
+            lender
+                .credits_mut()
+                .withdraw(std::mem::take(&mut self.extra));
             let extra = self.to_post.drain(self.count.min(self.to_post.len())..);
             extra.for_each(|buffer| self.pool.give_back(buffer));
         }
