@@ -1,20 +1,14 @@
 //! The life of an endpoint and of its peers.
 
-use std::collections::HashMap;
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
-use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bml::{Card, Endpoint, Job, Peer};
-use bml_host::Process;
+use bml::{Card, Endpoint, Peer};
 
 use crate::argument::{bytes, handle_slot, required, text};
-use crate::memory::Held;
-use crate::message::Claims;
-use crate::nonblocking::Completions;
+use crate::handle::{Owner, bml_endpoint, endpoint_of, is_inherited};
 use crate::params::{self, bml_params};
-use crate::result::{BML_ERR_CLOSED, BML_OK, Failure, Result, bml_result, guard, ok};
+use crate::result::{BML_OK, Failure, bml_result, guard, ok};
 
 /// The length of a card in bytes.
 pub const BML_CARD_LEN: usize = 64;
@@ -23,70 +17,6 @@ const _: () = assert!(BML_CARD_LEN == Card::LEN);
 
 /// Another endpoint, or this one: a small number. In a job it is the rank.
 pub type bml_peer = u32;
-
-/// One end of any number of channels.
-pub struct bml_endpoint {
-    // First, so that it has closed, and reported any leaks, before the memory goes.
-    owner: Owner,
-    process: Process,
-    pub(crate) completions: Completions,
-    pub(crate) claims: Mutex<Claims>,
-    /// By address.
-    pub(crate) memory: Mutex<HashMap<usize, Held>>,
-}
-
-pub(crate) enum Owner {
-    Alone(Box<Endpoint>),
-    Job(Arc<Job>),
-}
-
-impl bml_endpoint {
-    pub(crate) fn new(owner: Owner) -> Self {
-        Self {
-            owner,
-            process: Process::current(),
-            completions: Completions::default(),
-            claims: Mutex::default(),
-            memory: Mutex::default(),
-        }
-    }
-}
-
-impl Deref for bml_endpoint {
-    type Target = Endpoint;
-
-    fn deref(&self) -> &Endpoint {
-        match &self.owner {
-            Owner::Alone(endpoint) => endpoint,
-            Owner::Job(job) => job,
-        }
-    }
-}
-
-#[inline]
-pub(crate) fn endpoint_of(endpoint: Option<&bml_endpoint>) -> Result<&bml_endpoint> {
-    // In a child, the tables' locks may be held by threads that are not there.
-    Some(required(endpoint, "endpoint")?)
-        .filter(|endpoint| endpoint.process.is_current())
-        .ok_or_else(forked)
-}
-
-#[cold]
-fn forked() -> Failure {
-    let text = "the endpoint belongs to the process that opened it, and is closed in a forked child; \
-                open another there";
-    Failure::new(BML_ERR_CLOSED, text)
-}
-
-/// Whether a forked child is tidying up, which has nothing to do.
-pub(crate) fn is_inherited(endpoint: Option<&bml_endpoint>) -> bool {
-    endpoint.is_some_and(|endpoint| !endpoint.process.is_current())
-}
-
-/// The tables behind these locks are whole between any two statements, so a panic spoils none.
-pub(crate) fn lock<T>(table: &Mutex<T>) -> MutexGuard<'_, T> {
-    table.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Opens an endpoint that needs no launcher. Swap cards with other processes by any means.
 #[unsafe(no_mangle)]
@@ -114,7 +44,7 @@ pub extern "C" fn bml_endpoint_close(endpoint: Option<&bml_endpoint>) -> bml_res
         }
         let endpoint = endpoint_of(endpoint)?;
         let closed = endpoint.close();
-        endpoint.completions.end_waits(endpoint);
+        endpoint.wake();
         ok(closed)
     })
 }
@@ -125,13 +55,13 @@ pub extern "C" fn bml_endpoint_close(endpoint: Option<&bml_endpoint>) -> bml_res
 pub unsafe extern "C" fn bml_endpoint_free(endpoint: *mut bml_endpoint) -> bml_result {
     // SAFETY: the header's contract.
     guard(
-        || match unsafe { endpoint.as_ref() }.map(|endpoint| &endpoint.owner) {
+        || match unsafe { endpoint.as_ref() }.map(bml_endpoint::belongs_to_job) {
             None => Ok(BML_OK),
-            Some(Owner::Job(_)) => Err(Failure::argument(
+            Some(true) => Err(Failure::argument(
                 "the endpoint is a job's; call bml_job_free",
             )),
             // SAFETY: `bml_endpoint_open` boxed it, and the caller gives it up.
-            Some(Owner::Alone(_)) => ok(unsafe { Box::from_raw(endpoint) }.close()),
+            Some(false) => ok(unsafe { Box::from_raw(endpoint) }.close()),
         },
     )
 }

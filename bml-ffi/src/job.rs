@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bml::Job;
 
 use crate::argument::{Growable, Out, field, handle_slot, limit, required};
-use crate::endpoint::{Owner, bml_endpoint};
+use crate::handle::{Owner, bml_endpoint};
 use crate::params::{self, BML_NAME_MAX, BML_TEXT_MAX, bml_params};
 use crate::result::{BML_END, BML_OK, Failure, Result, bml_result, guard, ok};
 

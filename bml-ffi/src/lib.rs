@@ -9,6 +9,7 @@
 #![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc)]
 
 mod argument;
+mod handle;
 
 // In the order of the header.
 pub mod result;

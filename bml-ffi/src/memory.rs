@@ -4,17 +4,9 @@ use std::collections::hash_map::Entry;
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 
-use bml::{Memory, Registration};
-
 use crate::argument::{bytes, c_string, handle_slot};
-use crate::endpoint::{bml_endpoint, endpoint_of, is_inherited, lock};
+use crate::handle::{Held, bml_endpoint, endpoint_of, is_inherited};
 use crate::result::{BML_OK, Failure, Result, bml_result, guard};
-
-/// Kept for what dropping it does.
-pub(crate) enum Held {
-    Allocated { _memory: Memory },
-    Registered { _registration: Registration },
-}
 
 /// # Safety
 /// `file` is null or a C string.
@@ -28,23 +20,30 @@ fn release(endpoint: Option<&bml_endpoint>, memory: *mut c_void, allocated: bool
     if is_inherited(endpoint) {
         return Ok(BML_OK);
     }
-    let mut table = lock(&endpoint_of(endpoint)?.memory);
-    match table.entry(memory.addr()) {
-        Entry::Occupied(held) if matches!(held.get(), Held::Allocated { .. }) == allocated => {
-            drop(held.remove())
+    let held = (endpoint_of(endpoint)?.state()).with(|_, state| {
+        match state.memory.entry(memory.addr()) {
+            Entry::Occupied(held) if matches!(held.get(), Held::Allocated { .. }) == allocated => {
+                Some(held.remove())
+            }
+            _ => None,
         }
-        _ if memory.is_null() => {}
-        _ => {
-            let source = if allocated {
-                "bml_alloc_mem"
-            } else {
-                "bml_register"
-            };
-            return Err(Failure::argument(format_args!(
-                "this endpoint holds nothing from {source} at {memory:p}"
-            )));
-        }
+    })?;
+    if held.is_some() || memory.is_null() {
+        return Ok(BML_OK);
     }
+    let source = if allocated {
+        "bml_alloc_mem"
+    } else {
+        "bml_register"
+    };
+    Err(Failure::argument(format_args!(
+        "this endpoint holds nothing from {source} at {memory:p}"
+    )))
+}
+
+fn hold(endpoint: &bml_endpoint, memory: *mut c_void, held: Held) -> Result {
+    let replaced = (endpoint.state()).with(|_, state| state.memory.insert(memory.addr(), held))?;
+    drop(replaced);
     Ok(BML_OK)
 }
 
@@ -65,8 +64,7 @@ pub unsafe extern "C" fn bml_alloc_mem_at(
         // SAFETY: the header's contract.
         let mut memory = endpoint.alloc_mem_named(len, &unsafe { origin(file, line) }?)?;
         *slot = memory.as_mut_ptr().cast();
-        lock(&endpoint.memory).insert(slot.addr(), Held::Allocated { _memory: memory });
-        Ok(BML_OK)
+        hold(endpoint, *slot, Held::Allocated { _memory: memory })
     })
 }
 
@@ -94,13 +92,13 @@ pub unsafe extern "C" fn bml_register_at(
         // SAFETY: the caller keeps the memory as this function's documentation asks.
         let registration =
             unsafe { endpoint.register_raw(range.cast(), len, &origin(file, line)?) }?;
-        lock(&endpoint.memory).insert(
-            memory.addr(),
+        hold(
+            endpoint,
+            memory,
             Held::Registered {
                 _registration: registration,
             },
-        );
-        Ok(BML_OK)
+        )
     })
 }
 

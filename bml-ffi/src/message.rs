@@ -1,14 +1,15 @@
 //! Blocking sends and receives, and looking at messages that wait.
 
-use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bml::{Claim, Envelope, ErrorKind, Match, Peer, Received, Source};
+use bml::locked::{ClaimId, Core, Notify};
+use bml::{Envelope, Match, Operation, Peer, Received, Source};
 
 use crate::argument::{Growable, Out, bytes, limit, required, timeout};
-use crate::endpoint::{bml_endpoint, bml_peer, endpoint_of, lock};
+use crate::endpoint::bml_peer;
+use crate::handle::{bml_endpoint, endpoint_of};
 use crate::result::{BML_AGAIN, BML_OK, Failure, Result, bml_result, guard, ok};
 
 /// As a source, anyone. As the peer to flush, everyone.
@@ -58,35 +59,30 @@ impl From<Received> for bml_message {
     }
 }
 
-/// The claims that the caller holds. Numbers are never reused, so a stale one is refused.
-pub(crate) type Claims = HashMap<bml_claim, Claim>;
-
 /// Numbered across the process, so that one endpoint's claim means nothing to another.
 static CLAIMS_MADE: AtomicU64 = AtomicU64::new(0);
 
-fn take_claim(endpoint: &bml_endpoint, claim: bml_claim) -> Result<Claim> {
-    lock(&endpoint.claims).remove(&claim).ok_or_else(|| {
+fn standing_claim(core: &Core<'_>, claim: bml_claim) -> Result<ClaimId> {
+    core.find_claim(claim).ok_or_else(|| {
         Failure::argument(format_args!(
             "claim {claim} is unknown to this endpoint, or was used already"
         ))
     })
 }
 
-/// Spends a claim, unless there is no room for another operation.
-pub(crate) fn receive_claimed<T>(
-    endpoint: &bml_endpoint,
-    number: bml_claim,
-    receive: impl FnOnce(&Claim) -> bml::Result<T>,
-) -> Result<bml::Result<T>> {
-    let claim = take_claim(endpoint, number)?;
-    let result = receive(&claim);
-    if result
-        .as_ref()
-        .is_err_and(|error| error.kind() == ErrorKind::Exhausted)
-    {
-        lock(&endpoint.claims).insert(number, claim);
-    }
-    Ok(result)
+/// Starts to receive a claimed message. The claim still stands if this fails.
+///
+/// # Safety
+/// The buffer is left alone until the receive has ended.
+pub(crate) unsafe fn start_claimed(
+    core: &mut Core<'_>,
+    claim: bml_claim,
+    buffer: *mut [u8],
+    notify: Notify,
+) -> Result<Operation> {
+    let claim = standing_claim(core, claim)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe { core.recv_claimed(claim, buffer.cast(), buffer.len(), notify) }?)
 }
 
 #[inline]
@@ -324,12 +320,15 @@ pub unsafe extern "C" fn bml_claim_message(
         let (source, wanted) = filter(source, tag, ignore, flags)?;
         // SAFETY: the header's contract.
         let out = unsafe { Out::required(message, "message") }?;
-        let Some(claimed) = endpoint.claim(source, wanted)? else {
+        let number = CLAIMS_MADE.fetch_add(1, Ordering::Relaxed) + 1;
+        let found = endpoint.state().lock(|locked| {
+            locked.progress();
+            locked.parts().0.claim_as(source, wanted, number)
+        })?;
+        let Some((_, message)) = found? else {
             return Ok(BML_AGAIN);
         };
-        let message = claimed.message();
-        let number = *claim.write(CLAIMS_MADE.fetch_add(1, Ordering::Relaxed) + 1);
-        lock(&endpoint.claims).insert(number, claimed);
+        claim.write(number);
         out.fill(message.into())
     })
 }
@@ -343,11 +342,13 @@ pub unsafe extern "C" fn bml_recv_claimed(
     capacity: usize,
 ) -> bml_result {
     guard(|| {
-        let endpoint = endpoint_of(endpoint)?;
-        // SAFETY: the header's contract.
-        let buffer = unsafe { &mut *bytes(buffer, capacity, "buffer")? };
-        let receive = |claim: &Claim| endpoint.try_recv_claimed(claim, buffer);
-        conclude(receive_claimed(endpoint, claim, receive)?, None)
+        let (endpoint, buffer) = (endpoint_of(endpoint)?, bytes(buffer, capacity, "buffer")?);
+        endpoint.state().lock(|locked| {
+            // SAFETY: the header's contract, and the receive ends within this call.
+            let operation =
+                unsafe { start_claimed(&mut locked.parts().0, claim, buffer, Notify::Hold) }?;
+            ok(locked.finish(operation).map(drop))
+        })?
     })
 }
 
@@ -355,9 +356,10 @@ pub unsafe extern "C" fn bml_recv_claimed(
 #[unsafe(no_mangle)]
 pub extern "C" fn bml_discard(endpoint: Option<&bml_endpoint>, claim: bml_claim) -> bml_result {
     guard(|| {
-        let endpoint = endpoint_of(endpoint)?;
-        endpoint.discard(take_claim(endpoint, claim)?);
-        Ok(BML_OK)
+        endpoint_of(endpoint)?.state().with(|core, _| {
+            core.discard(standing_claim(core, claim)?);
+            Ok(BML_OK)
+        })?
     })
 }
 

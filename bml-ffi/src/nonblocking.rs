@@ -1,19 +1,17 @@
 //! Operations that end in a completion, and the ways to wait for one.
 
-use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::time::Instant;
 
-use bml::{Completion, Endpoint, Operation, Peer, Wait};
+use bml::locked::{Notify, QueueId};
+use bml::{Completion, Operation, Peer, Wait};
 
 use crate::argument::{Growable, Out, bytes, required, timeout};
-use crate::endpoint::{bml_endpoint, bml_peer, endpoint_of, lock};
+use crate::endpoint::bml_peer;
+use crate::handle::{bml_endpoint, endpoint_of};
 use crate::message::{
-    BML_ANY_PEER, BML_FOREVER, bml_claim, bml_message, envelope, filter, receive_claimed,
+    BML_ANY_PEER, BML_FOREVER, bml_claim, bml_message, envelope, filter, start_claimed,
 };
 use crate::result::{BML_AGAIN, BML_ERR_CLOSED, BML_OK, Failure, Result, bml_result, guard};
 
@@ -46,31 +44,8 @@ impl Growable for bml_completion {
     const FIRST_SIZE: usize = std::mem::offset_of!(Self, len) + size_of::<u64>();
 }
 
-/// The endpoint gives completions in batches, and the caller takes them singly.
-#[derive(Default)]
-pub(crate) struct Completions {
-    batch: Mutex<VecDeque<Completion>>,
-    wakes: AtomicU64,
-    closed: AtomicBool,
-}
-
-impl Completions {
-    fn next(&self, endpoint: &Endpoint) -> Option<Completion> {
-        // Held while polling, so that no thread can miss a completion on its way here.
-        let mut batch = lock(&self.batch);
-        if batch.is_empty() {
-            let mut fresh = Vec::from(std::mem::take(&mut *batch));
-            endpoint.poll(&mut fresh);
-            *batch = fresh.into();
-        }
-        batch.pop_front()
-    }
-
-    pub fn end_waits(&self, endpoint: &Endpoint) {
-        self.closed.store(true, SeqCst);
-        endpoint.wake();
-    }
-}
+/// Where the raw calls of `bml::Endpoint` put their completions.
+const QUEUE: QueueId = QueueId(0);
 
 fn hand_over(completion: Completion, out: Out<bml_completion>) -> Result {
     let (message, peer, result) = match completion.result {
@@ -164,9 +139,9 @@ pub unsafe extern "C" fn bml_irecv_claimed(
 ) -> bml_result {
     guard(|| {
         let (endpoint, buffer) = (endpoint_of(endpoint)?, bytes(buffer, capacity, "buffer")?);
-        receive_claimed(endpoint, claim, |claim| {
+        endpoint.state().with(|core, _| {
             // SAFETY: the caller keeps the buffer as for `bml_irecv`.
-            unsafe { endpoint.try_recv_claimed_raw(claim, buffer.cast(), capacity, token) }
+            unsafe { start_claimed(core, claim, buffer, Notify::Queue(QUEUE, token)) }
         })??;
         Ok(BML_OK)
     })
@@ -195,10 +170,13 @@ pub unsafe extern "C" fn bml_poll(
         let endpoint = endpoint_of(endpoint)?;
         // SAFETY: the header's contract.
         let out = unsafe { Out::required(completion, "completion") }?;
-        endpoint
-            .completions
-            .next(endpoint)
-            .map_or(Ok(BML_AGAIN), |next| hand_over(next, out))
+        let next = endpoint.state().lock(|locked| {
+            locked.parts().0.completions().pop(QUEUE).or_else(|| {
+                locked.progress();
+                locked.parts().0.completions().pop(QUEUE)
+            })
+        })?;
+        next.map_or(Ok(BML_AGAIN), |next| hand_over(next, out))
     })
 }
 
@@ -214,22 +192,20 @@ pub unsafe extern "C" fn bml_wait(
         let endpoint = endpoint_of(endpoint)?;
         // SAFETY: the header's contract.
         let out = unsafe { Out::required(completion, "completion") }?;
-        let completions = &endpoint.completions;
-        let deadline = timeout(timeout_ms).map(|timeout| Instant::now() + timeout);
-        let wakes = completions.wakes.load(SeqCst);
-        loop {
-            let (seen, closed) = (endpoint.activity(), completions.closed.load(SeqCst));
-            if let Some(next) = completions.next(endpoint) {
-                return hand_over(next, out);
-            }
-            if closed {
-                return Err(Failure::new(BML_ERR_CLOSED, "the endpoint is closed"));
-            }
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if completions.wakes.load(SeqCst) != wakes || left.is_some_and(|left| left.is_zero()) {
-                return Ok(BML_AGAIN);
-            }
-            endpoint.wait_for_activity(seen, left);
+        let mut wakes_before = None;
+        let ended = endpoint.state().wait(
+            timeout(timeout_ms),
+            |_| false,
+            |core, state| {
+                let woken = *wakes_before.get_or_insert(state.wakes) != state.wakes;
+                let (next, closed) = (core.completions().pop(QUEUE), core.is_closed());
+                (next.is_some() || closed || woken).then_some((next, closed))
+            },
+        )?;
+        match ended {
+            Some((Some(next), _)) => hand_over(next, out),
+            Some((None, true)) => Err(Failure::new(BML_ERR_CLOSED, "the endpoint is closed")),
+            _ => Ok(BML_AGAIN),
         }
     })
 }
@@ -238,9 +214,10 @@ pub unsafe extern "C" fn bml_wait(
 #[unsafe(no_mangle)]
 pub extern "C" fn bml_wake(endpoint: Option<&bml_endpoint>) -> bml_result {
     guard(|| {
-        let endpoint = endpoint_of(endpoint)?;
-        endpoint.completions.wakes.fetch_add(1, SeqCst);
-        endpoint.wake();
+        endpoint_of(endpoint)?.state().with(|core, state| {
+            state.wakes += 1;
+            core.wake();
+        })?;
         Ok(BML_OK)
     })
 }
@@ -269,7 +246,6 @@ pub extern "C" fn bml_prepare_wait(
     guard(|| {
         let (endpoint, out) = (endpoint_of(endpoint)?, required(timeout_ms, "timeout_ms")?);
         out.write(match endpoint.prepare_wait() {
-            _ if !lock(&endpoint.completions.batch).is_empty() => 0,
             Wait::Ready => 0,
             Wait::Sleep(None) => BML_FOREVER,
             Wait::Sleep(Some(time)) => time

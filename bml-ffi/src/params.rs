@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use bml::mca_params::{Builder, ParamInfo, Params};
 
 use crate::argument::{Growable, Out, c_string, field, handle_slot, required, text};
-use crate::endpoint::{bml_endpoint, endpoint_of};
+use crate::handle::{bml_endpoint, endpoint_of};
 use crate::result::{BML_END, BML_OK, Result, bml_result, guard};
 
 /// The room for a name in a struct, with its final zero.

@@ -5,7 +5,8 @@ use std::ffi::c_char;
 use bml::{EventKind, Peer, PeerState, RailState};
 
 use crate::argument::{Growable, Out, field};
-use crate::endpoint::{bml_endpoint, bml_peer, endpoint_of};
+use crate::endpoint::bml_peer;
+use crate::handle::{bml_endpoint, endpoint_of};
 use crate::params::{BML_NAME_MAX, BML_TEXT_MAX};
 use crate::result::{BML_AGAIN, BML_END, bml_result, guard};
 

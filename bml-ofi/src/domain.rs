@@ -1,38 +1,37 @@
-//! A domain: its endpoints, address vectors, queues and counters, behind one lock.
+//! A domain: which of its AVs, CQs and counters each endpoint is bound to.
 //!
-//! Any of them can be bound to any number of the others, so one lock for all is what keeps a call
-//! to a single acquisition. It is never held while a thread sleeps or an endpoint closes.
+//! Only the calls that open, bind and close objects, or edit an AV, come here and take its lock.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
 
+use bml::locked::QueueId;
 use bml::{Card, Params};
 use bml_host::Process;
 use slab::Slab;
 
 use crate::abi::*;
-use crate::courtesy::{self, Courtesy};
+use crate::av::AddressVector;
+use crate::bindings::Bindings;
+use crate::endpoint::{Endpoint, State};
 use crate::errno::{Errno, Result, require};
-use crate::outlets::Outlets;
-use crate::port::Port;
-use crate::table::Table;
-
-/// The longest sleep when the endpoint slept on is not the only source of completions.
-const SHORT_SLEEP: Duration = Duration::from_millis(1);
 
 pub struct Domain {
-    pub params: Params,
+    params: Params,
     process: Process,
-    state: Mutex<State>,
+    objects: Mutex<Objects>,
 }
 
 #[derive(Default)]
-pub struct State {
-    pub ports: Slab<Port>,
-    pub tables: Slab<Table>,
-    pub outlets: Outlets,
-    courtesy: Courtesy,
-    sleepers: usize,
+pub struct Objects {
+    endpoints: Slab<OpenEndpoint>,
+    avs: Slab<AddressVector>,
+}
+
+struct OpenEndpoint {
+    endpoint: Arc<Endpoint>,
+    av: Option<usize>,
+    /// Those of its CQs and counters.
+    readers: Vec<Arc<Bindings>>,
 }
 
 impl Domain {
@@ -40,133 +39,117 @@ impl Domain {
         Self {
             params,
             process: Process::current(),
-            state: Mutex::default(),
+            objects: Mutex::default(),
         }
     }
 
+    pub fn params(&self) -> &Params {
+        &self.params
+    }
+
     /// True in a forked child of the process that opened it.
-    #[inline]
     pub fn is_inherited(&self) -> bool {
         !self.process.is_current()
     }
 
-    /// Fails once a call has panicked, since the state is then in doubt. Fails in a forked child
-    /// too, where the lock may belong to a thread that is not there.
-    #[inline]
-    fn lock(&self) -> Result<MutexGuard<'_, State>> {
+    /// Fails once a call has panicked with it, since the objects are then in doubt. Fails in a forked
+    /// child too, where the lock may belong to a thread that is not there.
+    pub fn objects(&self) -> Result<MutexGuard<'_, Objects>> {
         require(!self.is_inherited(), FI_EOPBADSTATE)?;
-        self.state.lock().map_err(|_| Errno(FI_EOTHER))
-    }
-
-    /// Runs a call that may give a sleeping thread what it waits for.
-    #[inline]
-    pub fn change<T>(&self, call: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let mut state = self.lock()?;
-        if state.sleepers > 0 {
-            state.wake();
-        }
-        call(&mut state)
-    }
-
-    /// Makes progress and looks once. `look` also says whether it found nothing new.
-    #[inline]
-    pub fn poll<T>(&self, look: impl FnOnce(&mut Outlets) -> (T, bool)) -> Result<T> {
-        let mut state = self.lock()?;
-        state.progress();
-        let (found, empty) = look(&mut state.outlets);
-        if state.courtesy.is_due(empty) {
-            state.tend();
-            drop(state);
-            let took = courtesy::give_way();
-            self.lock()?.courtesy.gave_way(took);
-        }
-        Ok(found)
-    }
-
-    /// Makes progress until `look` finds something, or gives `None` at the timeout.
-    pub fn wait<T>(
-        &self,
-        timeout: Duration,
-        mut look: impl FnMut(&mut Outlets) -> Option<T>,
-    ) -> Result<Option<T>> {
-        let start = Instant::now();
-        let mut state = self.lock()?;
-        loop {
-            let first = state.ports.iter().next().map(|(_, port)| &port.endpoint);
-            let watched = first.map(|endpoint| (Arc::clone(endpoint), endpoint.activity()));
-            state.progress();
-            let found = look(&mut state.outlets).or_else(|| {
-                state.tend();
-                look(&mut state.outlets)
-            });
-            let left = timeout.saturating_sub(start.elapsed());
-            if found.is_some() || left.is_zero() {
-                return Ok(found);
-            }
-            let short = left.min(SHORT_SLEEP);
-            let alone = state.ports.len() == 1 && !state.ports().any(|port| port.is_confirming());
-            state.sleepers += 1;
-            drop(state);
-            match watched {
-                Some((endpoint, seen)) => {
-                    endpoint.wait_for_activity(seen, Some(if alone { left } else { short }));
-                }
-                None => std::thread::sleep(short),
-            }
-            state = self.lock()?;
-            state.sleepers -= 1;
-        }
+        self.objects.lock().map_err(|_| Errno(FI_EOTHER))
     }
 }
 
-impl State {
-    fn ports(&mut self) -> impl Iterator<Item = &mut Port> {
-        self.ports.iter_mut().map(|(_, port)| port)
+impl Objects {
+    pub fn add_endpoint(&mut self, endpoint: &Arc<Endpoint>) -> usize {
+        self.endpoints.insert(OpenEndpoint {
+            endpoint: Arc::clone(endpoint),
+            av: None,
+            readers: Vec::new(),
+        })
     }
 
-    #[cold]
-    fn wake(&mut self) {
-        self.ports().for_each(|port| port.endpoint.wake());
+    /// Unbinds an endpoint that is about to close, and gives the readers that still list it.
+    pub fn remove_endpoint(&mut self, key: usize) -> Vec<Arc<Bindings>> {
+        let removed = self.endpoints.try_remove(key);
+        removed.map(|it| it.readers).unwrap_or_default()
     }
 
-    #[inline]
-    fn progress(&mut self) {
-        for (_, port) in &mut self.ports {
-            port.progress(&mut self.outlets);
+    pub fn enable(&self, key: usize) -> Result<()> {
+        let OpenEndpoint { endpoint, av, .. } = &self.endpoints[key];
+        require(av.is_some(), FI_ENOAV)?;
+        endpoint.with(|_, state| state.enable())
+    }
+
+    /// Binds a CQ or a counter. `bind` gets the queue that it reads already, and gives the new one.
+    pub fn bind_reader(
+        &mut self,
+        key: usize,
+        reader: &Arc<Bindings>,
+        bind: impl FnOnce(&mut State, Option<QueueId>) -> Result<QueueId>,
+    ) -> Result<()> {
+        let open = &mut self.endpoints[key];
+        let known = reader.queue_of(&open.endpoint);
+        let queue = open.endpoint.with(|_, state| bind(state, known))?;
+        if known.is_none() {
+            reader.add(&open.endpoint, queue);
+            open.readers.push(Arc::clone(reader));
         }
+        Ok(())
     }
 
-    #[cold]
-    fn tend(&mut self) {
-        for (_, port) in &mut self.ports {
-            port.tend(&mut self.outlets);
+    /// Refuses to let a CQ or a counter close while an endpoint is bound to it.
+    pub fn check_unbound(&self, reader: &Arc<Bindings>) -> Result<()> {
+        let mut readers = self.endpoints.iter().flat_map(|(_, it)| &it.readers);
+        require(!readers.any(|it| Arc::ptr_eq(it, reader)), FI_EBUSY)
+    }
+
+    pub fn add_av(&mut self) -> usize {
+        self.avs.insert(AddressVector::default())
+    }
+
+    pub fn remove_av(&mut self, av: usize) -> Result<()> {
+        require(self.users_of(av).next().is_none(), FI_EBUSY)?;
+        self.avs.remove(av);
+        Ok(())
+    }
+
+    pub fn bind_av(&mut self, key: usize, av: usize) -> Result<()> {
+        let open = &mut self.endpoints[key];
+        open.endpoint.with(|core, state| {
+            state.check_bindable()?;
+            require(open.av.is_none(), FI_EINVAL)?;
+            open.av = Some(av);
+            (self.avs[av].iter()).try_for_each(|(at, card)| state.insert_address(core, at, card))
+        })
+    }
+
+    pub fn address(&self, av: usize, index: usize) -> Option<Card> {
+        self.avs[av].get(index)
+    }
+
+    pub fn insert_address(&mut self, av: usize, card: Card) -> Result<usize> {
+        let index = self.avs[av].insert(card);
+        for endpoint in self.users_of(av) {
+            endpoint.with(|core, state| state.insert_address(core, index, &card))?;
         }
-    }
-
-    /// Refuses to let an object close while an endpoint is bound to it.
-    pub fn check_unused(&mut self, uses: impl Fn(&Port) -> bool) -> Result<()> {
-        require(!self.ports().any(|port| uses(port)), FI_EBUSY)
-    }
-
-    pub fn bind_table(&mut self, port: usize, table: usize) -> Result<()> {
-        let port = &mut self.ports[port];
-        require(port.table.is_none(), FI_EINVAL)?;
-        port.table = Some(table);
-        (self.tables[table].iter()).try_for_each(|(index, card)| port.learn(index, card))
-    }
-
-    pub fn insert_address(&mut self, table: usize, card: Card) -> Result<usize> {
-        let index = self.tables[table].insert(card);
-        (self.ports().filter(|port| port.table == Some(table)))
-            .try_for_each(|port| port.learn(index, &card))?;
         Ok(index)
     }
 
-    /// The channel stays: runtimes remove addresses one by one as they finalise, and a goodbye
+    /// The connection stays: runtimes remove addresses one by one as they finalise, and a goodbye
     /// to each in turn would wait for each in turn.
-    pub fn remove_address(&mut self, table: usize, index: usize) -> Result<()> {
-        self.tables[table].remove(index).ok_or(Errno(FI_EINVAL))?;
-        (self.ports().filter(|port| port.table == Some(table))).for_each(|port| port.forget(index));
-        Ok(())
+    pub fn remove_address(&mut self, av: usize, index: usize) -> Result<()> {
+        self.avs[av].remove(index).ok_or(Errno(FI_EINVAL))?;
+        self.users_of(av).try_for_each(|endpoint| {
+            endpoint.with(|_, state| {
+                state.remove_address(index);
+                Ok(())
+            })
+        })
+    }
+
+    fn users_of(&self, av: usize) -> impl Iterator<Item = &Endpoint> {
+        let users = (self.endpoints.iter()).filter(move |(_, it)| it.av == Some(av));
+        users.map(|(_, it)| &*it.endpoint)
     }
 }

@@ -9,20 +9,23 @@
 //! | `abi` | libfabric's structs and constants, checked against its headers by a test |
 //! | `calls` | The functions that C calls, one file an object. No panic gets past them |
 //! | `offer` | What `fi_getinfo` answers to a set of hints |
-//! | `domain` | All the objects of a domain, behind the one lock that a call takes |
-//! | `port` | An endpoint: turns calls into bml operations, and their ends into completions |
-//! | `outlets`, `table` | Completion queues and counters; address vectors |
-//! | `courtesy` | Gives the core away when a caller spins on an empty queue |
+//! | `endpoint` | Turns calls into bml operations, and their ends into CQ entries |
+//! | `bindings` | The endpoints that a CQ or a counter reads |
+//! | `domain` | Opens, binds and closes objects, under a lock that no transfer takes |
+//! | `av`, `counter` | The contents of address vectors and counters |
+//!
+//! A send, a receive or a read takes one lock, which is the bml endpoint's. Completions and claims
+//! stay in bml, and a blocking call waits in bml's loop. See `bml::locked`.
 
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 
 mod abi;
+mod av;
+mod bindings;
 mod calls;
-mod courtesy;
+mod counter;
 mod domain;
+mod endpoint;
 mod errno;
 mod offer;
-mod outlets;
-mod port;
-mod table;

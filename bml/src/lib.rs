@@ -29,6 +29,8 @@
 
 mod endpoint;
 mod job;
+#[doc(hidden)]
+pub mod locked;
 #[cfg(feature = "logging")]
 pub mod logging;
 mod runtime;

@@ -199,6 +199,75 @@ static void waking(void) {
     OK(pthread_join(waiter, NULL));
 }
 
+static struct fid_ep *open_beside(struct node *node, struct fid_cq *sends, struct fid_cq *receives) {
+    struct fid_ep *ep;
+    OK(fi_endpoint(node->domain, info, &ep, NULL));
+    OK(fi_ep_bind(ep, &node->av->fid, 0));
+    OK(fi_ep_bind(ep, &sends->fid, FI_SEND));
+    OK(fi_ep_bind(ep, &receives->fid, FI_RECV));
+    return ep;
+}
+
+static void insert_endpoint(struct node *node, struct fid_ep *ep) {
+    char card[CARD];
+    OK(fi_getname(&ep->fid, card, &(size_t){CARD}));
+    CHECK(fi_av_insert(node->av, card, 1, NULL, 0, NULL) == 1);
+}
+
+static void each_direction_has_its_own_queue(void) {
+    struct node receives;
+    open_pair(0);
+    OK(fi_cq_open(a.domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_TAGGED}, &receives.cq, NULL));
+    struct fid_ep *ep = open_beside(&a, a.cq, receives.cq);
+    OK(fi_enable(ep));
+    insert_endpoint(&a, ep);
+    OK(fi_trecv(ep, in, 4, NULL, 1, 1, 0, second));
+    OK(fi_tsend(ep, out, 8, NULL, 1, 1, first));
+    /* The error in one queue holds nothing up in the other. */
+    CHECK(completion(&a, first).flags == (FI_SEND | FI_TAGGED) && is_empty(&a));
+    CHECK(failure(&receives, second, FI_ETRUNC).olen == 4 && is_empty(&receives));
+    CHECK(fi_close(&receives.cq->fid) == -FI_EBUSY);
+    OK(fi_close(&ep->fid));
+    OK(fi_close(&receives.cq->fid));
+}
+
+static void endpoints_share_a_queue_and_a_counter(void) {
+    struct fi_cq_tagged_entry entries[2];
+    open_pair(0);
+    struct fid_ep *ep = open_beside(&a, a.cq, a.cq);
+    OK(fi_ep_bind(ep, &a.sends->fid, FI_SEND));
+    OK(fi_enable(ep));
+    for (int i = 0; i < 2; i++) {
+        OK(fi_tsend(a.ep, out, 8, NULL, 0, 1, first));
+        OK(fi_tsend(ep, out, 8, NULL, 0, 1, second));
+    }
+    OK(fi_cntr_wait(a.sends, 4, PATIENCE_MS));
+    /* They take turns. */
+    for (int i = 0; i < 2; i++) CHECK(fi_cq_read(a.cq, entries + i, 1) == 1);
+    CHECK(entries[0].op_context != entries[1].op_context);
+    /* Entries outlive their endpoint, and what was unfinished at its close gives none. */
+    OK(fi_trecv(a.ep, in, 8, NULL, FI_ADDR_UNSPEC, 1, 0, contexts + 2));
+    OK(fi_close(&a.ep->fid));
+    a.ep = ep;
+    for (int i = 0; i < 2; i++) CHECK(fi_cq_read(a.cq, entries + i, 1) == 1);
+    CHECK(entries[0].op_context != entries[1].op_context && is_empty(&a));
+    OK(send_with(1, 8, FI_DELIVERY_COMPLETE));
+    completion(&a, first);
+    CHECK(fi_cntr_read(a.sends) == 5 && fi_cntr_readerr(a.sends) == 0);
+}
+
+/* No call follows the sends, and the promise of more is broken. */
+static void more_is_only_a_hint(void) {
+    open_pair(0);
+    OK(send_with(9, 8, FI_TRANSMIT_COMPLETE));
+    completion(&a, first);
+    for (int len = 1; len <= 3; len++) OK(send_with(1, len, FI_MORE));
+    for (size_t len = 1; len <= 3; len++) {
+        OK(receive_with(1, second, 0));
+        CHECK(completion(&b, second).len == len);
+    }
+}
+
 #define RUN(test) (test(), close_node(&a), close_node(&b), puts("ok " #test), fflush(stdout))
 
 int main(void) {
@@ -213,6 +282,9 @@ int main(void) {
     RUN(injecting_is_bounded);
     RUN(closing_delivers_and_then_refuses_sends);
     RUN(waking);
+    RUN(each_direction_has_its_own_queue);
+    RUN(endpoints_share_a_queue_and_a_counter);
+    RUN(more_is_only_a_hint);
     OK(fi_close(&fabric->fid));
     fi_freeinfo(info);
 }

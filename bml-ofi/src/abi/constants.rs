@@ -11,6 +11,7 @@ constants! {
         FI_SEND = 1 << 11,
         FI_MULTI_RECV = 1 << 16,
         FI_REMOTE_CQ_DATA = 1 << 17,
+        FI_MORE = 1 << 18,
         FI_PEEK = 1 << 19,
         FI_TRIGGER = 1 << 20,
         FI_FENCE = 1 << 21,

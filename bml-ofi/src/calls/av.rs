@@ -1,20 +1,17 @@
 //! Address vectors.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use bml::Card;
 
+use super::objects::AvObject;
 use super::{
-    Class, Member, closable, copy_out, copy_text, count, destroy, head, operations, private,
-    publish, slice, status,
+    closable, copy_out, copy_text, count, destroy, head, operations, private, publish, slice,
+    status,
 };
 use crate::abi::*;
 use crate::errno::{Errno, Result, require};
-use crate::table::Table;
-
-impl Class for fid_av {
-    type Private = Member;
-}
 
 pub(super) static BASE: fi_ops = closable(close);
 static OPS: fi_ops_av =
@@ -35,22 +32,15 @@ pub(super) unsafe extern "C" fn open(
         if attr.r#type == FI_AV_UNSPEC {
             attr.r#type = FI_AV_TABLE;
         }
-        let member = Member::join(private(domain), |state| {
-            state.tables.insert(Table::default())
-        })?;
-        publish(fid_av { fid, ops: &OPS }, member, out);
+        let domain = Arc::clone(private(domain));
+        let key = domain.objects()?.add_av();
+        publish(fid_av { fid, ops: &OPS }, AvObject { domain, key }, out);
         Ok(())
     })
 }
 
 unsafe extern "C" fn close(av: *mut fid) -> c_int {
-    let release = |av: &Member| {
-        av.leave(|state| {
-            state.check_unused(|port| port.table == Some(av.key))?;
-            state.tables.remove(av.key);
-            Ok(())
-        })
-    };
+    let release = |av: &AvObject| av.domain.objects()?.remove_av(av.key);
     // SAFETY: the caller's promise.
     unsafe { destroy::<fid_av>(av, release) }
 }
@@ -74,7 +64,7 @@ unsafe extern "C" fn insert(
             bml_host::log!(WARN, "fi_av_insert: {error}");
             Errno(FI_EINVAL)
         })?;
-        av.domain.change(|state| state.insert_address(av.key, card))
+        av.domain.objects()?.insert_address(av.key, card)
     };
     count(|| {
         require(flags & FI_AV_USER_ID == 0, FI_EBADFLAGS)?;
@@ -103,9 +93,8 @@ unsafe extern "C" fn remove(av: *mut fid_av, addresses: *const u64, len: usize, 
     // SAFETY: the caller's promise.
     let (av, addresses) = unsafe { (private(av), slice(addresses, len)) };
     status(|| {
-        av.domain.change(|state| {
-            (addresses.iter()).try_for_each(|it| state.remove_address(av.key, index_of(*it)?))
-        })
+        let mut objects = av.domain.objects()?;
+        (addresses.iter()).try_for_each(|it| objects.remove_address(av.key, index_of(*it)?))
     })
 }
 
@@ -113,10 +102,7 @@ unsafe extern "C" fn lookup(av: *mut fid_av, address: u64, out: *mut u8, len: *m
     // SAFETY: the caller's promise.
     let av = unsafe { private(av) };
     status(|| {
-        let index = index_of(address)?;
-        let card = av
-            .domain
-            .change(|state| Ok(state.tables[av.key].get(index)))?;
+        let card = av.domain.objects()?.address(av.key, index_of(address)?);
         // SAFETY: the caller's promise.
         unsafe { copy_out(&card.ok_or(Errno(FI_EINVAL))?.to_bytes(), out, len) };
         Ok(())

@@ -1,19 +1,15 @@
 //! Counters.
 
-use std::cell::Cell;
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use super::blocking::wait_up_to;
-use super::{
-    Class, Member, check_wait_object, closable, destroy, head, operations, private, publish, status,
-};
+use super::objects::CounterObject;
+use super::{check_wait_object, closable, destroy, head, operations, private, publish, status};
 use crate::abi::*;
+use crate::bindings::Bindings;
+use crate::counter::{Count, Counter};
 use crate::errno::{Errno, require};
-use crate::outlets::Counter;
-
-impl Class for fid_cntr {
-    type Private = Member;
-}
 
 pub(super) static BASE: fi_ops = closable(close);
 static OPS: fi_ops_cntr =
@@ -34,104 +30,90 @@ pub(super) unsafe extern "C" fn open(
             attr.events == FI_CNTR_EVENTS_COMP && attr.flags == 0,
             FI_ENOSYS,
         )?;
-        let member = Member::join(private(domain), |state| {
-            state.outlets.counters.insert(Counter::default())
-        })?;
-        publish(fid_cntr { fid, ops: &OPS }, member, out);
+        let domain = private(domain);
+        require(!domain.is_inherited(), FI_EOPBADSTATE)?;
+        let object = CounterObject {
+            domain: Arc::clone(domain),
+            bindings: Arc::new(Bindings::new()),
+            counter: Arc::default(),
+        };
+        publish(fid_cntr { fid, ops: &OPS }, object, out);
         Ok(())
     })
 }
 
 unsafe extern "C" fn close(counter: *mut fid) -> c_int {
-    let release = |counter: &Member| {
-        counter.leave(|state| {
-            let key = Some(counter.key);
-            state
-                .check_unused(|it| it.tx.binding.counter == key || it.rx.binding.counter == key)?;
-            state.outlets.counters.remove(counter.key);
-            Ok(())
-        })
-    };
+    let release = |it: &CounterObject| it.domain.objects()?.check_unbound(&it.bindings);
     // SAFETY: the caller's promise.
     unsafe { destroy::<fid_cntr>(counter, release) }
 }
 
-/// Makes progress and reads a count. These calls have no way to fail, so a broken domain gives 0.
-fn look(member: &Member, pick: impl FnOnce(&Counter) -> u64) -> u64 {
+/// Makes progress and reads a count. These calls have no way to fail, so a forked child gets 0.
+fn look(object: &CounterObject, count: Count) -> u64 {
     let mut value = 0;
     status(|| {
-        member.domain.poll(|outlets| {
-            let counter = &mut outlets.counters[member.key];
-            value = pick(counter);
-            (
-                (),
-                std::mem::replace(&mut counter.seen, counter.successes) == counter.successes,
-            )
-        })
+        let counter = &object.counter;
+        (object.bindings)
+            .find(|endpoint, _| endpoint.poll(|_, _| (None::<()>, counter.has_moved())))?;
+        value = counter.get(count);
+        Ok(())
     });
     value
 }
 
-fn edit(member: &Member, edit: impl FnOnce(&mut Counter)) -> c_int {
+fn edit(object: &CounterObject, edit: impl FnOnce(&Counter)) -> c_int {
     status(|| {
-        member.domain.change(|state| {
-            edit(&mut state.outlets.counters[member.key]);
-            Ok(())
-        })
+        object.bindings.check_process()?;
+        edit(&object.counter);
+        object.bindings.wake();
+        Ok(())
     })
 }
 
 unsafe extern "C" fn read(counter: *mut fid_cntr) -> u64 {
     // SAFETY: the caller's promise.
-    look(unsafe { private(counter) }, |it| it.successes)
+    look(unsafe { private(counter) }, Count::Successes)
 }
 
 unsafe extern "C" fn readerr(counter: *mut fid_cntr) -> u64 {
     // SAFETY: the caller's promise.
-    look(unsafe { private(counter) }, |it| it.errors)
+    look(unsafe { private(counter) }, Count::Errors)
 }
 
 unsafe extern "C" fn add(counter: *mut fid_cntr, value: u64) -> c_int {
     // SAFETY: the caller's promise.
     let counter = unsafe { private(counter) };
-    edit(counter, |it| {
-        it.successes = it.successes.wrapping_add(value)
-    })
+    edit(counter, |it| it.add(Count::Successes, value))
 }
 
 unsafe extern "C" fn adderr(counter: *mut fid_cntr, value: u64) -> c_int {
     // SAFETY: the caller's promise.
     let counter = unsafe { private(counter) };
-    edit(counter, |it| it.errors = it.errors.wrapping_add(value))
+    edit(counter, |it| it.add(Count::Errors, value))
 }
 
 unsafe extern "C" fn set(counter: *mut fid_cntr, value: u64) -> c_int {
     // SAFETY: the caller's promise.
-    edit(unsafe { private(counter) }, |it| it.successes = value)
+    let counter = unsafe { private(counter) };
+    edit(counter, |it| it.set(Count::Successes, value))
 }
 
 unsafe extern "C" fn seterr(counter: *mut fid_cntr, value: u64) -> c_int {
     // SAFETY: the caller's promise.
-    edit(unsafe { private(counter) }, |it| it.errors = value)
+    let counter = unsafe { private(counter) };
+    edit(counter, |it| it.set(Count::Errors, value))
 }
 
 unsafe extern "C-unwind" fn wait(counter: *mut fid_cntr, threshold: u64, wait: c_int) -> c_int {
     // SAFETY: the caller's promise.
-    let Member { domain, key } = unsafe { private(counter) };
-    let errors_before = Cell::new(None);
-    let attempt = |slice| {
-        if errors_before.get().is_none() {
-            let errors = domain.change(|state| Ok(state.outlets.counters[*key].errors))?;
-            errors_before.set(Some(errors));
-        }
-        let outcome = domain.wait(slice, |outlets| {
-            let counter = &outlets.counters[*key];
-            let reached = counter.successes >= threshold;
-            let failed = errors_before.get() != Some(counter.errors);
-            (reached || failed).then(|| require(reached, FI_EAVAIL).map(|()| 0))
-        });
-        outcome?.transpose()
+    let object = unsafe { private(counter) };
+    let errors_before = object.counter.get(Count::Errors);
+    let check = || {
+        let reached = object.counter.get(Count::Successes) >= threshold;
+        let failed = object.counter.get(Count::Errors) != errors_before;
+        (reached || failed).then(|| require(reached, FI_EAVAIL).map(|()| 0))
     };
+    let attempt = |slice| (object.bindings.wait(slice, |_, _, _| None, check))?.transpose();
     // SAFETY: nothing here needs dropping.
     unsafe { wait_up_to(wait, FI_ETIMEDOUT, attempt) as c_int }
 }

@@ -2,24 +2,22 @@
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bml::locked::{Core, QueueId};
 
 use super::blocking::wait_up_to;
+use super::objects::CqObject;
 use super::{
-    Class, Member, check_wait_object, closable, count, destroy, head, operations, private, publish,
-    status, strerror,
+    check_wait_object, closable, count, destroy, head, operations, private, publish, status,
+    strerror,
 };
 use crate::abi::*;
+use crate::bindings::Bindings;
+use crate::endpoint::{ErrorEntry, State};
 use crate::errno::{Errno, Result, require};
-use crate::outlets::{Entry, Outlets, Queue};
-
-pub(super) struct Cq {
-    pub member: Member,
-    format: c_int,
-}
-
-impl Class for fid_cq {
-    type Private = Cq;
-}
+use crate::offer::QUEUE_SIZE;
 
 pub(super) static BASE: fi_ops = closable(close);
 static OPS: fi_ops_cq =
@@ -39,106 +37,91 @@ pub(super) unsafe extern "C" fn open(
         if attr.format == FI_CQ_FORMAT_UNSPEC {
             attr.format = FI_CQ_FORMAT_CONTEXT;
         }
-        let (format, queue) = (attr.format, Queue::new(attr.size));
-        let known = (FI_CQ_FORMAT_CONTEXT..=FI_CQ_FORMAT_TAGGED).contains(&format);
+        let known = (FI_CQ_FORMAT_CONTEXT..=FI_CQ_FORMAT_TAGGED).contains(&attr.format);
         require(known && attr.flags & FI_PEER == 0, FI_ENOSYS)?;
-        let member = Member::join(private(domain), |state| state.outlets.queues.insert(queue))?;
-        publish(fid_cq { fid, ops: &OPS }, Cq { member, format }, out);
+        let domain = private(domain);
+        require(!domain.is_inherited(), FI_EOPBADSTATE)?;
+        let cq = CqObject {
+            domain: Arc::clone(domain),
+            bindings: Arc::new(Bindings::new()),
+            format: attr.format,
+            size: attr.size.max(QUEUE_SIZE),
+            signalled: AtomicBool::new(false),
+        };
+        publish(fid_cq { fid, ops: &OPS }, cq, out);
         Ok(())
     })
 }
 
 unsafe extern "C" fn close(cq: *mut fid) -> c_int {
-    let release = |Cq { member, .. }: &Cq| {
-        member.leave(|state| {
-            let key = Some(member.key);
-            state.check_unused(|port| {
-                port.tx.binding.queue == key || port.rx.binding.queue == key
-            })?;
-            state.outlets.queues.remove(member.key);
-            Ok(())
-        })
-    };
+    let release = |cq: &CqObject| cq.domain.objects()?.check_unbound(&cq.bindings);
     // SAFETY: the caller's promise.
     unsafe { destroy::<fid_cq>(cq, release) }
 }
 
-impl Cq {
-    /// Moves completions to `out`, up to the first error. `None` if the queue is empty.
-    ///
+/// The caller's array of entries.
+#[derive(Clone, Copy)]
+struct Entries {
+    start: *mut u8,
+    room: usize,
+    format: c_int,
+}
+
+impl Entries {
     /// # Safety
-    /// `out` has room for `room` entries in the queue's format.
-    #[inline]
-    unsafe fn take(
-        &self,
-        outlets: &mut Outlets,
-        out: *mut u8,
-        room: usize,
-    ) -> Option<Result<usize>> {
-        let Queue { entries, lost, .. } = &mut outlets.queues[self.member.key];
-        let Some(first) = entries.front() else {
-            // Not an error entry: that would have no context, and Open MPI follows the null pointer.
-            return lost.then(|| {
-                *lost = false;
-                Err(Errno(FI_EHOSTUNREACH))
-            });
-        };
-        if first.error.is_some() {
-            return Some(Err(Errno(FI_EAVAIL)));
+    /// `start` has room for `room` entries in the CQ's format, for as long as this is used.
+    #[inline(always)]
+    unsafe fn new(cq: &CqObject, start: *mut u8, room: usize) -> Self {
+        let format = cq.format;
+        Self {
+            start,
+            room,
+            format,
         }
-        let mut taken = 0;
-        while let Some(entry) = entries
-            .front()
-            .filter(|it| taken < room && it.error.is_none())
-        {
-            // SAFETY: the caller's promise.
-            unsafe { self.write(entry, out, taken) };
-            entries.pop_front();
-            taken += 1;
-        }
-        Some(Ok(taken))
     }
 
-    /// # Safety
-    /// `out` has room for an entry at index `at`.
-    #[inline]
-    unsafe fn write(&self, entry: &Entry, out: *mut u8, at: usize) {
-        let whole = fi_cq_tagged_entry {
-            op_context: entry.context,
-            flags: entry.flags,
-            len: entry.len,
-            buf: entry.buffer,
-            data: entry.data,
-            tag: entry.tag,
-        };
+    /// Takes an endpoint's entries, up to the first error. `None` if it has nothing.
+    #[inline(always)]
+    fn fill(self, core: &mut Core<'_>, state: &mut State, queue: QueueId) -> Option<Result<usize>> {
         /// Each format is a prefix of the tagged one.
-        unsafe fn put<T>(whole: &fi_cq_tagged_entry, out: *mut u8, at: usize) {
-            // SAFETY: the promise of `write`.
-            unsafe { (out.cast::<T>().add(at)).write(std::mem::transmute_copy(whole)) }
+        #[inline(always)]
+        unsafe fn put<T>(whole: &fi_cq_tagged_entry, start: *mut u8, at: usize) {
+            // SAFETY: the caller's promise.
+            unsafe { (start.cast::<T>().add(at)).write(std::mem::transmute_copy(whole)) }
         }
-        // SAFETY: the caller's promise.
-        unsafe {
+        // SAFETY: the promise of `new`, since `at` is below `room`.
+        let put = |at, entry| unsafe {
             match self.format {
-                FI_CQ_FORMAT_TAGGED => put::<fi_cq_tagged_entry>(&whole, out, at),
-                FI_CQ_FORMAT_DATA => put::<fi_cq_data_entry>(&whole, out, at),
-                FI_CQ_FORMAT_MSG => put::<fi_cq_msg_entry>(&whole, out, at),
-                _ => put::<fi_cq_entry>(&whole, out, at),
+                FI_CQ_FORMAT_TAGGED => put::<fi_cq_tagged_entry>(&entry, self.start, at),
+                FI_CQ_FORMAT_DATA => put::<fi_cq_data_entry>(&entry, self.start, at),
+                FI_CQ_FORMAT_MSG => put::<fi_cq_msg_entry>(&entry, self.start, at),
+                _ => put::<fi_cq_entry>(&entry, self.start, at),
             }
-        }
+        };
+        state.reporter().read(core, queue, self.room, put)
     }
 }
 
 unsafe extern "C" fn read(cq: *mut fid_cq, out: *mut u8, room: usize) -> isize {
     // SAFETY: the caller's promise.
     let cq = unsafe { private(cq) };
+    // SAFETY: the caller's promise.
+    let entries = unsafe { Entries::new(cq, out, room) };
     count(|| {
-        cq.member.domain.poll(|outlets| {
-            // SAFETY: the caller's promise.
-            let taken = unsafe { cq.take(outlets, out, room) };
-            // A loop of probes never finds the queue empty, but is as idle as one that does.
-            let idle = taken.is_none_or(|taken| taken.is_err());
-            (taken.unwrap_or(Err(Errno(FI_EAGAIN))), idle)
-        })?
+        let taken = cq.bindings.find(
+            #[inline(always)]
+            move |endpoint, queue| {
+                endpoint.poll(
+                    #[inline(always)]
+                    |core, state| {
+                        let taken = entries.fill(core, state, queue);
+                        // A loop of probes never finds the CQ empty, but is as idle as one that does.
+                        (taken, matches!(taken, Some(Ok(_))))
+                    },
+                )
+            },
+        );
+        taken?.unwrap_or(Err(Errno(FI_EAGAIN)))
     })
 }
 
@@ -151,14 +134,19 @@ unsafe extern "C-unwind" fn sread(
 ) -> isize {
     // SAFETY: the caller's promise.
     let cq = unsafe { private(cq) };
+    // SAFETY: the caller's promise.
+    let entries = unsafe { Entries::new(cq, out, room) };
+    let check = || {
+        let signalled =
+            cq.signalled.load(Ordering::Relaxed) && cq.signalled.swap(false, Ordering::Acquire);
+        signalled.then_some(Err(Errno(FI_EAGAIN)))
+    };
     let attempt = |slice| {
-        let taken = cq.member.domain.wait(slice, |outlets| {
-            // SAFETY: the caller's promise.
-            unsafe { cq.take(outlets, out, room) }.or_else(|| {
-                let signalled = std::mem::take(&mut outlets.queues[cq.member.key].signalled);
-                signalled.then_some(Err(Errno(FI_EAGAIN)))
-            })
-        });
+        let taken = (cq.bindings).wait(
+            slice,
+            |core, state, queue| entries.fill(core, state, queue),
+            check,
+        );
         taken?.transpose()
     };
     // SAFETY: nothing here or in `sreadfrom` needs dropping.
@@ -201,24 +189,26 @@ unsafe extern "C-unwind" fn sreadfrom(
 
 unsafe extern "C" fn readerr(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64) -> isize {
     // SAFETY: the caller's promise.
-    let Cq { member, .. } = unsafe { private(cq) };
+    let cq = unsafe { private(cq) };
     count(|| {
-        let (entry, Errno(errno)) = member.domain.change(|state| {
-            let entries = &mut state.outlets.queues[member.key].entries;
-            let error = entries.front().and_then(|entry| entry.error);
-            let failed = error.and_then(|error| Some((entries.pop_front()?, error)));
-            failed.ok_or(Errno(FI_EAGAIN))
-        })?;
+        let found = cq.bindings.find(|endpoint, queue| {
+            endpoint.with(|core, state| Ok(state.reporter().read_error(core, queue)))
+        });
+        let ErrorEntry {
+            entry,
+            overflow,
+            errno: Errno(errno),
+        } = found?.ok_or(Errno(FI_EAGAIN))?;
         // SAFETY: the caller's promise.
         let out = unsafe { &mut *out };
         *out = fi_cq_err_entry {
-            op_context: entry.context,
+            op_context: entry.op_context,
             flags: entry.flags,
             len: entry.len,
-            buf: entry.buffer,
+            buf: entry.buf,
             data: entry.data,
             tag: entry.tag,
-            olen: entry.overflow,
+            olen: overflow,
             err: errno,
             prov_errno: errno,
             // A buffer that the caller supplied stays its own.
@@ -235,11 +225,11 @@ unsafe extern "C" fn readerr(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64)
 
 unsafe extern "C" fn signal(cq: *mut fid_cq) -> c_int {
     // SAFETY: the caller's promise.
-    let Cq { member, .. } = unsafe { private(cq) };
+    let cq = unsafe { private(cq) };
     status(|| {
-        member.domain.change(|state| {
-            state.outlets.queues[member.key].signalled = true;
-            Ok(())
-        })
+        cq.bindings.check_process()?;
+        cq.signalled.store(true, Ordering::Release);
+        cq.bindings.wake();
+        Ok(())
     })
 }

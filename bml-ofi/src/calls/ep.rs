@@ -3,22 +3,20 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use bml::{Endpoint, ErrorKind};
+use bml::ErrorKind;
+use bml::locked::{Core, QueueId};
 
-use super::provider::read_hints;
+use super::hints::read_hints;
+use super::objects::EndpointObject;
 use super::{
-    Class, Member, Object, av, closable, cntr, copy_out, cq, destroy, eq, head, operations,
-    private, publish, status, transfer,
+    Object, av, closable, cntr, copy_out, cq, destroy, eq, head, operations, private, publish,
+    status, transfer,
 };
 use crate::abi::*;
+use crate::bindings::Bindings;
+use crate::endpoint::{Endpoint, State, UNSETTLED};
 use crate::errno::{Errno, Result, require};
-use crate::offer::{RECEIVE_DEFAULTS, SEND_DEFAULTS};
-use crate::outlets::{Binding, Outlets};
-use crate::port::Port;
-
-impl Class for fid_ep {
-    type Private = Member;
-}
+use crate::offer::{RECEIVE_DEFAULTS, SEND_DEFAULTS, with_implied};
 
 static BASE: fi_ops = fi_ops {
     bind,
@@ -44,18 +42,13 @@ static COLLECTIVE: fi_ops_collective = operations!(fi_ops_collective {
     msg, barrier2
 });
 
-/// Runs a call on an endpoint, under its domain's lock.
+/// Runs a call under an endpoint's lock.
 ///
 /// # Safety
 /// `ep` is an open endpoint of this provider.
-#[inline(always)]
-pub(super) unsafe fn with_port(
-    ep: Ep,
-    call: impl FnOnce(&mut Port, &mut Outlets) -> Result<()>,
-) -> c_int {
+unsafe fn with_state(ep: Ep, call: impl FnOnce(&mut Core<'_>, &mut State) -> Result<()>) -> c_int {
     // SAFETY: the caller's promise.
-    let Member { domain, key } = unsafe { private(ep) };
-    status(|| domain.change(|state| call(&mut state.ports[*key], &mut state.outlets)))
+    status(|| unsafe { private(ep) }.endpoint.with(call))
 }
 
 pub(super) unsafe extern "C" fn open(
@@ -70,17 +63,27 @@ pub(super) unsafe extern "C" fn open(
             let hints = info.as_ref().and_then(|info| read_hints(info).ok());
             (private(domain), hints.ok_or(Errno(FI_EINVAL))?)
         };
-        let endpoint = Endpoint::with_params(&domain.params).map_err(|error| {
+        require(!domain.is_inherited(), FI_EOPBADSTATE)?;
+        let inner = bml::Endpoint::with_params(domain.params()).map_err(|error| {
             bml_host::log!(ERROR, "{error}");
             match error.kind() {
                 ErrorKind::Exhausted => Errno(FI_ENOMEM),
                 _ => error.into(),
             }
         })?;
-        let mut port = Port::new(endpoint, hints.caps());
-        port.tx.defaults = hints.tx.map_or(0, |tx| tx.op_flags);
-        port.rx.defaults = hints.rx.map_or(0, |rx| rx.op_flags);
-        let member = Member::join(domain, |state| state.ports.insert(port))?;
+        let mut state = State::new(with_implied(hints.caps()));
+        let tx = state.reporter().direction_mut(FI_SEND);
+        tx.set_default_flags(hints.tx.map_or(0, |tx| tx.op_flags));
+        let rx = state.reporter().direction_mut(FI_RECV);
+        rx.set_default_flags(hints.rx.map_or(0, |rx| rx.op_flags));
+        let endpoint = Arc::new(Endpoint::new(inner, state));
+        let key = domain.objects()?.add_endpoint(&endpoint);
+        let domain = Arc::clone(domain);
+        let object = EndpointObject {
+            domain,
+            key,
+            endpoint,
+        };
         let ep = fid_ep {
             fid: head(FI_CLASS_EP, context, &BASE),
             ops: &OPS,
@@ -92,7 +95,7 @@ pub(super) unsafe extern "C" fn open(
             collective: &COLLECTIVE,
         };
         // SAFETY: the caller's promise.
-        unsafe { publish(ep, member, out) };
+        unsafe { publish(ep, object, out) };
         Ok(())
     })
 }
@@ -100,20 +103,20 @@ pub(super) unsafe extern "C" fn open(
 /// A send completes when it is copied, so this is what makes sure that it arrives.
 unsafe extern "C" fn close(ep: *mut fid) -> c_int {
     let mut lost = false;
-    let release = |member: &Member| {
-        if member.domain.is_inherited() {
-            return Ok(());
-        }
-        let port = (member.domain).change(|state| Ok(state.ports.remove(member.key)))?;
-        let closed = port.close();
+    let release = |ep: &EndpointObject| {
+        let readers = ep.domain.objects()?.remove_endpoint(ep.key);
+        // This can take long, so the domain stays unlocked meanwhile.
+        let closed = ep.endpoint.close();
         lost = closed.is_err();
+        let _one_writer = ep.domain.objects();
+        readers.iter().for_each(|reader| reader.remove_closed());
         closed
     };
     // SAFETY: the caller's promise.
     let status = unsafe { destroy::<fid_ep>(ep, release) };
     if lost {
         // The endpoint is closed, but after an error its caller may try again. So its struct stays.
-        // SAFETY: it was not freed, and with these operations nothing reads its member again.
+        // SAFETY: it was not freed, and with these operations nothing reads its private part again.
         unsafe {
             (*ep).ops = &CLOSED;
             (&raw mut (*ep.cast::<Object<fid_ep>>()).private).drop_in_place();
@@ -127,91 +130,101 @@ unsafe extern "C" fn close_again(_: *mut fid) -> c_int {
 }
 
 unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
-    status(|| {
-        // SAFETY: the caller's promise. An object with one of our tables is of that table's class.
-        let (ep, class, other) = unsafe {
-            let &fid { fclass, ops, .. } = other.as_ref().ok_or(Errno(FI_EINVAL))?;
-            let is = |base: &fi_ops| std::ptr::eq(ops, base);
-            let member = match fclass {
-                FI_CLASS_AV if is(&av::BASE) => private(other.cast::<fid_av>()),
-                FI_CLASS_CQ if is(&cq::BASE) => &private(other.cast::<fid_cq>()).member,
-                FI_CLASS_CNTR if is(&cntr::BASE) => private(other.cast::<fid_cntr>()),
-                _ => return require(is(&eq::BASE), FI_EINVAL),
-            };
-            (private(ep.cast::<fid_ep>()), fclass, member)
-        };
-        require(Arc::ptr_eq(&ep.domain, &other.domain), FI_EDOMAIN)?;
-        ep.domain.change(|state| {
-            let port = &mut state.ports[ep.key];
-            require(!port.is_enabled(), FI_EOPBADSTATE)?;
-            if class == FI_CLASS_AV {
-                return state.bind_table(ep.key, other.key);
+    // SAFETY: the caller's promise. An object with one of our tables is of that table's class.
+    status(|| unsafe {
+        let ep = private(ep.cast::<fid_ep>());
+        let &fid { fclass, ops, .. } = other.as_ref().ok_or(Errno(FI_EINVAL))?;
+        let is = |base: &fi_ops| std::ptr::eq(ops, base);
+        let check_domain = |domain| require(Arc::ptr_eq(&ep.domain, domain), FI_EDOMAIN);
+        match fclass {
+            FI_CLASS_AV if is(&av::BASE) => {
+                let av = private(other.cast::<fid_av>());
+                check_domain(&av.domain)?;
+                ep.domain.objects()?.bind_av(ep.key, av.key)
             }
-            [(FI_SEND, &mut port.tx), (FI_RECV, &mut port.rx)]
-                .into_iter()
-                .filter(|(direction, _)| flags & direction != 0)
-                .try_for_each(|(_, side)| bind_outlet(&mut side.binding, class, other.key, flags))
-        })
+            FI_CLASS_CQ if is(&cq::BASE) => {
+                let cq = private(other.cast::<fid_cq>());
+                check_domain(&cq.domain)?;
+                bind_reader(ep, &cq.bindings, flags, |state, shared| {
+                    state.bind_cq(flags, cq.size, shared)
+                })
+            }
+            FI_CLASS_CNTR if is(&cntr::BASE) => {
+                let object = private(other.cast::<fid_cntr>());
+                check_domain(&object.domain)?;
+                bind_reader(ep, &object.bindings, flags, |state, _| {
+                    state
+                        .bind_counter(flags, &object.counter)
+                        .map(|()| UNSETTLED)
+                })
+            }
+            _ => require(is(&eq::BASE), FI_EINVAL),
+        }
     })
 }
 
-fn bind_outlet(binding: &mut Binding, class: usize, key: usize, flags: u64) -> Result<()> {
-    let place = match class {
-        FI_CLASS_CQ => &mut binding.queue,
-        _ => &mut binding.counter,
-    };
-    require(place.is_none(), FI_EINVAL)?;
-    *place = Some(key);
-    binding.selective |= class == FI_CLASS_CQ && flags & FI_SELECTIVE_COMPLETION != 0;
-    Ok(())
+fn bind_reader(
+    ep: &EndpointObject,
+    reader: &Arc<Bindings>,
+    flags: u64,
+    bind: impl FnOnce(&mut State, Option<QueueId>) -> Result<QueueId>,
+) -> Result<()> {
+    match flags & (FI_SEND | FI_RECV) {
+        // MPICH binds a counter for RMA, which has nothing to count here.
+        0 => ep.endpoint.with(|_, state| state.check_bindable()),
+        _ => ep.domain.objects()?.bind_reader(ep.key, reader, bind),
+    }
 }
 
 unsafe extern "C" fn control(ep: *mut fid, command: c_int, argument: *mut u64) -> c_int {
-    let call = |port: &mut Port, _: &mut Outlets| {
-        if command == FI_ENABLE {
-            return port.enable();
-        }
+    if command == FI_ENABLE {
+        // SAFETY: the caller's promise.
+        let ep = unsafe { private(ep.cast::<fid_ep>()) };
+        return status(|| ep.domain.objects()?.enable(ep.key));
+    }
+    let call = |_: &mut Core<'_>, state: &mut State| {
         require(matches!(command, FI_GETOPSFLAG | FI_SETOPSFLAG), FI_ENOSYS)?;
         // SAFETY: the caller's promise: these two commands take a pointer to flags.
         let flags = unsafe { argument.as_mut() }.ok_or(Errno(FI_EINVAL))?;
         let direction = *flags & (FI_SEND | FI_RECV);
-        let (side, allowed) = match direction {
-            FI_SEND => (&mut port.tx, SEND_DEFAULTS),
-            FI_RECV => (&mut port.rx, RECEIVE_DEFAULTS),
+        let allowed = match direction {
+            FI_SEND => SEND_DEFAULTS,
+            FI_RECV => RECEIVE_DEFAULTS,
             _ => return Err(Errno(FI_EINVAL)),
         };
+        let side = state.reporter().direction_mut(direction);
         if command == FI_GETOPSFLAG {
-            *flags = side.defaults;
+            *flags = side.default_flags();
         } else {
             require(*flags & !(allowed | direction) == 0, FI_EBADFLAGS)?;
-            side.defaults = *flags & allowed;
+            side.set_default_flags(*flags & allowed);
         }
         Ok(())
     };
     // SAFETY: the caller's promise.
-    unsafe { with_port(ep.cast(), call) }
+    unsafe { with_state(ep.cast(), call) }
 }
 
 unsafe extern "C" fn cancel(ep: Ep, context: Context) -> isize {
-    let call = |port: &mut Port, outlets: &mut Outlets| {
+    let call = |core: &mut Core<'_>, state: &mut State| {
         require(context != 0, FI_EINVAL)?;
-        port.cancel(outlets, context);
+        state.cancel(core, context);
         Ok(())
     };
     // SAFETY: the caller's promise.
-    unsafe { with_port(ep, call) as isize }
+    unsafe { with_state(ep, call) as isize }
 }
 
 unsafe extern "C" fn getname(ep: Ep, out: *mut u8, len: *mut usize) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe {
-        with_port(ep, |port, _| {
-            require(
-                copy_out(&port.endpoint.card().to_bytes(), out, len),
-                FI_ETOOSMALL,
-            )
-        })
-    }
+    status(|| unsafe {
+        let ep = private(ep);
+        require(!ep.domain.is_inherited(), FI_EOPBADSTATE)?;
+        require(
+            copy_out(&ep.endpoint.card().to_bytes(), out, len),
+            FI_ETOOSMALL,
+        )
+    })
 }
 
 fn check_option(level: c_int, name: c_int) -> Result<()> {
@@ -230,10 +243,10 @@ unsafe extern "C" fn getopt(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        with_port(ep, |port, _| {
+        with_state(ep, |_, state| {
             check_option(level, name)?;
             require(
-                copy_out(&port.least_room.to_ne_bytes(), out, len),
+                copy_out(&state.multi().least_room().to_ne_bytes(), out, len),
                 FI_ETOOSMALL,
             )
         })
@@ -249,10 +262,12 @@ unsafe extern "C" fn setopt(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        with_port(ep, |port, _| {
+        with_state(ep, |_, state| {
             check_option(level, name)?;
             require(len == size_of::<usize>(), FI_EINVAL)?;
-            port.least_room = value.cast::<usize>().read_unaligned();
+            state
+                .multi()
+                .set_least_room(value.cast::<usize>().read_unaligned());
             Ok(())
         })
     }

@@ -14,10 +14,6 @@ impl Class for fid_fabric {
     type Private = ();
 }
 
-impl Class for fid_domain {
-    type Private = Arc<Domain>;
-}
-
 static FABRIC_BASE: fi_ops = closable(close);
 static FABRIC: fi_ops_fabric = operations!(fi_ops_fabric {
     domain: open_domain, eq_open: eq::open;
@@ -77,14 +73,7 @@ unsafe extern "C" fn open_domain(
 }
 
 unsafe extern "C" fn close_domain(domain: *mut fid) -> c_int {
-    let release = |domain: &Arc<Domain>| {
-        if domain.is_inherited() {
-            // Another thread may have been changing its state at the fork.
-            std::mem::forget(Arc::clone(domain));
-            return Ok(());
-        }
-        require(Arc::strong_count(domain) == 1, FI_EBUSY)
-    };
+    let release = |domain: &Arc<Domain>| require(Arc::strong_count(domain) == 1, FI_EBUSY);
     // SAFETY: the caller's promise.
     unsafe { destroy::<fid_domain>(domain, release) }
 }

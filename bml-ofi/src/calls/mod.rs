@@ -12,17 +12,18 @@ mod cq;
 mod ep;
 mod eq;
 mod fabric;
+mod hints;
+mod objects;
 mod provider;
 mod transfer;
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use bml_host::{SavedErrno, Uncancellable};
 
 use crate::abi::*;
-use crate::domain::{Domain, State};
+use crate::domain::Domain;
 use crate::errno::{Errno, Result, require};
 
 /// libfabric's struct, with ours behind it.
@@ -35,12 +36,11 @@ struct Object<C: Class> {
 /// A kind of libfabric object.
 trait Class: Sized {
     type Private;
-}
 
-/// An object that lives in a domain.
-struct Member {
-    domain: Arc<Domain>,
-    key: usize,
+    /// The domain that the object lives in, if any.
+    fn domain(_: &Self::Private) -> Option<&Domain> {
+        None
+    }
 }
 
 /// # Safety
@@ -59,7 +59,8 @@ unsafe fn private<'a, C: Class>(object: *mut C) -> &'a C::Private {
     unsafe { &(*object.cast::<Object<C>>()).private }
 }
 
-/// Frees an object, if `release` agrees.
+/// Frees an object, if `release` agrees. A forked child's exit handlers may well close what the
+/// parent opened. That frees nothing, since another thread may have been changing it at the fork.
 ///
 /// # Safety
 /// `object` came from [`publish`] for this class, and is not used again after success.
@@ -69,29 +70,15 @@ unsafe fn destroy<C: Class>(
 ) -> c_int {
     status(|| {
         // SAFETY: the caller's promise.
-        release(unsafe { private(object.cast::<C>()) })?;
+        let private = unsafe { private(object.cast::<C>()) };
+        if C::domain(private).is_some_and(Domain::is_inherited) {
+            return Ok(());
+        }
+        release(private)?;
         // SAFETY: the caller's promise.
         drop(unsafe { Box::from_raw(object.cast::<Object<C>>()) });
         Ok(())
     })
-}
-
-impl Member {
-    fn join(domain: &Arc<Domain>, insert: impl FnOnce(&mut State) -> usize) -> Result<Self> {
-        Ok(Self {
-            key: domain.change(|state| Ok(insert(state)))?,
-            domain: Arc::clone(domain),
-        })
-    }
-
-    /// Takes the object out of its domain. A forked child has nothing to take, and its exit
-    /// handlers may well close what the parent opened.
-    fn leave(&self, remove: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
-        match self.domain.is_inherited() {
-            true => Ok(()),
-            false => self.domain.change(remove),
-        }
-    }
 }
 
 /// Runs a call, and gives its count or its negated error. A panic becomes `FI_EOTHER`.
@@ -218,12 +205,13 @@ use operations;
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::endpoint::{Endpoint, State};
 
     #[test]
-    fn a_panic_becomes_an_error_and_closes_the_domain_to_later_calls() {
-        let domain = Domain::new(bml::Params::default());
-        assert_eq!(status(|| domain.change(|_| Ok(()))), 0);
-        assert_eq!(status(|| domain.change(|_| panic!("a bug"))), -FI_EOTHER);
-        assert_eq!(status(|| domain.change(|_| Ok(()))), -FI_EOTHER);
+    fn a_panic_becomes_an_error_and_closes_the_endpoint_to_later_calls() {
+        let endpoint = Endpoint::new(bml::Endpoint::open().unwrap(), State::new(0));
+        assert_eq!(status(|| endpoint.lock(|_| Ok(()))), 0);
+        assert_eq!(status(|| endpoint.lock(|_| panic!("a bug"))), -FI_EOTHER);
+        assert_eq!(status(|| endpoint.lock(|_| Ok(()))), -FI_EOTHER);
     }
 }

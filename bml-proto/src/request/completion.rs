@@ -63,6 +63,12 @@ impl CompletionQueue {
         Some(completion)
     }
 
+    /// Drops the oldest, which has been read in its place.
+    #[inline(always)]
+    pub fn remove_first(&mut self, queue: QueueId) {
+        drop(self.pop(queue));
+    }
+
     /// Moves all of a reader's to the end of `taken`, and says how many there were.
     #[inline]
     pub fn take_all(&mut self, queue: QueueId, taken: &mut Vec<Completion>) -> usize {

@@ -33,7 +33,7 @@ pub(crate) use exit::close_at_exit;
 pub(crate) use linux::Linux;
 pub(crate) use poller::Pollers;
 pub(crate) use progress::ProgressThread;
-pub(crate) use wait::{after, wait};
+pub(crate) use wait::{after, back_off, wait};
 pub(crate) use waiters::Interest;
 
 pub(crate) type Runtime = shared::Shared<Linux, bml_proto::Worker>;

@@ -13,6 +13,8 @@ use super::worker::Drive;
 
 /// Polls in a round while other threads want this core. A power of two.
 const CROWDED_ROUND: usize = 2;
+/// Empty polls between two yields for a caller that spins by itself, while the core is its own.
+const CALLERS_ROUND: usize = 512;
 /// How long a thread that is within its slice of the lock waits for a reply before it lets others in.
 const REPLY_TIME: Duration = Duration::from_micros(5);
 /// The longest sleep while other threads are making calls, whose timers the sleeper must run.
@@ -58,6 +60,17 @@ pub(crate) fn wait<P: Platform, W: Drive, T>(
     // Polling may have disarmed the descriptors under an event loop that fell asleep meanwhile.
     guard.ring_loop();
     value
+}
+
+/// For a caller that spins by itself, and has found nothing this many times in a row. True if that
+/// was enough for it to offer its core to others, without the lock.
+#[inline(always)]
+pub(crate) fn back_off<P: Platform, W: Drive>(guard: &mut Guard<'_, P, W>, empty: usize) -> bool {
+    let due = empty >= CROWDED_ROUND && (empty >= CALLERS_ROUND || guard.spin().is_crowded());
+    if due {
+        Wait::<W::Operation>::new(Interest::News, None).give_way(guard, false);
+    }
+    due
 }
 
 #[derive(Clone, Copy)]

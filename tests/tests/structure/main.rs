@@ -20,9 +20,7 @@ const NOT_YET_CHECKED: &[&str] = &[
     //
     //
     //
-    "bml-ffi",
     //
-    "bml-ofi",
     //
     //
     //

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use bml::Card;
 
 #[derive(Default)]
-pub struct Table {
+pub struct AddressVector {
     cards: Vec<Option<Card>>,
     free: BTreeSet<usize>,
 }
 
-impl Table {
+impl AddressVector {
     /// Gives the card the lowest unused index, as `FI_AV_TABLE` requires.
     pub fn insert(&mut self, card: Card) -> usize {
         let index = self.free.pop_first().unwrap_or_else(|| {

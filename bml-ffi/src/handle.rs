@@ -1,0 +1,98 @@
+//! What lies behind a `bml_endpoint` pointer.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use bml::locked::Embedded;
+use bml::{Endpoint, Job, Memory, Registration};
+use bml_host::Process;
+
+use crate::argument::required;
+use crate::result::{BML_ERR_CLOSED, Failure, Result};
+
+/// One end of any number of channels.
+pub struct bml_endpoint {
+    // First, so that it has closed, and reported any leaks, before the memory goes.
+    owner: Owner,
+    process: Process,
+    state: Embedded<State>,
+}
+
+pub(crate) enum Owner {
+    Alone(Box<Endpoint>),
+    Job(Arc<Job>),
+}
+
+/// What the C API keeps under the endpoint's lock.
+#[derive(Default)]
+pub(crate) struct State {
+    /// Counts the calls of `bml_wake`.
+    pub wakes: u64,
+    /// By address, which is all that C has to name it with.
+    pub memory: HashMap<usize, Held>,
+}
+
+/// Kept for what dropping it does. That takes the lock, so it must not be done under it.
+pub(crate) enum Held {
+    Allocated { _memory: Memory },
+    Registered { _registration: Registration },
+}
+
+impl bml_endpoint {
+    pub(crate) fn new(owner: Owner) -> Self {
+        Self {
+            state: Embedded::new(owner.endpoint(), State::default()),
+            owner,
+            process: Process::current(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn state(&self) -> &Embedded<State> {
+        &self.state
+    }
+
+    pub(crate) fn belongs_to_job(&self) -> bool {
+        matches!(self.owner, Owner::Job(_))
+    }
+}
+
+impl Owner {
+    #[inline]
+    fn endpoint(&self) -> &Endpoint {
+        match self {
+            Self::Alone(endpoint) => endpoint,
+            Self::Job(job) => job,
+        }
+    }
+}
+
+impl Deref for bml_endpoint {
+    type Target = Endpoint;
+
+    #[inline]
+    fn deref(&self) -> &Endpoint {
+        self.owner.endpoint()
+    }
+}
+
+/// Refuses NULL, and every call in a forked child.
+#[inline]
+pub(crate) fn endpoint_of(endpoint: Option<&bml_endpoint>) -> Result<&bml_endpoint> {
+    Some(required(endpoint, "endpoint")?)
+        .filter(|endpoint| endpoint.process.is_current())
+        .ok_or_else(forked)
+}
+
+#[cold]
+fn forked() -> Failure {
+    let text = "the endpoint belongs to the process that opened it, and is closed in a forked child; \
+                open another there";
+    Failure::new(BML_ERR_CLOSED, text)
+}
+
+/// Whether a forked child is tidying up, which has nothing to do.
+pub(crate) fn is_inherited(endpoint: Option<&bml_endpoint>) -> bool {
+    endpoint.is_some_and(|endpoint| !endpoint.process.is_current())
+}

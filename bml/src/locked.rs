@@ -1,0 +1,351 @@
+//! For the runtimes that embed bml: several calls, and the embedder's own state, under one lock.
+//!
+//! The C API and the libfabric provider are built on this, so that they need no lock, completion
+//! queue, claim table or wait loop of their own. It is no part of the documented API, since it runs
+//! its caller's code under the endpoint's lock. That code must not block, log or call the
+//! [`Endpoint`], and a panic in it poisons the endpoint.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use bml_proto::{ClaimId, CompletionQueue, FlushMark as ConfirmMark, Notify, QueueId, Tenure};
+use bml_proto::{Filter, Incoming, Outcome, Outgoing, Worker};
+
+use crate::runtime::{Guard, Interest, Runtime, after, back_off, wait};
+use crate::{
+    Card, Completion, Endpoint, Envelope, Event, Match, Operation, Peer, Received, Result, Source,
+};
+
+type Claims = Vec<(u64, ClaimId, Received)>;
+
+/// An embedder's state, guarded by an endpoint's lock.
+///
+/// Every method fails in a forked child, and for no other reason.
+pub struct Embedded<T> {
+    runtime: Arc<Runtime>,
+    guarded: UnsafeCell<Guarded<T>>,
+}
+
+struct Guarded<T> {
+    state: T,
+    claims: Claims,
+    empty_polls: usize,
+}
+
+// SAFETY: the state is reached only by the thread that holds the endpoint's lock.
+unsafe impl<T: Send> Sync for Embedded<T> {}
+
+/// The lock, held.
+pub struct Locked<'a, 'g, T> {
+    guarded: &'a UnsafeCell<Guarded<T>>,
+    guard: &'a mut Guard<'g>,
+}
+
+/// The calls that can be made under the lock. None makes progress, or waits.
+pub struct Core<'a> {
+    worker: &'a mut Worker,
+    claims: &'a mut Claims,
+}
+
+impl<T> Embedded<T> {
+    /// Puts `state` under the endpoint's lock. It can still be reached after the endpoint is closed.
+    pub fn new(endpoint: &Endpoint, state: T) -> Self {
+        Self {
+            runtime: Arc::clone(endpoint.runtime()),
+            guarded: UnsafeCell::new(Guarded {
+                state,
+                claims: Vec::new(),
+                empty_polls: 0,
+            }),
+        }
+    }
+
+    /// Takes the lock once, for all that `call` does.
+    #[inline(always)]
+    pub fn lock<R>(&self, call: impl FnOnce(&mut Locked<'_, '_, T>) -> R) -> Result<R> {
+        self.runtime.with(
+            #[inline(always)]
+            |guard| {
+                let guarded = &self.guarded;
+                let result = call(&mut Locked { guarded, guard });
+                guard.follow_up();
+                result
+            },
+        )
+    }
+
+    /// [`lock`](Self::lock), for a call that makes no progress.
+    #[inline(always)]
+    pub fn with<R>(&self, call: impl FnOnce(&mut Core<'_>, &mut T) -> R) -> Result<R> {
+        self.lock(|locked| {
+            let (mut core, state) = locked.parts();
+            call(&mut core, state)
+        })
+    }
+
+    /// Makes progress and looks once, for a caller that spins. `look` also says whether it found
+    /// anything new. A caller that keeps finding nothing offers its core to other threads.
+    #[inline(always)]
+    pub fn poll<R>(&self, look: impl FnOnce(&mut Core<'_>, &mut T) -> (R, bool)) -> Result<R> {
+        self.lock(
+            #[inline(always)]
+            |locked| {
+                locked.progress();
+                let (mut core, state) = locked.parts();
+                let (result, found) = look(&mut core, state);
+                let empty_polls = &mut locked.split().1.empty_polls;
+                *empty_polls = if found { 0 } else { *empty_polls + 1 };
+                let empty_polls = *empty_polls;
+                if back_off(locked.guard, empty_polls) {
+                    locked.split().1.empty_polls = 0;
+                }
+                result
+            },
+        )
+    }
+
+    /// Makes progress until `look` finds something, or gives `None` at the timeout. Other threads
+    /// may have the lock between two looks.
+    ///
+    /// It looks again when an operation ends, a message or an event comes, or after [`Core::wake`].
+    /// A confirmation counts too, while `is_confirming` says so.
+    pub fn wait<R>(
+        &self,
+        timeout: Option<Duration>,
+        is_confirming: impl Fn(&T) -> bool,
+        mut look: impl FnMut(&mut Core<'_>, &mut T) -> Option<R>,
+    ) -> Result<Option<R>> {
+        let deadline = timeout.and_then(after);
+        self.lock(|locked| {
+            loop {
+                let confirming = is_confirming(locked.parts().1);
+                let interest = match confirming {
+                    true => Interest::Anything,
+                    false => Interest::News,
+                };
+                let found = wait(locked.guard, interest, deadline, |worker| {
+                    // SAFETY: the lock is held while the worker is lent, and this borrow ends first.
+                    let Guarded { state, claims, .. } = unsafe { &mut *self.guarded.get() };
+                    let found = look(&mut Core { worker, claims }, state);
+                    (found.is_some() || is_confirming(state) != confirming).then_some(found)
+                })?;
+                if found.is_some() {
+                    return found;
+                }
+            }
+        })
+    }
+}
+
+impl<T> Locked<'_, '_, T> {
+    /// bml's calls, and the embedder's state.
+    #[inline(always)]
+    pub fn parts(&mut self) -> (Core<'_>, &mut T) {
+        let (worker, Guarded { state, claims, .. }) = self.split();
+        (Core { worker, claims }, state)
+    }
+
+    #[inline(always)]
+    fn split(&mut self) -> (&mut Worker, &mut Guarded<T>) {
+        // SAFETY: the lock is held, and cannot be released while `self` is borrowed.
+        (self.guard, unsafe { &mut *self.guarded.get() })
+    }
+
+    /// Does what can be done now, without blocking.
+    #[inline(always)]
+    pub fn progress(&mut self) {
+        self.guard.step();
+    }
+
+    /// Waits for an operation that was started with [`Notify::Hold`]. Other threads may have the
+    /// lock meanwhile.
+    pub fn finish(&mut self, operation: Operation) -> Outcome {
+        loop {
+            let over = |worker: &mut Worker| worker.take_outcome(operation);
+            if let Some(outcome) = wait(self.guard, Interest::Operation(operation), None, over) {
+                return outcome;
+            }
+        }
+    }
+}
+
+impl Core<'_> {
+    /// As [`Endpoint::try_send`].
+    #[inline(always)]
+    pub fn try_send(&mut self, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> bool {
+        self.worker.try_send(peer.index(), envelope, bytes)
+    }
+
+    /// The same, for a caller that promises another send at once.
+    #[inline]
+    pub fn try_send_more(&mut self, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> bool {
+        self.worker.try_send_more(peer.index(), envelope, bytes)
+    }
+
+    /// As [`Endpoint::send_raw`].
+    ///
+    /// # Safety
+    /// `bytes` stays valid and unchanged until the send is complete or the endpoint is closed.
+    pub unsafe fn send(
+        &mut self,
+        peer: Peer,
+        envelope: Envelope,
+        bytes: &[u8],
+        tenure: Tenure,
+        notify: Notify,
+    ) -> Result<Option<Operation>> {
+        if self.try_send(peer, &envelope, bytes) {
+            return Ok(None);
+        }
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) }.with_tenure(tenure);
+        (self.worker.send(peer.index(), envelope, buffer, notify)).map(Some)
+    }
+
+    /// As [`Endpoint::recv_raw`].
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn recv(
+        &mut self,
+        source: Source,
+        wanted: Match,
+        buffer: *mut u8,
+        len: usize,
+        notify: Notify,
+    ) -> Result<Operation> {
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Incoming::new(buffer, len) };
+        (self.worker).receive(Filter::new(source, wanted), buffer, notify)
+    }
+
+    /// As [`Endpoint::try_recv_claimed_raw`].
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn recv_claimed(
+        &mut self,
+        claim: ClaimId,
+        buffer: *mut u8,
+        len: usize,
+        notify: Notify,
+    ) -> Result<Operation> {
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Incoming::new(buffer, len) };
+        let operation = self.worker.receive_claimed(claim, buffer, notify)?;
+        self.forget_claim(claim);
+        Ok(operation)
+    }
+
+    /// As [`Endpoint::cancel`].
+    pub fn cancel(&mut self, operation: Operation) -> bool {
+        self.worker.cancel(operation)
+    }
+
+    /// As [`Endpoint::peek`].
+    pub fn peek(&mut self, source: Source, wanted: Match) -> Result<Option<Received>> {
+        self.worker.peek(&Filter::new(source, wanted))
+    }
+
+    /// As [`Endpoint::claim`]. The claim stands until it is received, discarded or released.
+    pub fn claim(&mut self, source: Source, wanted: Match) -> Result<Option<(ClaimId, Received)>> {
+        self.claim_as(source, wanted, 0)
+    }
+
+    /// The same, under a key of the caller's.
+    pub fn claim_as(
+        &mut self,
+        source: Source,
+        wanted: Match,
+        key: u64,
+    ) -> Result<Option<(ClaimId, Received)>> {
+        let found = self.worker.claim(&Filter::new(source, wanted))?;
+        (self.claims).extend(found.map(|(claim, message)| (key, claim, message)));
+        Ok(found)
+    }
+
+    /// The claim that stands under this key.
+    pub fn find_claim(&self, key: u64) -> Option<ClaimId> {
+        Some(self.claims.iter().find(|it| it.0 == key)?.1)
+    }
+
+    /// The message of a claim that stands.
+    pub fn claimed(&self, claim: ClaimId) -> Option<Received> {
+        let same = |it: &&(u64, ClaimId, Received)| format!("{:?}", it.1) == format!("{claim:?}");
+        Some(self.claims.iter().find(same)?.2)
+    }
+
+    fn forget_claim(&mut self, claim: ClaimId) {
+        (self.claims).retain(|it| format!("{:?}", it.1) != format!("{claim:?}"));
+    }
+
+    /// As [`Endpoint::discard`]. False if there is no such claim.
+    pub fn discard(&mut self, claim: ClaimId) -> bool {
+        self.forget_claim(claim);
+        self.worker.discard(claim)
+    }
+
+    /// Lets receives have a claimed message again.
+    pub fn release_claim(&mut self, claim: ClaimId) {
+        self.forget_claim(claim);
+        self.worker.release_claim(claim);
+    }
+
+    /// The endpoint's one completion queue. [`Endpoint::poll`] reads the default [`QueueId`].
+    #[inline(always)]
+    pub fn completions(&mut self) -> &mut CompletionQueue {
+        self.worker.completions()
+    }
+
+    /// Adds a completion of the embedder's own.
+    #[inline(always)]
+    pub fn post(&mut self, queue: QueueId, token: u64, message: Option<Received>) {
+        (self.completions()).push(queue, || Completion::new(token, Ok(message)));
+        self.wake();
+    }
+
+    /// As [`Endpoint::wake`]. Every [`Embedded::wait`] looks again.
+    #[inline(always)]
+    pub fn wake(&mut self) {
+        self.worker.make_news();
+    }
+
+    /// As [`Endpoint::begin_confirm`].
+    pub fn begin_confirm(&mut self, peer: Peer) -> Result<ConfirmMark> {
+        self.worker.begin_confirm(peer.index())
+    }
+
+    /// As [`Endpoint::poll_confirm`].
+    pub fn poll_confirm(&mut self, asked: &mut ConfirmMark) -> Option<Result<()>> {
+        self.worker.poll_flush(asked)
+    }
+
+    /// As [`Endpoint::next_event`].
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.worker.next_event()
+    }
+
+    /// As [`Endpoint::add_peer`].
+    pub fn add_peer(&mut self, card: &Card) -> Result<Peer> {
+        self.worker.add_peer(card).map(Peer::from_index)
+    }
+
+    /// As [`Endpoint::peers_in_use`].
+    pub fn peers_in_use(&self) -> Vec<Peer> {
+        (self.worker.live_peers().into_iter().map(Peer::from_index)).collect()
+    }
+
+    /// Whether this is the endpoint's own card.
+    pub fn is_own(&self, card: &Card) -> bool {
+        self.worker.card() == *card
+    }
+
+    /// Whether a close has finished, after which no buffer is touched.
+    pub fn is_closed(&self) -> bool {
+        self.worker.is_shut()
+    }
+}
