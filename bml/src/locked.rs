@@ -313,6 +313,12 @@ impl Core<'_> {
         self.worker.make_news();
     }
 
+    /// Rises with each completion, message, event and [`wake`](Self::wake).
+    #[inline(always)]
+    pub fn news(&self) -> u64 {
+        self.worker.news()
+    }
+
     /// As [`Endpoint::begin_confirm`].
     pub fn begin_confirm(&mut self, peer: Peer) -> Result<ConfirmMark> {
         self.worker.begin_confirm(peer.index())

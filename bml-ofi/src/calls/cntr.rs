@@ -3,12 +3,15 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use bml::locked::Core;
+
 use super::blocking::wait_up_to;
 use super::objects::CounterObject;
 use super::{check_wait_object, closable, destroy, head, operations, private, publish, status};
 use crate::abi::*;
 use crate::bindings::Bindings;
 use crate::counter::{Count, Counter};
+use crate::endpoint::State;
 use crate::errno::{Errno, require};
 
 pub(super) static BASE: fi_ops = closable(close);
@@ -53,8 +56,12 @@ fn look(object: &CounterObject, count: Count) -> u64 {
     let mut value = 0;
     status(|| {
         let counter = &object.counter;
-        (object.bindings)
-            .find(|endpoint, _| endpoint.poll(|_, _| (None::<()>, counter.has_moved())))?;
+        object.bindings.find(|endpoint, _| {
+            endpoint.poll(|core, state| {
+                state.reporter().notice_losses(core);
+                (None::<()>, counter.has_moved())
+            })
+        })?;
         value = counter.get(count);
         Ok(())
     });
@@ -113,7 +120,13 @@ unsafe extern "C-unwind" fn wait(counter: *mut fid_cntr, threshold: u64, wait: c
         let failed = object.counter.get(Count::Errors) != errors_before;
         (reached || failed).then(|| require(reached, FI_EAVAIL).map(|()| 0))
     };
-    let attempt = |slice| (object.bindings.wait(slice, |_, _, _| None, check))?.transpose();
+    let attempt = |slice| {
+        let look = |core: &mut Core<'_>, state: &mut State, _| {
+            state.reporter().notice_losses(core);
+            None
+        };
+        object.bindings.wait(slice, look, check)?.transpose()
+    };
     // SAFETY: nothing here needs dropping.
     unsafe { wait_up_to(wait, FI_ETIMEDOUT, attempt) as c_int }
 }

@@ -17,8 +17,8 @@ pub enum Status {
     Parked,
     /// The endpoint was closed before it ended, so it gets no entry.
     Dropped,
-    /// The record is not in use.
-    Free,
+    /// The record is not in use, and this is the next such.
+    Free(u32),
 }
 
 /// What becomes of a receive that fails because its peer has finished.
@@ -63,44 +63,53 @@ impl Record {
 #[derive(Default)]
 pub struct Records {
     records: Vec<Record>,
-    free: Vec<u32>,
+    /// The first free record, or the length if there is none.
+    free: u32,
 }
 
 impl Records {
     /// The token that the next [`insert`](Self::insert) gives.
     #[inline]
     pub fn next_token(&self) -> u64 {
-        (self.free.last()).map_or(self.records.len() as u64, |token| u64::from(*token))
+        self.free.into()
     }
 
     #[inline(always)]
     pub fn insert(&mut self, record: Record) -> u64 {
-        let token = self.free.pop().unwrap_or_else(|| self.grow()).into();
-        self[token] = record;
-        token
+        let token = self.next_token();
+        loop {
+            if let Some(place) = self.records.get_mut(token as usize)
+                && let Status::Free(next) = place.status
+            {
+                (*place, self.free) = (record, next);
+                return token;
+            }
+            self.grow();
+        }
     }
 
     #[cold]
-    fn grow(&mut self) -> u32 {
-        let blank = Record::new(Request::new(0, 0, false, false), NO_OPERATION);
-        self.records.push(blank);
-        self.records.len() as u32 - 1
+    fn grow(&mut self) {
+        assert_eq!(
+            self.free as usize,
+            self.records.len(),
+            "a record was freed twice"
+        );
+        self.records.push(Record {
+            status: Status::Free(self.free + 1),
+            ..Record::new(Request::new(0, 0, false, false), NO_OPERATION)
+        });
     }
 
     #[inline(always)]
     pub fn remove(&mut self, token: u64) {
-        self[token].status = Status::Free;
-        self.free.push(token as u32);
-    }
-
-    /// How many are in use.
-    pub fn count(&self) -> usize {
-        self.records.len() - self.free.len()
+        self[token].status = Status::Free(self.free);
+        self.free = token as u32;
     }
 
     /// Those in use, with their tokens.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (u64, &mut Record)> {
-        ((0..).zip(&mut self.records)).filter(|(_, record)| record.status != Status::Free)
+        ((0..).zip(&mut self.records)).filter(|(_, it)| !matches!(it.status, Status::Free(_)))
     }
 }
 

@@ -18,7 +18,7 @@ use crate::errno::{Errno, Result, require};
 use crate::offer::QUEUE_SIZE;
 
 /// As many receives as bml keeps posted by default.
-const MOST_PARKED: usize = 1 << 22;
+const MOST_PARKED: u64 = 1 << 22;
 
 /// What `fi_cq_readerr` gives.
 pub struct ErrorEntry {
@@ -36,6 +36,10 @@ pub struct Reporter {
     departures: Departures,
     /// Messages were lost after their sends had completed, and no read has failed for that yet.
     lost: bool,
+    /// bml's count of news when its events were last taken.
+    news_seen: u64,
+    /// From then on, losses are for `fi_close` to report.
+    closed: bool,
 }
 
 impl Reporter {
@@ -152,7 +156,7 @@ impl Reporter {
         if !self.departures.has_finished(&error) {
             return Err(self.departures.report(error));
         }
-        require(self.records.count() < MOST_PARKED, FI_EAGAIN)?;
+        require(self.records.next_token() < MOST_PARKED, FI_EAGAIN)?;
         let token = self.records.insert(Record::new(request, NO_OPERATION));
         self.records[token].status = Status::Parked;
         Ok(())
@@ -189,32 +193,40 @@ impl Reporter {
         room: usize,
         mut put: impl FnMut(usize, fi_cq_tagged_entry),
     ) -> Option<Result<usize>> {
-        let mut taken = 0;
-        while let Some(completion) = core.completions().get(queue, 0) {
-            let (token, record) = (completion.token, &self.records[completion.token]);
-            match (&completion.result, record.status) {
-                (Ok(_), Status::Normal) if taken == room => return Some(Ok(taken)),
-                (Ok(message), Status::Normal) => {
-                    put(taken, record.request.entry(message.as_ref()).0);
-                    taken += 1;
-                    self.records.remove(token);
-                    core.completions().remove_first(queue);
-                }
-                _ if taken > 0 => break,
-                _ => {
-                    if self.first_error(core, queue).is_some() {
-                        return Some(Err(Errno(FI_EAVAIL)));
-                    }
-                }
+        loop {
+            let (unread, mut taken) = (core.completions().unread(queue), 0);
+            if unread.is_empty() {
+                return self.take_loss(core, queue).map(Err);
+            }
+            for completion in &unread[..unread.len().min(room)] {
+                let record = &self.records[completion.token];
+                let (Ok(message), Status::Normal) = (&completion.result, record.status) else {
+                    break;
+                };
+                put(taken, record.request.entry(message.as_ref()).0);
+                self.records.remove(completion.token);
+                taken += 1;
+            }
+            if taken > 0 {
+                core.completions().consume(queue, taken);
+                return Some(Ok(taken));
+            }
+            if self.first_error(core, queue).is_some() {
+                return Some(Err(Errno(FI_EAVAIL)));
+            }
+            if room == 0 && core.completions().count(queue) > 0 {
+                return Some(Ok(0));
             }
         }
-        if taken > 0 {
-            return Some(Ok(taken));
-        }
-        // Not an error entry: that would have no context, and Open MPI follows the null pointer.
+    }
+
+    /// A loss is not an error entry: that would have no context, and Open MPI follows the null pointer.
+    #[inline(always)]
+    fn take_loss(&mut self, core: &mut Core<'_>, queue: QueueId) -> Option<Errno> {
+        self.notice_losses(core);
         (self.lost && self.tx.queue() == Some(queue)).then(|| {
             self.lost = false;
-            Err(Errno(FI_EHOSTUNREACH))
+            Errno(FI_EHOSTUNREACH)
         })
     }
 
@@ -222,17 +234,17 @@ impl Reporter {
     #[cold]
     fn first_error(&mut self, core: &mut Core<'_>, queue: QueueId) -> Option<Errno> {
         loop {
-            let Completion { token, result, .. } = core.completions().get(queue, 0)?;
+            let Completion { token, result, .. } = core.completions().unread(queue).first()?;
             if let (Err(error), Status::Normal) = (result, self.records[*token].status) {
                 self.note_error(*token, error.clone());
             }
             match self.records[*token].status {
                 Status::Failed(errno) => return Some(errno),
-                Status::Normal | Status::Free => return None,
+                Status::Normal | Status::Free(_) => return None,
                 Status::Dropped => self.records.remove(*token),
                 Status::Parked => {}
             }
-            core.completions().remove_first(queue);
+            core.completions().consume(queue, 1);
         }
     }
 
@@ -252,8 +264,16 @@ impl Reporter {
 
     /// A message that is lost after its send has completed has no operation left to fail. So the
     /// send counter gains an error, and a read of the send CQ fails.
-    #[inline]
-    pub fn report_losses(&mut self, core: &mut Core<'_>) {
+    #[inline(always)]
+    pub fn notice_losses(&mut self, core: &mut Core<'_>) {
+        if self.news_seen != core.news() && !self.closed {
+            self.take_events(core);
+        }
+    }
+
+    #[inline(never)]
+    fn take_events(&mut self, core: &mut Core<'_>) {
+        self.news_seen = core.news();
         while let Some(peer) = self.departures.next_failure(core) {
             self.note_unread_errors(core);
             if self.tx.is_bound() && self.departures.has_unreported_loss(core, peer) {
@@ -282,6 +302,7 @@ impl Reporter {
 
     /// What is in a CQ already can be read after the close. Nothing else is reported.
     pub fn begin_close(&mut self, core: &mut Core<'_>) {
+        self.closed = true;
         self.note_unread_errors(core);
         let ended: HashSet<u64> = core.completions().iter().map(|it| it.token).collect();
         for (token, record) in self.records.iter_mut() {

@@ -245,21 +245,20 @@ impl State {
         }
     }
 
-    /// Does the provider's share of progress, after which the CQs and counters are up to date.
+    /// Does the provider's share of progress: what operations need after bml has ended them.
     #[inline(always)]
     pub fn settle(&mut self, core: &mut Core<'_>) {
-        if self.phase != Phase::Enabled {
-            return;
-        }
         let unsettled = core.completions().count(UNSETTLED) > 0;
         if unsettled || self.multi.is_waiting() || self.sender.is_confirming() {
             self.settle_operations(core);
         }
-        self.reporter.report_losses(core);
     }
 
     #[inline(never)]
     fn settle_operations(&mut self, core: &mut Core<'_>) {
+        if self.phase != Phase::Enabled {
+            return;
+        }
         let reporter = &mut self.reporter;
         self.multi.place_messages(core, reporter);
         while let Some(completion) = core.completions().pop(UNSETTLED) {
@@ -282,9 +281,7 @@ impl State {
 
     /// Ends all reporting, ahead of bml's close.
     pub fn begin_close(&mut self, core: &mut Core<'_>) {
-        if self.phase == Phase::Enabled {
-            self.settle_operations(core);
-        }
+        self.settle_operations(core);
         (self.phase, self.usable_caps) = (Phase::Closed, 0);
         self.reporter.begin_close(core);
         core.wake();
