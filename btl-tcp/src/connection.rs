@@ -13,13 +13,13 @@ use rustix::net::Shutdown;
 
 use crate::log::Log;
 use crate::pool::Pool;
-use crate::receive::{Intake, Receiver};
+use crate::receive::{ReceiveBuffer, Receiver};
 use crate::socket::{Token, Watched, stream_fault};
 use crate::wire::{self, HELLO, PREAMBLE, PREFIX};
 
-/// Gathered frames are written once there are this many bytes, or this many frames.
-const GATHER_BYTES: usize = 256 << 10;
-const GATHER_FRAMES: u32 = 512;
+/// Batched frames are written once there are this many bytes, or this many frames.
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_FRAMES: u32 = 512;
 /// Behind a full socket, kept frames queue up to here, and control frames a good way further.
 const KEPT_BACKLOG: usize = 256 << 10;
 const CONTROL_BACKLOG: usize = 4 << 20;
@@ -30,21 +30,22 @@ const BLOCKS_EACH_WRITE: usize = 16;
 const BULK_EACH_WRITE: usize = 16;
 
 /// What the connections of one module have in common.
-pub(crate) struct Shared {
+pub(crate) struct Resources {
     pub(crate) epoll: Descriptor,
     pub(crate) pool: Pool,
-    pub(crate) intake: Intake,
-    /// Connections that may hold gathered frames.
-    pub(crate) gathered: Vec<Conn>,
+    pub(crate) buffer: ReceiveBuffer,
+    /// Connections that may hold batched frames.
+    pub(crate) batched: Vec<Conn>,
     /// Connections that failed outside a poll, and are yet to be reported.
     pub(crate) failed: Vec<(Conn, Fault)>,
 }
 
-enum State {
+enum ConnectionState {
     /// Connecting, and then sending the rest of the hello.
     Dialling(SocketAddr, [u8; HELLO], usize),
     /// Reading the listener's answer.
     Waiting([u8; PREAMBLE], usize),
+    /// Reported as incoming, and not yet accepted.
     Incoming,
     /// Open, as the next poll will report.
     Accepted,
@@ -56,13 +57,13 @@ enum State {
 
 pub(crate) struct Connection {
     conn: Conn,
-    pub(crate) local: IpAddr,
+    local: IpAddr,
     socket: Watched,
-    state: State,
+    state: ConnectionState,
     log: Log,
     receiver: Receiver,
-    gathered_frames: u32,
-    /// Whether it is in `Shared::gathered`.
+    batched_frames: u32,
+    /// Whether it is in `Resources::batched`.
     listed: bool,
     /// Nothing is written until epoll reports room.
     full: bool,
@@ -77,10 +78,10 @@ impl Connection {
             conn,
             local,
             socket,
-            state: State::Incoming,
+            state: ConnectionState::Incoming,
             log: Log::default(),
             receiver: Receiver::new(conn),
-            gathered_frames: 0,
+            batched_frames: 0,
             listed: false,
             full: false,
             owes_writable: false,
@@ -88,45 +89,50 @@ impl Connection {
         }
     }
 
-    pub(crate) fn dial(&mut self, shared: &mut Shared, to: SocketAddr, greeting: &Greeting) {
-        self.state = State::Dialling(to, wire::hello(greeting), 0);
+    pub(crate) fn dial(&mut self, resources: &mut Resources, to: SocketAddr, greeting: &Greeting) {
+        self.state = ConnectionState::Dialling(to, wire::hello(greeting), 0);
         // Within one host the connection is already made.
         match self.send_hello() {
-            Ok(()) => self.rewatch(shared),
-            Err(fault) => self.fail(shared, fault),
+            Ok(()) => self.rewatch(resources),
+            Err(fault) => self.fail(resources, fault),
         }
     }
 
-    pub(crate) fn accept(&mut self, shared: &mut Shared) {
-        if matches!(self.state, State::Incoming) {
-            self.state = State::Accepted;
+    pub(crate) fn accept(&mut self, resources: &mut Resources) {
+        if matches!(self.state, ConnectionState::Incoming) {
+            self.state = ConnectionState::Accepted;
             // A new socket's buffer always has room for these few bytes.
             match self.socket.send(&wire::WELCOME) {
-                Ok(_) => self.rewatch(shared),
-                Err(error) => self.fail(shared, stream_fault("send", error)),
+                Ok(_) => self.rewatch(resources),
+                Err(error) => self.fail(resources, stream_fault("send", error)),
             }
         }
     }
 
+    /// The address of this end.
+    pub(crate) fn local(&self) -> IpAddr {
+        self.local
+    }
+
     pub(crate) fn is_open(&self) -> bool {
-        matches!(self.state, State::Open)
+        matches!(self.state, ConnectionState::Open)
     }
 
     pub(crate) fn is_full(&self) -> bool {
         self.full
     }
 
-    pub(crate) fn set_direct(&mut self, shared: &mut Shared, direct: bool) {
+    pub(crate) fn set_direct(&mut self, resources: &mut Resources, direct: bool) {
         self.direct = direct;
-        self.rewatch(shared);
+        self.rewatch(resources);
     }
 
-    fn rewatch(&mut self, shared: &mut Shared) {
+    fn rewatch(&mut self, resources: &mut Resources) {
         let interest = match self.state {
-            State::Dialling(..) | State::Accepted => EventFlags::OUT,
-            State::Waiting(..) | State::Failing(_) => EventFlags::IN,
-            State::Incoming | State::Broken => EventFlags::empty(),
-            State::Open => {
+            ConnectionState::Dialling(..) | ConnectionState::Accepted => EventFlags::OUT,
+            ConnectionState::Waiting(..) | ConnectionState::Failing(_) => EventFlags::IN,
+            ConnectionState::Incoming | ConnectionState::Broken => EventFlags::empty(),
+            ConnectionState::Open => {
                 let mut interest = EventFlags::empty();
                 interest.set(EventFlags::IN, !self.direct);
                 interest.set(EventFlags::OUT, self.full);
@@ -134,32 +140,32 @@ impl Connection {
             }
         };
         let token = Token::Connection(self.conn.0);
-        if let Err(error) = self.socket.watch(&shared.epoll, token, interest) {
-            self.fail(shared, Fault::call("epoll_ctl", error));
+        if let Err(error) = self.socket.watch(&resources.epoll, token, interest) {
+            self.fail(resources, Fault::call("epoll_ctl", error));
         }
     }
 
     /// Ends the connection, and leaves the report to the module.
-    pub(crate) fn fail(&mut self, shared: &mut Shared, fault: Fault) {
-        let fault = match std::mem::replace(&mut self.state, State::Broken) {
-            State::Broken => return,
-            State::Failing(first) => first,
+    pub(crate) fn fail(&mut self, resources: &mut Resources, fault: Fault) {
+        let fault = match std::mem::replace(&mut self.state, ConnectionState::Broken) {
+            ConnectionState::Broken => return,
+            ConnectionState::Failing(first) => first,
             _ => fault,
         };
-        self.socket.unwatch(&shared.epoll);
+        self.socket.unwatch(&resources.epoll);
         self.socket.reset();
-        shared.failed.push((self.conn, fault));
+        resources.failed.push((self.conn, fault));
     }
 
     /// Makes the close that follows a reset, after a last write.
-    pub(crate) fn abort(&mut self, shared: &mut Shared) {
-        self.flush(shared);
+    pub(crate) fn abort(&mut self, resources: &mut Resources) {
+        self.flush(resources);
         self.socket.reset();
-        self.state = State::Broken;
+        self.state = ConnectionState::Broken;
     }
 
     pub(crate) fn disown(&self) {
-        if matches!(self.state, State::Incoming) {
+        if matches!(self.state, ConnectionState::Incoming) {
             // If it fails, the dialler sees only that it was turned down.
             let _ = self.socket.send(&wire::STRANGER);
         }
@@ -171,56 +177,61 @@ impl Connection {
 
     pub(crate) fn host_answers(&self) -> Option<bool> {
         match self.state {
-            State::Dialling(..) | State::Failing(_) | State::Broken => Some(false),
+            ConnectionState::Dialling(..)
+            | ConnectionState::Failing(_)
+            | ConnectionState::Broken => Some(false),
             _ => Some(!self.socket.info()?.is_overdue()),
         }
     }
 
     /// Writes what it can, and gives up the socket if the peer may still be reading from it.
-    pub(crate) fn close(mut self, shared: &mut Shared) -> Option<Watched> {
-        self.flush(shared);
-        let open = matches!(self.state, State::Open | State::Accepted);
-        self.socket.unwatch(&shared.epoll);
+    pub(crate) fn close(mut self, resources: &mut Resources) -> Option<Watched> {
+        self.flush(resources);
+        let open = matches!(
+            self.state,
+            ConnectionState::Open | ConnectionState::Accepted
+        );
+        self.socket.unwatch(&resources.epoll);
         (self.socket).shut_down(if open {
             Shutdown::Write
         } else {
             Shutdown::Both
         });
-        self.log.recycle(&mut shared.pool);
-        shared.failed.retain(|(conn, _)| *conn != self.conn);
+        self.log.recycle(&mut resources.pool);
+        resources.failed.retain(|(conn, _)| *conn != self.conn);
         (open && self.socket.drain()).then_some(self.socket)
     }
 
     /// Acts on what epoll reported. True if anything was delivered.
     pub(crate) fn ready(
         &mut self,
-        shared: &mut Shared,
+        resources: &mut Resources,
         on: EventFlags,
         sink: &mut dyn Sink,
     ) -> bool {
         let opened = match self.state {
-            State::Dialling(..) => self.send_hello().map(|()| false),
-            State::Waiting(..) => self.read_welcome(),
-            State::Accepted => Ok(true),
-            State::Incoming | State::Broken => return false,
-            State::Open | State::Failing(_) => {
-                let resumed = on.contains(EventFlags::OUT) && self.resume(shared, sink);
-                return (on != EventFlags::OUT && self.receive(shared, sink)) || resumed;
+            ConnectionState::Dialling(..) => self.send_hello().map(|()| false),
+            ConnectionState::Waiting(..) => self.read_welcome(),
+            ConnectionState::Accepted => Ok(true),
+            ConnectionState::Incoming | ConnectionState::Broken => return false,
+            ConnectionState::Open | ConnectionState::Failing(_) => {
+                let resumed = on.contains(EventFlags::OUT) && self.resume(resources, sink);
+                return (on != EventFlags::OUT && self.receive(resources, sink)) || resumed;
             }
         };
         if opened == Ok(true) {
-            self.state = State::Open;
+            self.state = ConnectionState::Open;
             sink.event(Event::Connected(self.conn));
         }
         match opened {
-            Ok(_) => self.rewatch(shared),
-            Err(fault) => self.fail(shared, fault),
+            Ok(_) => self.rewatch(resources),
+            Err(fault) => self.fail(resources, fault),
         }
         self.is_open()
     }
 
     fn send_hello(&mut self) -> Result<(), Fault> {
-        if let State::Dialling(to, hello, sent) = &mut self.state {
+        if let ConnectionState::Dialling(to, hello, sent) = &mut self.state {
             // While connecting, a send says `AGAIN`; afterwards it reports the outcome.
             match self.socket.send(&hello[*sent..]) {
                 Ok(count) => *sent += count,
@@ -229,14 +240,14 @@ impl Connection {
                 Err(error) => return Err(Fault::call(&format!("connect to {to}"), error)),
             }
             if *sent == HELLO {
-                self.state = State::Waiting([0; PREAMBLE], 0);
+                self.state = ConnectionState::Waiting([0; PREAMBLE], 0);
             }
         }
         Ok(())
     }
 
     fn read_welcome(&mut self) -> Result<bool, Fault> {
-        let State::Waiting(answer, have) = &mut self.state else {
+        let ConnectionState::Waiting(answer, have) = &mut self.state else {
             return Ok(false);
         };
         match self.socket.recv(&mut answer[*have..]) {
@@ -249,23 +260,26 @@ impl Connection {
     }
 
     /// Reads what has arrived. True if there was anything.
-    pub(crate) fn receive(&mut self, shared: &mut Shared, sink: &mut dyn Sink) -> bool {
-        if !matches!(self.state, State::Open | State::Failing(_)) {
+    pub(crate) fn receive(&mut self, resources: &mut Resources, sink: &mut dyn Sink) -> bool {
+        if !matches!(
+            self.state,
+            ConnectionState::Open | ConnectionState::Failing(_)
+        ) {
             return false;
         }
-        let Shared { intake, pool, .. } = shared;
-        let received = (self.receiver).receive(self.socket.as_fd(), intake, pool, sink);
+        let Resources { buffer, pool, .. } = resources;
+        let received = (self.receiver).receive(self.socket.as_fd(), buffer, pool, sink);
         received.unwrap_or_else(|fault| {
-            self.fail(shared, fault);
+            self.fail(resources, fault);
             true
         })
     }
 
     /// The socket has room again. True if `Writable` was reported.
-    fn resume(&mut self, shared: &mut Shared, sink: &mut dyn Sink) -> bool {
+    fn resume(&mut self, resources: &mut Resources, sink: &mut dyn Sink) -> bool {
         self.full = false;
-        self.flush(shared);
-        self.rewatch(shared);
+        self.flush(resources);
+        self.rewatch(resources);
         let writable = self.is_open() && !self.full && self.owes_writable;
         if writable {
             self.owes_writable = false;
@@ -275,10 +289,15 @@ impl Connection {
     }
 
     #[inline]
-    pub(crate) fn send(&mut self, shared: &mut Shared, frame: &Frame<'_>, gather: bool) -> Sent {
+    pub(crate) fn send(
+        &mut self,
+        resources: &mut Resources,
+        frame: &Frame<'_>,
+        batch: bool,
+    ) -> Sent {
         let (keep, has_room) = match frame.class {
             Class::Bulk => {
-                return match self.send_bulk(shared, std::slice::from_ref(frame)) {
+                return match self.send_bulk(resources, std::slice::from_ref(frame)) {
                     0 => Sent::Busy,
                     _ => Sent::Yes,
                 };
@@ -294,41 +313,40 @@ impl Connection {
             return Sent::Busy;
         }
         let parts = [&wire::prefix(frame), frame.header, frame.payload];
-        self.log.append(&mut shared.pool, parts, keep);
-        self.gathered_frames += 1;
-        if !gather || self.gathered_frames >= GATHER_FRAMES || self.log.unwritten() >= GATHER_BYTES
-        {
-            self.flush(shared);
+        self.log.append(&mut resources.pool, parts, keep);
+        self.batched_frames += 1;
+        if !batch || self.batched_frames >= BATCH_FRAMES || self.log.unwritten() >= BATCH_BYTES {
+            self.flush(resources);
         } else if !self.listed {
             self.listed = true;
-            shared.gathered.push(self.conn);
+            resources.batched.push(self.conn);
         }
         Sent::Yes
     }
 
-    pub(crate) fn send_batch(&mut self, shared: &mut Shared, frames: &[Frame<'_>]) -> usize {
+    pub(crate) fn send_batch(&mut self, resources: &mut Resources, frames: &[Frame<'_>]) -> usize {
         let mut taken = 0;
         while let Some(next) = frames.get(taken) {
             let rest = &frames[taken..];
             let bulk = rest.iter().take(BULK_EACH_WRITE);
             let step = match bulk.take_while(|frame| frame.class == Class::Bulk).count() {
-                0 => usize::from(self.send(shared, next, true) == Sent::Yes),
-                run => self.send_bulk(shared, &rest[..run]),
+                0 => usize::from(self.send(resources, next, true) == Sent::Yes),
+                run => self.send_bulk(resources, &rest[..run]),
             };
             if step == 0 {
                 break;
             }
             taken += step;
         }
-        self.flush(shared);
+        self.flush(resources);
         taken
     }
 
     /// Writes the log and then `frames` in one call, from the caller's memory. Only the rest of a
     /// frame that the socket cut is copied. Returns how many frames were taken.
-    fn send_bulk(&mut self, shared: &mut Shared, frames: &[Frame<'_>]) -> usize {
+    fn send_bulk(&mut self, resources: &mut Resources, frames: &[Frame<'_>]) -> usize {
         if self.log.pending().len() > BLOCKS_EACH_WRITE {
-            self.flush(shared);
+            self.flush(resources);
         }
         let mut taken = 0;
         if self.is_open() && !self.full {
@@ -344,7 +362,7 @@ impl Connection {
                     .pending()
                     .chain(parts.clone().flatten().map(|part| part as _)),
             );
-            let mut written = self.wrote(shared, outcome);
+            let mut written = self.wrote(resources, outcome);
             for mut parts in parts {
                 if written == 0 {
                     break;
@@ -356,7 +374,7 @@ impl Connection {
                     written -= gone;
                 }
                 if parts.iter().any(|part| !part.is_empty()) {
-                    self.log.append(&mut shared.pool, parts, None);
+                    self.log.append(&mut resources.pool, parts, None);
                 }
             }
         }
@@ -364,14 +382,14 @@ impl Connection {
         taken
     }
 
-    /// Flushes a connection that was taken from `Shared::gathered`.
-    pub(crate) fn flush_gathered(&mut self, shared: &mut Shared) {
+    /// Flushes a connection that was taken from `Resources::batched`.
+    pub(crate) fn flush_batch(&mut self, resources: &mut Resources) {
         self.listed = false;
-        self.flush(shared);
+        self.flush(resources);
     }
 
-    fn flush(&mut self, shared: &mut Shared) {
-        self.gathered_frames = 0;
+    fn flush(&mut self, resources: &mut Resources) {
+        self.batched_frames = 0;
         while self.log.unwritten() > 0 && !self.full && self.is_open() {
             let mut pending = self.log.pending().take(BLOCKS_EACH_WRITE);
             let outcome = if pending.len() == 1 {
@@ -381,46 +399,50 @@ impl Connection {
             } else {
                 write(&self.socket, pending)
             };
-            self.wrote(shared, outcome);
+            self.wrote(resources, outcome);
         }
     }
 
     /// Takes note of a write that began with the log. Returns how far beyond the log it got.
-    fn wrote(&mut self, shared: &mut Shared, (result, offered): Outcome) -> usize {
+    fn wrote(&mut self, resources: &mut Resources, (result, offered): WriteOutcome) -> usize {
         let count = match result {
             Ok(count) => count,
             Err(Errno::AGAIN | Errno::INTR) => 0,
             Err(error) => {
-                self.state = State::Failing(stream_fault("send", error));
+                self.state = ConnectionState::Failing(stream_fault("send", error));
                 self.socket.shut_down(Shutdown::Both);
                 0
             }
         };
         let from_log = count.min(self.log.unwritten());
-        self.log.advance(&mut shared.pool, from_log);
+        self.log.advance(&mut resources.pool, from_log);
         if count < offered {
             self.full = true;
-            self.rewatch(shared);
+            self.rewatch(resources);
         }
         count - from_log
     }
 
     /// Lets go of kept frames, oldest first, for as long as `release` says so.
     #[inline]
-    pub(crate) fn release(&mut self, shared: &mut Shared, release: impl FnMut(u32, &[u8]) -> bool) {
-        self.log.release_while(&mut shared.pool, release);
+    pub(crate) fn release(
+        &mut self,
+        resources: &mut Resources,
+        release: impl FnMut(u32, &[u8]) -> bool,
+    ) {
+        self.log.release_while(&mut resources.pool, release);
         if self.owes_writable && !self.full && self.log.footprint() < MAX_LOG {
             // epoll reports room at once, which both wakes a sleeper and leads to `Writable`.
             self.full = true;
-            self.rewatch(shared);
+            self.rewatch(resources);
         }
     }
 }
 
 /// The result of a write, and how many bytes it was offered.
-type Outcome = (rustix::io::Result<usize>, usize);
+type WriteOutcome = (rustix::io::Result<usize>, usize);
 
-fn write<'a>(socket: &Watched, parts: impl Iterator<Item = &'a [u8]>) -> Outcome {
+fn write<'a>(socket: &Watched, parts: impl Iterator<Item = &'a [u8]>) -> WriteOutcome {
     let mut slices = [IoSlice::new(&[]); BLOCKS_EACH_WRITE + 3 * BULK_EACH_WRITE];
     let (mut used, mut offered) = (0, 0);
     for (slice, part) in slices.iter_mut().zip(parts) {

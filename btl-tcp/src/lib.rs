@@ -1,25 +1,25 @@
 //! The TCP transport of bml: a module for each network interface.
 //!
-//! Opening asks the kernel for its interfaces, picks some (`interfaces`) and listens
-//! on them (`listen`). A `module` then owns one epoll set. New sockets wait in its `lobby` until
-//! they have greeted; a `connection` writes from its `log` and reads through `receive`; `pace`
-//! decides which sockets a poll looks at; and `link` follows the interface's state.
+//! Opening asks the kernel for its interfaces, picks some (`interfaces`) and listens on them
+//! (`listen`). A `module` then owns one epoll set. New sockets wait in its `acceptor` until they
+//! have sent their hello; a `connection` writes from its `log` and reads through `receive`;
+//! `polling` decides which sockets a poll looks at; and `port` follows the interface's state.
 
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 
+mod acceptor;
 mod connection;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod interfaces;
-mod link;
 mod listen;
-mod lobby;
 mod log;
 mod module;
-mod pace;
 mod params;
+mod polling;
 mod pool;
+mod port;
 mod receive;
 mod routes;
 mod socket;

@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use btl_core::{Address, Fault, ModuleInfo};
 use rustix::io::Errno;
 
+use crate::acceptor::Listener;
 use crate::interfaces::Interface;
-use crate::lobby::Listener;
 use crate::params::{PortRange, Settings};
 use crate::socket::{self, Buffers};
 

@@ -59,7 +59,7 @@ impl Log {
         let block = &mut self.blocks[last];
         let start = block.len;
         for part in parts {
-            block.bytes[block.len..][..part.len()].copy_from_slice(part);
+            btl_core::copy(&mut block.bytes[block.len..][..part.len()], part);
             block.len += part.len();
         }
         if let Some(number) = keep {

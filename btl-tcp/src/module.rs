@@ -14,14 +14,14 @@ use rustix::event::epoll::{self, EventFlags};
 use rustix::io::Errno;
 use slab::Slab;
 
-use crate::connection::{Connection, Shared};
+use crate::acceptor::{Acceptor, Listener};
+use crate::connection::{Connection, Resources};
 use crate::interfaces::Interface;
-use crate::link::{Change, Link};
-use crate::lobby::{Listener, Lobby};
-use crate::pace::Pace;
 use crate::params::Settings;
+use crate::polling::PollPlan;
 use crate::pool::Pool;
-use crate::receive::Intake;
+use crate::port::{Change, Port};
+use crate::receive::ReceiveBuffer;
 use crate::routes::{self, Routes};
 use crate::socket::{self, Buffers, Token, Watched};
 
@@ -33,13 +33,13 @@ const NO_WAIT: Timespec = Timespec {
 
 pub(crate) struct TcpModule {
     info: ModuleInfo,
-    lobby: Lobby,
+    acceptor: Acceptor,
     connections: Slab<Connection>,
-    shared: Shared,
-    pace: Pace,
+    resources: Resources,
+    plan: PollPlan,
     /// The connection whose input epoll does not watch.
     unwatched: Option<Conn>,
-    link: Link,
+    port: Port,
     routes: Routes,
     buffers: Buffers,
     owner: Process,
@@ -64,17 +64,17 @@ impl TcpModule {
             .map_err(|error| Fault::call("epoll_create", error))?;
         Ok(Self {
             info,
-            lobby: Lobby::new(&epoll, listeners, settings.greeting_timeout)?,
-            link: Link::new(&epoll, interface)?,
+            acceptor: Acceptor::new(&epoll, listeners, settings.greeting_timeout)?,
+            port: Port::new(&epoll, interface)?,
             connections: Slab::new(),
-            shared: Shared {
+            resources: Resources {
                 epoll,
                 pool: Pool::default(),
-                intake: Intake::new(settings.limits.max_frame as usize),
-                gathered: Vec::new(),
+                buffer: ReceiveBuffer::new(settings.limits.max_frame as usize),
+                batched: Vec::new(),
                 failed: Vec::new(),
             },
-            pace: Pace::default(),
+            plan: PollPlan::default(),
             unwatched: None,
             routes: Routes::new(interface.addresses.clone()),
             buffers: settings.buffers,
@@ -86,10 +86,10 @@ impl TcpModule {
     fn with<T>(
         &mut self,
         conn: Conn,
-        f: impl FnOnce(&mut Connection, &mut Shared) -> T,
+        f: impl FnOnce(&mut Connection, &mut Resources) -> T,
     ) -> Option<T> {
         let connection = self.connections.get_mut(conn.0 as usize)?;
-        Some(f(connection, &mut self.shared))
+        Some(f(connection, &mut self.resources))
     }
 
     fn insert(&mut self, socket: Watched, local: IpAddr) -> Conn {
@@ -103,28 +103,30 @@ impl TcpModule {
         else {
             return false;
         };
-        let delivered = connection.receive(&mut self.shared, sink);
+        let delivered = connection.receive(&mut self.resources, sink);
         // Long reads must not keep the other direction waiting for word of room.
         if delivered && connection.is_full() {
-            self.pace.scan_next();
+            self.plan.scan_next();
         }
         delivered
     }
 
-    /// Makes the epoll set agree with the pace.
-    fn keep_pace(&mut self) {
-        let wanted = self.pace.unwatched();
+    /// Makes the epoll set agree with the plan.
+    fn follow_plan(&mut self) {
+        let wanted = self.plan.unwatched();
         if wanted != self.unwatched {
             let old = std::mem::replace(&mut self.unwatched, wanted);
             for (conn, direct) in [(old, false), (wanted, true)] {
-                conn.and_then(|conn| self.with(conn, |c, shared| c.set_direct(shared, direct)));
+                conn.and_then(|conn| {
+                    self.with(conn, |c, resources| c.set_direct(resources, direct))
+                });
             }
         }
     }
 
     /// epoll reports ready sockets in rotation, so enough batches reach every one.
     fn scan(&mut self, sink: &mut dyn Sink, depth: Depth) -> bool {
-        self.pace.scanned();
+        self.plan.scanned();
         let batches = match depth {
             Depth::Busy => 1,
             Depth::Full => 2 + self.connections.len() / EVENTS_EACH_POLL,
@@ -142,50 +144,52 @@ impl TcpModule {
     fn scan_batch(&mut self, sink: &mut dyn Sink, delivered: &mut bool) -> usize {
         let mut events = [MaybeUninit::uninit(); EVENTS_EACH_POLL];
         // Only a signal can fail a wait on our own set, and the next poll finds the same events.
-        let Ok((events, _)) = epoll::wait(&self.shared.epoll, &mut events, Some(&NO_WAIT)) else {
+        let Ok((events, _)) = epoll::wait(&self.resources.epoll, &mut events, Some(&NO_WAIT))
+        else {
             return 0;
         };
         let count = events.len();
         for &mut epoll::Event { flags, data, .. } in events {
-            let epoll = &self.shared.epoll;
+            let epoll = &self.resources.epoll;
             match Token::decode(data) {
                 Token::Connection(index) => {
                     let conn = Conn(index);
-                    if self.with(conn, |c, shared| c.ready(shared, flags, sink)) == Some(true) {
+                    if self.with(conn, |c, resources| c.ready(resources, flags, sink)) == Some(true)
+                    {
                         *delivered = true;
                         if flags.contains(EventFlags::IN) {
-                            self.pace.heard(conn);
+                            self.plan.heard(conn);
                         }
                     }
                 }
                 Token::Listener(index) => {
-                    if self.lobby.accept(epoll, index) == Err(Errno::MFILE) {
+                    if self.acceptor.accept(epoll, index) == Err(Errno::MFILE) {
                         sink.event(Event::Exhausted);
                         *delivered = true;
                     }
                 }
-                Token::Visitor(index) => self.lobby.attend(epoll, index as usize),
-                Token::Timer => self.lobby.tick(epoll),
-                Token::Link => *delivered |= self.follow_link(sink),
+                Token::Pending(index) => self.acceptor.read_pending(epoll, index as usize),
+                Token::Timer => self.acceptor.handle_timeout(epoll),
+                Token::Port => *delivered |= self.follow_port(sink),
             }
         }
         count
     }
 
-    fn follow_link(&mut self, sink: &mut dyn Sink) -> bool {
-        let changes = self.link.changes();
+    fn follow_port(&mut self, sink: &mut dyn Sink) -> bool {
+        let changes = self.port.changes();
         let mut delivered = false;
         for change in changes {
             self.routes.forget();
             match change {
-                Change::Port(event) => {
+                Change::Whole(event) => {
                     sink.event(event);
                     delivered = true;
                 }
                 Change::AddressLost(address, fault) => {
                     for (_, connection) in &mut self.connections {
-                        if connection.local == address {
-                            connection.fail(&mut self.shared, fault.clone());
+                        if connection.local() == address {
+                            connection.fail(&mut self.resources, fault.clone());
                         }
                     }
                 }
@@ -195,16 +199,16 @@ impl TcpModule {
     }
 
     fn has_reports(&self) -> bool {
-        !(self.shared.failed.is_empty() && self.lobby.arrivals.is_empty())
+        !self.resources.failed.is_empty() || self.acceptor.has_arrivals()
     }
 
     #[cold]
     fn report(&mut self, sink: &mut dyn Sink) {
-        for (conn, fault) in self.shared.failed.drain(..) {
-            self.pace.forget(conn);
+        for (conn, fault) in self.resources.failed.drain(..) {
+            self.plan.forget(conn);
             sink.event(Event::Broken(conn, fault));
         }
-        for (socket, local, greeting) in std::mem::take(&mut self.lobby.arrivals) {
+        for (socket, local, greeting) in self.acceptor.take_arrivals() {
             sink.event(Event::Incoming {
                 conn: self.insert(socket, local),
                 greeting,
@@ -227,30 +231,30 @@ impl Module for TcpModule {
         let &Address::Ip { socket: to, .. } = dial.address else {
             return Err(Fault::failed("the peer's address is not an IP address"));
         };
-        let from = routes::source(self.link.addresses()?, to.ip()).ok_or_else(|| {
+        let from = routes::source(self.port.addresses()?, to.ip()).ok_or_else(|| {
             let name = &self.info.name;
             Fault::failed(format_args!(
                 "{name} has no address of the same family as {to}"
             ))
         })?;
         let conn = self.insert(socket::dial(from, to, self.buffers)?, from);
-        self.with(conn, |c, shared| c.dial(shared, to, &dial.greeting));
+        self.with(conn, |c, resources| c.dial(resources, to, &dial.greeting));
         Ok(conn)
     }
 
     fn accept(&mut self, conn: Conn) {
         self.with(conn, Connection::accept);
-        self.pace.scan_next();
+        self.plan.scan_next();
     }
 
     fn close(&mut self, conn: Conn) {
         let Some(connection) = self.connections.try_remove(conn.0 as usize) else {
             return;
         };
-        self.pace.forget(conn);
-        self.keep_pace();
-        if let Some(socket) = connection.close(&mut self.shared) {
-            self.lobby.see_off(&self.shared.epoll, socket);
+        self.plan.forget(conn);
+        self.follow_plan();
+        if let Some(socket) = connection.close(&mut self.resources) {
+            self.acceptor.linger(&self.resources.epoll, socket);
         }
     }
 
@@ -272,25 +276,25 @@ impl Module for TcpModule {
         self.connections.get(conn.0 as usize)?.host_answers()
     }
 
-    fn send(&mut self, conn: Conn, frame: Frame<'_>, gather: bool) -> Sent {
-        self.pace.spoke(conn);
-        (self.with(conn, |c, shared| c.send(shared, &frame, gather))).unwrap_or(Sent::Busy)
+    fn send(&mut self, conn: Conn, frame: Frame<'_>, batch: bool) -> Sent {
+        self.plan.spoke(conn);
+        (self.with(conn, |c, resources| c.send(resources, &frame, batch))).unwrap_or(Sent::Busy)
     }
 
     fn send_batch(&mut self, conn: Conn, frames: &[Frame<'_>]) -> usize {
-        self.pace.spoke(conn);
-        (self.with(conn, |c, shared| c.send_batch(shared, frames))).unwrap_or(0)
+        self.plan.spoke(conn);
+        (self.with(conn, |c, resources| c.send_batch(resources, frames))).unwrap_or(0)
     }
 
     fn flush(&mut self) {
-        while let Some(conn) = self.shared.gathered.pop() {
-            self.with(conn, Connection::flush_gathered);
+        while let Some(conn) = self.resources.batched.pop() {
+            self.with(conn, Connection::flush_batch);
         }
     }
 
     fn release(&mut self, conn: Conn, next: u32) {
         let covered = |number: u32, _: &[u8]| next.wrapping_sub(number).cast_signed() > 0;
-        self.with(conn, |c, shared| c.release(shared, covered));
+        self.with(conn, |c, resources| c.release(resources, covered));
     }
 
     fn salvage(&mut self, conn: Conn, each: &mut dyn FnMut(u32, &[u8])) {
@@ -298,35 +302,35 @@ impl Module for TcpModule {
             each(number, frame);
             true
         };
-        self.with(conn, |c, shared| c.release(shared, hand_over));
+        self.with(conn, |c, resources| c.release(resources, hand_over));
     }
 
     fn poll(&mut self, sink: &mut dyn Sink, depth: Depth) -> bool {
         self.flush();
         let direct = match depth {
-            Depth::Busy => self.pace.direct(),
+            Depth::Busy => self.plan.direct(),
             Depth::Full => self.unwatched,
         };
         let mut delivered = self.receive(direct, sink);
-        if depth == Depth::Full || self.pace.should_scan(delivered) {
+        if depth == Depth::Full || self.plan.should_scan(delivered) {
             delivered |= self.scan(sink, depth);
         }
         if self.has_reports() {
             self.report(sink);
             delivered = true;
         }
-        self.keep_pace();
+        self.follow_plan();
         delivered
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.shared.epoll.as_fd())
+        Some(self.resources.epoll.as_fd())
     }
 
     fn prepare_wait(&mut self) -> Readiness {
         self.flush();
-        self.pace.sleep();
-        self.keep_pace();
+        self.plan.sleep();
+        self.follow_plan();
         // The set is level-triggered, so whatever the sockets hold already shows in it.
         if self.has_reports() {
             Readiness::Ready
@@ -342,9 +346,9 @@ impl Drop for TcpModule {
         if !self.owner.is_current() {
             return;
         }
-        self.lobby.stop_listening();
+        self.acceptor.stop_listening();
         for connection in self.connections.drain() {
-            connection.close(&mut self.shared);
+            connection.close(&mut self.resources);
         }
     }
 }

@@ -23,22 +23,23 @@ const READS_EACH_POLL: usize = 8;
 /// Everything before a bulk payload.
 const HEAD: usize = PREFIX + BULK_HEADER;
 
-/// What the receivers of one module have in common.
-pub(crate) struct Intake {
-    buffer: Box<[u8]>,
+/// Where all the connections of a module read to.
+pub(crate) struct ReceiveBuffer {
+    bytes: Box<[u8]>,
     max_frame: usize,
 }
 
-impl Intake {
+impl ReceiveBuffer {
     pub(crate) fn new(max_frame: usize) -> Self {
         Self {
-            buffer: vec![0; SHARED_BUFFER].into(),
+            bytes: vec![0; SHARED_BUFFER].into(),
             max_frame,
         }
     }
 }
 
-enum Position {
+/// How far a stream has come in its current frame.
+enum Progress {
     /// Between frames, or this far into the head of one.
     Head([u8; HEAD], usize),
     Frame {
@@ -53,11 +54,11 @@ enum Position {
     },
 }
 
-const BETWEEN_FRAMES: Position = Position::Head([0; HEAD], 0);
+const BETWEEN_FRAMES: Progress = Progress::Head([0; HEAD], 0);
 
 pub(crate) struct Receiver {
     conn: Conn,
-    position: Position,
+    progress: Progress,
     /// How much of the shared buffer the next read may fill.
     window: usize,
 }
@@ -66,7 +67,7 @@ impl Receiver {
     pub(crate) fn new(conn: Conn) -> Self {
         Self {
             conn,
-            position: BETWEEN_FRAMES,
+            progress: BETWEEN_FRAMES,
             window: SHARED_BUFFER,
         }
     }
@@ -75,19 +76,19 @@ impl Receiver {
     pub(crate) fn receive(
         &mut self,
         socket: BorrowedFd<'_>,
-        intake: &mut Intake,
+        buffer: &mut ReceiveBuffer,
         pool: &mut Pool,
         sink: &mut dyn Sink,
     ) -> Result<bool, Fault> {
         for round in 0..READS_EACH_POLL {
-            let (carried, place) = match &mut self.position {
-                Position::Head(_, 0) => (0, &mut [][..]),
-                Position::Head(head, have) => {
-                    intake.buffer[..HEAD].copy_from_slice(head);
+            let (carried, place) = match &mut self.progress {
+                Progress::Head(_, 0) => (0, &mut [][..]),
+                Progress::Head(head, have) => {
+                    buffer.bytes[..HEAD].copy_from_slice(head);
                     (*have, &mut [][..])
                 }
-                Position::Frame { bytes, filled, len } => (0, &mut bytes[*filled..*len]),
-                Position::Bulk {
+                Progress::Frame { bytes, filled, len } => (0, &mut bytes[*filled..*len]),
+                Progress::Bulk {
                     header,
                     filled,
                     len,
@@ -102,7 +103,7 @@ impl Receiver {
                     (0, &mut place[..wanted])
                 }
             };
-            let spill = &mut intake.buffer[carried..self.window];
+            let spill = &mut buffer.bytes[carried..self.window];
             let (room_in_place, room) = (place.len(), place.len() + spill.len());
             let result = if place.is_empty() {
                 recv(socket, spill, RecvFlags::empty()).map(|(count, _)| count)
@@ -123,10 +124,10 @@ impl Receiver {
                 self.filled(placed, pool, sink);
             }
             if carried > 0 {
-                self.position = BETWEEN_FRAMES;
+                self.progress = BETWEEN_FRAMES;
             }
-            let spilt = &intake.buffer[..carried + count - placed];
-            self.consume(spilt, intake.max_frame, pool, sink)?;
+            let spilt = &buffer.bytes[..carried + count - placed];
+            self.consume(spilt, buffer.max_frame, pool, sink)?;
             // A short read emptied the socket; asking again would only cost a system call.
             if count < room {
                 break;
@@ -137,19 +138,19 @@ impl Receiver {
 
     /// `count` more bytes of the unfinished frame are where they belong.
     fn filled(&mut self, count: usize, pool: &mut Pool, sink: &mut dyn Sink) {
-        match &mut self.position {
-            Position::Head(..) => {}
-            Position::Frame { bytes, filled, len } => {
+        match &mut self.progress {
+            Progress::Head(..) => {}
+            Progress::Frame { bytes, filled, len } => {
                 *filled += count;
                 if filled == len {
                     sink.frame(self.conn, &bytes[..*len]);
                     pool.give(std::mem::take(bytes));
-                    self.position = BETWEEN_FRAMES;
+                    self.progress = BETWEEN_FRAMES;
                 } else {
                     sink.event(Event::Arriving(self.conn));
                 }
             }
-            Position::Bulk {
+            Progress::Bulk {
                 header,
                 filled,
                 len,
@@ -157,7 +158,7 @@ impl Receiver {
                 sink.bulk_filled(self.conn, header, *filled, count);
                 *filled += count;
                 if filled == len {
-                    self.position = BETWEEN_FRAMES;
+                    self.progress = BETWEEN_FRAMES;
                 }
             }
         }
@@ -171,13 +172,13 @@ impl Receiver {
         sink: &mut dyn Sink,
     ) -> Result<(), Fault> {
         while !input.is_empty() {
-            let count = match &mut self.position {
-                Position::Head(..) => {
+            let count = match &mut self.progress {
+                Progress::Head(..) => {
                     input = self.begin(input, max_frame, pool, sink)?;
                     continue;
                 }
-                Position::Frame { bytes, filled, len } => copy(input, &mut bytes[*filled..*len]),
-                Position::Bulk {
+                Progress::Frame { bytes, filled, len } => copy(input, &mut bytes[*filled..*len]),
+                Progress::Bulk {
                     header,
                     filled,
                     len,
@@ -209,7 +210,7 @@ impl Receiver {
                 let Some((header, payload)) = body.split_first_chunk() else {
                     break;
                 };
-                self.position = Position::Bulk {
+                self.progress = Progress::Bulk {
                     header: *header,
                     filled: 0,
                     len: len - BULK_HEADER,
@@ -217,7 +218,7 @@ impl Receiver {
                 return Ok(payload);
             }
             let Some((frame, rest)) = body.split_at_checked(len) else {
-                self.position = Position::Frame {
+                self.progress = Progress::Frame {
                     bytes: pool.take(len),
                     filled: 0,
                     len,
@@ -229,7 +230,7 @@ impl Receiver {
         }
         let mut head = [0; HEAD];
         let have = copy(input, &mut head);
-        self.position = Position::Head(head, have);
+        self.progress = Progress::Head(head, have);
         Ok(&[])
     }
 }

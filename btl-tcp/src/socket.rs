@@ -19,9 +19,9 @@ pub(crate) const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::C
 pub(crate) enum Token {
     Connection(u32),
     Listener(u32),
-    Visitor(u32),
+    Pending(u32),
     Timer,
-    Link,
+    Port,
 }
 
 impl Token {
@@ -29,9 +29,9 @@ impl Token {
         let (kind, index) = match self {
             Self::Connection(index) => (0, index),
             Self::Listener(index) => (1, index),
-            Self::Visitor(index) => (2, index),
+            Self::Pending(index) => (2, index),
             Self::Timer => (3, 0),
-            Self::Link => (4, 0),
+            Self::Port => (4, 0),
         };
         EventData::new_u64(kind << 32 | u64::from(index))
     }
@@ -41,9 +41,9 @@ impl Token {
         match data.u64() >> 32 {
             0 => Self::Connection(index),
             1 => Self::Listener(index),
-            2 => Self::Visitor(index),
+            2 => Self::Pending(index),
             3 => Self::Timer,
-            _ => Self::Link,
+            _ => Self::Port,
         }
     }
 }

@@ -8,24 +8,52 @@
 //! ```
 
 use btl_core::{BULK_HEADER, Class, Fault, FaultKind, Frame, Greeting};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const VERSION: u8 = 1;
 const BULK: u32 = 1 << 31;
 
-pub(crate) const PREAMBLE: usize = 8;
-pub(crate) const HELLO: usize = PREAMBLE + size_of::<Greeting>();
-pub(crate) const PREFIX: usize = 4;
+/// The start of a stream, in either direction.
+#[derive(IntoBytes, FromBytes, Immutable)]
+#[repr(C)]
+struct Preamble {
+    magic: [u8; 6],
+    role: u8,
+    version: u8,
+}
 
-// The two differ so that a socket which the kernel connected to itself is not taken as accepted.
-const ASK: [u8; PREAMBLE] = [b'b', b'm', b'l', b't', b'c', b'p', b'?', VERSION];
-pub(crate) const WELCOME: [u8; PREAMBLE] = [b'b', b'm', b'l', b't', b'c', b'p', b'!', VERSION];
-pub(crate) const STRANGER: [u8; PREAMBLE] = [b'b', b'm', b'l', b't', b'c', b'p', b'#', VERSION];
+/// All that a dialler sends before it is accepted.
+#[derive(IntoBytes, FromBytes, Immutable)]
+#[repr(C)]
+struct Hello {
+    preamble: [u8; PREAMBLE],
+    greeting: Greeting,
+}
+
+pub(crate) const PREAMBLE: usize = size_of::<Preamble>();
+pub(crate) const HELLO: usize = size_of::<Hello>();
+/// The length word before each frame.
+pub(crate) const PREFIX: usize = size_of::<u32>();
+
+const fn preamble(role: u8) -> [u8; PREAMBLE] {
+    zerocopy::transmute!(Preamble {
+        magic: *b"bmltcp",
+        role,
+        version: VERSION,
+    })
+}
+
+// The roles differ so that a socket which the kernel connected to itself is not taken as accepted.
+const ASK: [u8; PREAMBLE] = preamble(b'?');
+pub(crate) const WELCOME: [u8; PREAMBLE] = preamble(b'!');
+pub(crate) const STRANGER: [u8; PREAMBLE] = preamble(b'#');
+const VERSION_AT: usize = std::mem::offset_of!(Preamble, version);
 
 pub(crate) fn hello(greeting: &Greeting) -> [u8; HELLO] {
-    let mut bytes = [0; HELLO];
-    bytes[..PREAMBLE].copy_from_slice(&ASK);
-    bytes[PREAMBLE..].copy_from_slice(greeting);
-    bytes
+    zerocopy::transmute!(Hello {
+        preamble: ASK,
+        greeting: *greeting,
+    })
 }
 
 /// What the first bytes of a stream amount to.
@@ -37,20 +65,22 @@ pub(crate) enum Opening<T> {
     Foreign,
 }
 
-/// The bytes after the preamble.
-fn open<'a>(bytes: &'a [u8], preamble: &[u8; PREAMBLE]) -> Opening<&'a [u8]> {
+/// Compares byte by byte, so that a foreign stream is known by its first wrong one.
+fn open(bytes: &[u8], preamble: &[u8; PREAMBLE]) -> Opening<()> {
     match bytes.iter().zip(preamble).position(|(a, b)| a != b) {
-        Some(at) if at == PREAMBLE - 1 => Opening::OtherVersion(bytes[at]),
+        Some(VERSION_AT) => Opening::OtherVersion(bytes[VERSION_AT]),
         Some(_) => Opening::Foreign,
-        None => (bytes.get(PREAMBLE..)).map_or(Opening::Incomplete, Opening::Complete),
+        None if bytes.len() < PREAMBLE => Opening::Incomplete,
+        None => Opening::Complete(()),
     }
 }
 
 pub(crate) fn parse_hello(bytes: &[u8]) -> Opening<Greeting> {
     match open(bytes, &ASK) {
-        Opening::Complete(rest) => rest
-            .try_into()
-            .map_or(Opening::Incomplete, Opening::Complete),
+        Opening::Complete(()) => match Hello::read_from_bytes(bytes) {
+            Ok(hello) => Opening::Complete(hello.greeting),
+            Err(_) => Opening::Incomplete,
+        },
         Opening::Incomplete => Opening::Incomplete,
         Opening::OtherVersion(version) => Opening::OtherVersion(version),
         Opening::Foreign => Opening::Foreign,
@@ -62,16 +92,16 @@ pub(crate) fn parse_welcome(bytes: &[u8]) -> Result<bool, Fault> {
     let stranger = |what| Err(Fault::new(FaultKind::Stranger, what));
     match open(bytes, &WELCOME) {
         Opening::Incomplete => Ok(false),
-        Opening::Complete(_) => Ok(true),
+        Opening::Complete(()) => Ok(true),
         Opening::OtherVersion(version) => Err(Fault::failed(format_args!(
             "the peer speaks version {version} of bml's TCP protocol and this process version \
              {VERSION}; run the same release on both"
         ))),
-        Opening::Foreign if bytes.starts_with(&STRANGER[..PREAMBLE - 1]) => {
+        Opening::Foreign if bytes.starts_with(&STRANGER[..VERSION_AT]) => {
             stranger("another endpoint listens there")
         }
         // The kernel may connect a socket to itself, if nothing listens on a port of its own host.
-        Opening::Foreign if bytes.starts_with(&ASK[..PREAMBLE - 1]) => {
+        Opening::Foreign if bytes.starts_with(&ASK[..VERSION_AT]) => {
             Err(Fault::new(FaultKind::NoListener, "nothing listens there"))
         }
         Opening::Foreign => stranger("what listens there is not bml"),

@@ -1,6 +1,6 @@
-//! Sockets that bml knows nothing of: listeners, arrivals that have yet to greet, and closed
-//! connections whose last bytes are on their way. Each visitor has a deadline, and there is a
-//! bound on their number, so strangers cost little and never for long.
+//! The sockets that are not connections: listeners, pending sockets that have yet to send their
+//! hello, and closed connections whose last bytes are on their way. The last two have deadlines and
+//! a bound on their number, so whatever else connects costs little, and never for long.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ use slab::Slab;
 use crate::socket::{FLAGS, Token, Watched};
 use crate::wire::{self, HELLO, Opening};
 
-const MAX_VISITORS: usize = 256;
+const MAX_PENDING: usize = 256;
 const ACCEPTS_EACH_POLL: usize = 64;
 const LINGER: Duration = Duration::from_secs(2);
 /// On a slow path a closed connection lingers again, up to this many times, while its bytes leave.
@@ -28,29 +28,29 @@ const TICK: Duration = Duration::from_millis(100);
 
 pub(crate) type Listener = (Watched, SocketAddr);
 
-/// A socket that has greeted, and the local address that it came to.
+/// A socket that has sent its hello, and the local address that it came to.
 pub(crate) type Arrival = (Watched, IpAddr, Greeting);
 
-struct Visitor {
+struct PendingSocket {
     socket: Watched,
     deadline: Instant,
-    errand: Errand,
+    awaited: Awaited,
 }
 
-enum Errand {
-    Greeting(IpAddr, [u8; HELLO], usize),
+/// What a pending socket waits for from its peer.
+enum Awaited {
+    /// The local address, the hello so far, and how much of it has come.
+    Hello(IpAddr, [u8; HELLO], usize),
     /// Input is discarded until the peer closes too. On a closed socket it would cause a reset,
     /// and the loss of what the kernel had yet to send.
-    Leaving {
-        lingers: u32,
-    },
+    Close { lingers: u32 },
 }
 
-impl Visitor {
+impl PendingSocket {
     fn linger_again(&mut self, now: Instant) -> bool {
-        let Errand::Leaving {
+        let Awaited::Close {
             lingers: lingers @ ..MOST_LINGERS,
-        } = &mut self.errand
+        } = &mut self.awaited
         else {
             return false;
         };
@@ -60,9 +60,9 @@ impl Visitor {
     }
 }
 
-pub(crate) struct Lobby {
+pub(crate) struct Acceptor {
     listeners: Vec<Listener>,
-    visitors: Slab<Visitor>,
+    pending: Slab<PendingSocket>,
     greeting_timeout: Duration,
     timer: Watched,
     ticking: bool,
@@ -71,10 +71,10 @@ pub(crate) struct Lobby {
     /// Since a connection was last accepted.
     failures: u32,
     warned: bool,
-    pub(crate) arrivals: Vec<Arrival>,
+    arrivals: Vec<Arrival>,
 }
 
-impl Lobby {
+impl Acceptor {
     pub(crate) fn new(
         epoll: &Descriptor,
         listeners: Vec<Listener>,
@@ -82,9 +82,9 @@ impl Lobby {
     ) -> Result<Self, Fault> {
         let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
         let timer = Descriptor::open(|| time::timerfd_create(TimerfdClockId::Monotonic, flags));
-        let mut lobby = Self {
+        let mut acceptor = Self {
             listeners,
-            visitors: Slab::new(),
+            pending: Slab::new(),
             greeting_timeout,
             timer: Watched::new(timer.map_err(|error| Fault::call("timerfd_create", error))?),
             ticking: false,
@@ -93,16 +93,24 @@ impl Lobby {
             warned: false,
             arrivals: Vec::new(),
         };
-        (lobby.timer.watch(epoll, Token::Timer, EventFlags::IN))
-            .and_then(|()| lobby.watch_listeners(epoll))
+        (acceptor.timer.watch(epoll, Token::Timer, EventFlags::IN))
+            .and_then(|()| acceptor.watch_listeners(epoll))
             .map_err(|error| Fault::call("epoll_ctl", error))?;
-        Ok(lobby)
+        Ok(acceptor)
     }
 
     fn watch_listeners(&mut self, epoll: &Descriptor) -> rustix::io::Result<()> {
         (self.listeners.iter_mut().zip(0..)).try_for_each(|((listener, _), index)| {
             listener.watch(epoll, Token::Listener(index), EventFlags::IN)
         })
+    }
+
+    pub(crate) fn has_arrivals(&self) -> bool {
+        !self.arrivals.is_empty()
+    }
+
+    pub(crate) fn take_arrivals(&mut self) -> Vec<Arrival> {
+        std::mem::take(&mut self.arrivals)
     }
 
     pub(crate) fn stop_listening(&mut self) {
@@ -118,8 +126,8 @@ impl Lobby {
             match Descriptor::open(|| accept_with(listener, FLAGS)) {
                 Ok(fd) => {
                     self.failures = 0;
-                    let errand = Errand::Greeting(address.ip(), [0; HELLO], 0);
-                    self.admit(epoll, Watched::new(fd), self.greeting_timeout, errand);
+                    let awaited = Awaited::Hello(address.ip(), [0; HELLO], 0);
+                    self.admit(epoll, Watched::new(fd), self.greeting_timeout, awaited);
                 }
                 Err(Errno::AGAIN) => break,
                 // Linux looks for a descriptor before it looks for a connection.
@@ -149,37 +157,40 @@ impl Lobby {
     }
 
     /// Takes a closed connection's socket.
-    pub(crate) fn see_off(&mut self, epoll: &Descriptor, socket: Watched) {
-        self.admit(epoll, socket, LINGER, Errand::Leaving { lingers: 1 });
+    pub(crate) fn linger(&mut self, epoll: &Descriptor, socket: Watched) {
+        self.admit(epoll, socket, LINGER, Awaited::Close { lingers: 1 });
     }
 
-    fn admit(&mut self, epoll: &Descriptor, socket: Watched, time: Duration, errand: Errand) {
-        let index = self.visitors.insert(Visitor {
+    fn admit(&mut self, epoll: &Descriptor, socket: Watched, time: Duration, awaited: Awaited) {
+        let index = self.pending.insert(PendingSocket {
             socket,
             deadline: Instant::now() + time,
-            errand,
+            awaited,
         });
-        self.attend(epoll, index);
-        if let Some(visitor) = self.visitors.get_mut(index) {
-            let token = Token::Visitor(index as u32);
-            if visitor.socket.watch(epoll, token, EventFlags::IN).is_err() {
+        self.read_pending(epoll, index);
+        if let Some(pending) = self.pending.get_mut(index) {
+            let token = Token::Pending(index as u32);
+            if pending.socket.watch(epoll, token, EventFlags::IN).is_err() {
                 self.dismiss(epoll, index);
             }
         }
-        if self.visitors.len() > MAX_VISITORS
-            && let Some((oldest, _)) = self.visitors.iter().min_by_key(|(_, v)| v.deadline)
+        if self.pending.len() > MAX_PENDING
+            && let Some((oldest, _)) = self.pending.iter().min_by_key(|(_, it)| it.deadline)
         {
             self.expire(epoll, oldest);
         }
         self.set_timer();
     }
 
-    /// Reads what a visitor has sent.
-    pub(crate) fn attend(&mut self, epoll: &Descriptor, index: usize) {
-        let Some(Visitor { socket, errand, .. }) = self.visitors.get_mut(index) else {
+    /// Reads what a pending socket has sent.
+    pub(crate) fn read_pending(&mut self, epoll: &Descriptor, index: usize) {
+        let Some(PendingSocket {
+            socket, awaited, ..
+        }) = self.pending.get_mut(index)
+        else {
             return;
         };
-        let Errand::Greeting(local, hello, have) = errand else {
+        let Awaited::Hello(local, hello, have) = awaited else {
             if !socket.drain() {
                 self.dismiss(epoll, index);
             }
@@ -194,7 +205,7 @@ impl Lobby {
             Opening::Incomplete => {}
             Opening::Complete(greeting) => {
                 let local = *local;
-                let mut socket = self.visitors.remove(index).socket;
+                let mut socket = self.pending.remove(index).socket;
                 socket.unwatch(epoll);
                 self.arrivals.push((socket, local, greeting));
             }
@@ -215,24 +226,24 @@ impl Lobby {
 
     /// Looks once more first, since it may be this process that was slow.
     fn expire(&mut self, epoll: &Descriptor, index: usize) {
-        self.attend(epoll, index);
+        self.read_pending(epoll, index);
         self.dismiss(epoll, index);
     }
 
     fn dismiss(&mut self, epoll: &Descriptor, index: usize) {
-        if let Some(Visitor { mut socket, .. }) = self.visitors.try_remove(index) {
+        if let Some(PendingSocket { mut socket, .. }) = self.pending.try_remove(index) {
             socket.unwatch(epoll);
             socket.shut_down(Shutdown::Both);
         }
     }
 
-    pub(crate) fn tick(&mut self, epoll: &Descriptor) {
+    pub(crate) fn handle_timeout(&mut self, epoll: &Descriptor) {
         // Reading quiets the timer; how often it fired is of no interest.
         let _ = rustix::io::read(&self.timer, &mut [0; 8]);
         let now = Instant::now();
-        for index in 0..self.visitors.capacity() {
-            let late = self.visitors.get_mut(index).filter(|v| v.deadline <= now);
-            if late.is_some_and(|visitor| !visitor.linger_again(now)) {
+        for index in 0..self.pending.capacity() {
+            let late = self.pending.get_mut(index).filter(|it| it.deadline <= now);
+            if late.is_some_and(|pending| !pending.linger_again(now)) {
                 self.expire(epoll, index);
             }
         }
@@ -241,7 +252,7 @@ impl Lobby {
     }
 
     fn set_timer(&mut self) {
-        let needed = self.paused || !self.visitors.is_empty();
+        let needed = self.paused || !self.pending.is_empty();
         if needed != self.ticking {
             let period = Timespec {
                 tv_sec: 0,

@@ -12,19 +12,20 @@ use crate::interfaces::Interface;
 use crate::socket::Token;
 
 pub(crate) enum Change {
-    Port(Event),
+    /// The port as a whole went down, or came back.
+    Whole(Event),
     /// One address went, and the port works on with the others.
     AddressLost(IpAddr, Fault),
 }
 
-pub(crate) struct Link {
+pub(crate) struct Port {
     /// Some sandboxes give no notices. bml's probes then find a dead link.
     monitor: Option<Monitor>,
-    state: State,
+    state: PortState,
     reported_up: bool,
 }
 
-struct State {
+struct PortState {
     name: String,
     index: u32,
     trouble: Option<&'static str>,
@@ -32,7 +33,7 @@ struct State {
     addresses: Vec<(IpNet, bool)>,
 }
 
-impl State {
+impl PortState {
     fn update(&mut self, netdevs: &[Netdev]) {
         // An interface that is renamed keeps its index, and one that is made anew its name.
         let netdev = (netdevs.iter().find(|it| it.index == self.index))
@@ -61,11 +62,11 @@ impl State {
     }
 }
 
-impl Link {
+impl Port {
     pub(crate) fn new(epoll: &Descriptor, interface: &Interface) -> Result<Self, Fault> {
         let monitor = match Monitor::open() {
             Ok(monitor) => {
-                epoll::add(epoll, &monitor, Token::Link.encode(), EventFlags::IN)
+                epoll::add(epoll, &monitor, Token::Port.encode(), EventFlags::IN)
                     .map_err(|error| Fault::call("epoll_ctl", error))?;
                 Some(monitor)
             }
@@ -81,7 +82,7 @@ impl Link {
                 None
             }
         };
-        let mut state = State {
+        let mut state = PortState {
             name: interface.name.clone(),
             index: interface.index,
             trouble: None,
@@ -114,8 +115,8 @@ impl Link {
         let health = self.state.check();
         let was_up = std::mem::replace(&mut self.reported_up, health.is_ok());
         match (was_up, health) {
-            (true, Err(fault)) => vec![Change::Port(Event::PortDown(fault))],
-            (false, Ok(())) => vec![Change::Port(Event::PortUp)],
+            (true, Err(fault)) => vec![Change::Whole(Event::PortDown(fault))],
+            (false, Ok(())) => vec![Change::Whole(Event::PortUp)],
             (false, Err(_)) => Vec::new(),
             (true, Ok(())) => (before.iter().zip(&self.state.addresses))
                 .filter(|((_, had), (_, has))| *had && !has)

@@ -14,10 +14,10 @@ const CROWDED_POLLS: u32 = 256;
 /// Deliveries in a row, with no sleep between, that repay leaving the epoll set and rejoining it.
 const STREAK: u32 = 16;
 /// Silent polls after which the favourite is no longer worth a system call.
-const PATIENCE: u32 = 1 << 16;
+const SILENT_POLLS: u32 = 1 << 16;
 
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(crate) struct PollPlan {
     favourite: Option<Conn>,
     streak: u32,
     silent: u32,
@@ -25,7 +25,7 @@ pub(crate) struct Pace {
     since_scan: u32,
 }
 
-impl Pace {
+impl PollPlan {
     /// The connection for a busy poll to read directly.
     pub(crate) fn direct(&self) -> Option<Conn> {
         self.favourite.filter(|_| self.crowded == 0)
@@ -49,7 +49,7 @@ impl Pace {
             return self.since_scan >= SCAN_AT_LEAST_EVERY;
         }
         self.silent += 1;
-        if self.silent >= PATIENCE {
+        if self.silent >= SILENT_POLLS {
             *self = Self::default();
         }
         self.since_scan >= SCAN_EVERY
@@ -96,35 +96,35 @@ impl Pace {
 mod tests {
     use super::*;
 
-    fn favouring(conn: Conn) -> Pace {
-        let mut pace = Pace::default();
-        pace.heard(conn);
+    fn favouring(conn: Conn) -> PollPlan {
+        let mut plan = PollPlan::default();
+        plan.heard(conn);
         for _ in 0..STREAK {
-            assert_eq!(pace.unwatched(), None);
-            pace.should_scan(true);
+            assert_eq!(plan.unwatched(), None);
+            plan.should_scan(true);
         }
-        assert_eq!(pace.unwatched(), Some(conn));
-        pace
+        assert_eq!(plan.unwatched(), Some(conn));
+        plan
     }
 
     #[test]
     fn the_favourite_rejoins_the_set_for_sleep_company_or_silence() {
-        let changes: [fn(&mut Pace); 3] = [
-            Pace::sleep,
-            |pace| pace.heard(Conn(2)),
-            |pace| (0..PATIENCE).for_each(|_| _ = pace.should_scan(false)),
+        let changes: [fn(&mut PollPlan); 3] = [
+            PollPlan::sleep,
+            |plan| plan.heard(Conn(2)),
+            |plan| (0..SILENT_POLLS).for_each(|_| _ = plan.should_scan(false)),
         ];
         for change in changes {
-            let mut pace = favouring(Conn(1));
-            change(&mut pace);
-            assert_eq!(pace.unwatched(), None);
+            let mut plan = favouring(Conn(1));
+            change(&mut plan);
+            assert_eq!(plan.unwatched(), None);
         }
     }
 
     #[test]
     fn a_ceaseless_favourite_does_not_starve_the_rest() {
-        let mut pace = favouring(Conn(1));
-        pace.scanned();
-        assert!((0..SCAN_AT_LEAST_EVERY).any(|_| pace.should_scan(true)));
+        let mut plan = favouring(Conn(1));
+        plan.scanned();
+        assert!((0..SCAN_AT_LEAST_EVERY).any(|_| plan.should_scan(true)));
     }
 }
