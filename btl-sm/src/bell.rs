@@ -19,9 +19,18 @@ pub(crate) const BITS: usize = 64 * 64;
 /// The bytes that a bell takes up.
 pub(crate) const LEN: usize = BITMAP + BITS / 8;
 
-pub(crate) struct Bell<M>(pub(crate) M);
+pub(crate) struct Bell<M>(M);
 
 impl<M: Memory> Bell<M> {
+    pub(crate) fn new(page: M) -> Self {
+        Self(page)
+    }
+
+    /// The page that the bell starts.
+    pub(crate) fn page(&self) -> &M {
+        &self.0
+    }
+
     /// Called by a peer. True if the owner sleeps, and must also be woken.
     pub(crate) fn ring(&self, conn: u32) -> bool {
         let bit = conn as usize % BITS;

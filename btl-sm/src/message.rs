@@ -1,12 +1,12 @@
 //! What crosses a connection's socket. Frames never do.
-//!
-//! Every message is 48 bytes: `sm`, the version, the kind, an [`Introduction`] and 32 bytes of
-//! body. The version also covers the layout of segments, bells and keys.
 
 use btl_core::{Greeting, RemoteKey};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub(crate) const LEN: usize = 48;
-const PREFIX: [u8; 3] = [b's', b'm', 2];
+pub(crate) const LEN: usize = size_of::<Packet>();
+/// The last byte is the version, which also covers the layout of segments, bells and keys.
+const PREFIX: [u8; 3] = [b's', b'm', 3];
 
 /// How to use the sender's endpoint page, which travels with it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,45 +27,58 @@ pub(crate) enum Message {
     Knock,
     /// Asks for the file behind a registration.
     Borrow(RemoteKey),
-    /// The answer, with the file if there is one, and where the pages start in it. That offset
-    /// travels in the place of an introduction's address.
+    /// The answer, with the file if there is one, and where the pages start in it.
     Lend(RemoteKey, u64),
 }
 
+/// A message as it crosses the socket.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Packet {
+    prefix: [u8; 3],
+    kind: u8,
+    conn: U32,
+    /// An introduction's address, or a loan's offset.
+    place: U64,
+    body: [u8; 32],
+}
+
+const HELLO: u8 = 1;
+const WELCOME: u8 = 2;
+const KNOCK: u8 = 3;
+const BORROW: u8 = 4;
+const LEND: u8 = 5;
+
 impl Message {
     pub(crate) fn encode(self) -> [u8; LEN] {
-        let nobody = Introduction::default();
-        let (kind, introduction, body) = match self {
-            Self::Hello(introduction, greeting) => (1, introduction, greeting),
-            Self::Welcome(introduction) => (2, introduction, [0; 32]),
-            Self::Knock => (3, nobody, [0; 32]),
-            Self::Borrow(key) => (4, nobody, key),
-            Self::Lend(key, address) => (5, Introduction { conn: 0, address }, key),
+        let (kind, conn, place, body) = match self {
+            Self::Hello(from, greeting) => (HELLO, from.conn, from.address, greeting),
+            Self::Welcome(from) => (WELCOME, from.conn, from.address, [0; 32]),
+            Self::Knock => (KNOCK, 0, 0, [0; 32]),
+            Self::Borrow(key) => (BORROW, 0, 0, key),
+            Self::Lend(key, offset) => (LEND, 0, offset, key),
         };
-        let mut bytes = [0; LEN];
-        bytes[..3].copy_from_slice(&PREFIX);
-        bytes[3] = kind;
-        bytes[4..8].copy_from_slice(&introduction.conn.to_le_bytes());
-        bytes[8..16].copy_from_slice(&introduction.address.to_le_bytes());
-        bytes[16..].copy_from_slice(&body);
-        bytes
+        zerocopy::transmute!(Packet {
+            prefix: PREFIX,
+            kind,
+            conn: conn.into(),
+            place: place.into(),
+            body,
+        })
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let (kind, rest) = bytes.strip_prefix(&PREFIX)?.split_first()?;
-        let (conn, rest) = rest.split_first_chunk()?;
-        let (address, body) = rest.split_first_chunk()?;
-        let body = body.try_into().ok()?;
+        let packet = Packet::read_from_bytes(bytes).ok()?;
         let introduction = Introduction {
-            conn: u32::from_le_bytes(*conn),
-            address: u64::from_le_bytes(*address),
+            conn: packet.conn.get(),
+            address: packet.place.get(),
         };
-        match kind {
-            1 => Some(Self::Hello(introduction, body)),
-            2 => Some(Self::Welcome(introduction)),
-            3 => Some(Self::Knock),
-            4 => Some(Self::Borrow(body)),
-            5 => Some(Self::Lend(body, introduction.address)),
+        match (packet.prefix, packet.kind) {
+            (PREFIX, HELLO) => Some(Self::Hello(introduction, packet.body)),
+            (PREFIX, WELCOME) => Some(Self::Welcome(introduction)),
+            (PREFIX, KNOCK) => Some(Self::Knock),
+            (PREFIX, BORROW) => Some(Self::Borrow(packet.body)),
+            (PREFIX, LEND) => Some(Self::Lend(packet.body, packet.place.get())),
             _ => None,
         }
     }
@@ -84,23 +97,23 @@ mod tests {
         let golden: [(Message, &[u8; 16], u8); 5] = [
             (
                 Message::Hello(introduction, [9; 32]),
-                b"sm\x02\x01\x02\x01\0\0\0\x30\0\0\0\x7f\0\0",
+                b"sm\x03\x01\x02\x01\0\0\0\x30\0\0\0\x7f\0\0",
                 9,
             ),
             (
                 Message::Welcome(introduction),
-                b"sm\x02\x02\x02\x01\0\0\0\x30\0\0\0\x7f\0\0",
+                b"sm\x03\x02\x02\x01\0\0\0\x30\0\0\0\x7f\0\0",
                 0,
             ),
-            (Message::Knock, b"sm\x02\x03\0\0\0\0\0\0\0\0\0\0\0\0", 0),
+            (Message::Knock, b"sm\x03\x03\0\0\0\0\0\0\0\0\0\0\0\0", 0),
             (
                 Message::Borrow([7; 32]),
-                b"sm\x02\x04\0\0\0\0\0\0\0\0\0\0\0\0",
+                b"sm\x03\x04\0\0\0\0\0\0\0\0\0\0\0\0",
                 7,
             ),
             (
                 Message::Lend([8; 32], 0x5000),
-                b"sm\x02\x05\0\0\0\0\0\x50\0\0\0\0\0\0",
+                b"sm\x03\x05\0\0\0\0\0\x50\0\0\0\0\0\0",
                 8,
             ),
         ];

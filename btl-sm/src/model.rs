@@ -2,7 +2,7 @@
 //! weakly ordered processor allows. A lost wake-up shows as a deadlock.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{self, Relaxed};
+use std::sync::atomic::Ordering::{self, AcqRel, Relaxed};
 
 use btl_core::{Class, Frame};
 use loom::cell::UnsafeCell;
@@ -11,62 +11,116 @@ use loom::sync::mpsc;
 use loom::thread;
 
 use crate::bell::{self, Bell};
-use crate::memory::Memory;
-use crate::ring::{Consumer, DATA, Producer, Refusal};
+use crate::memory::{Lend, Memory};
+use crate::ring::{Barrier, Consumer, DATA, Producer, Refusal};
 
-/// Each word has a cell beside it, through which loom sees a race between plain copies.
+/// One process's view of shared memory.
 #[derive(Clone)]
-struct Modelled(Arc<Vec<(AtomicU64, UnsafeCell<()>)>>);
+struct Modelled {
+    /// Each word has a cell beside it, through which loom sees a race between plain copies.
+    words: Arc<Vec<(AtomicU64, UnsafeCell<()>)>>,
+    start: usize,
+    len: usize,
+    /// Loom has no `membarrier`. A compiler fence updates `ours`, and the peer's global barrier
+    /// updates the same word as `theirs`. So those two order each other, and a compiler fence does
+    /// nothing for a peer that makes only a local barrier.
+    ours: Arc<AtomicU64>,
+    theirs: Arc<AtomicU64>,
+}
 
 impl Modelled {
     #[expect(
         clippy::arc_with_non_send_sync,
         reason = "loom's threads share one real thread"
     )]
-    fn new(len: usize) -> Self {
-        Self(Arc::new((0..len / 8).map(|_| Default::default()).collect()))
+    fn pair(len: usize) -> [Self; 2] {
+        let words = Arc::new((0..len / 8).map(|_| Default::default()).collect());
+        let sides = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
+        [0, 1].map(|side| Self {
+            words: Arc::clone(&words),
+            start: 0,
+            len,
+            ours: sides[side].clone(),
+            theirs: sides[1 - side].clone(),
+        })
+    }
+
+    fn from(&self, at: usize) -> &[(AtomicU64, UnsafeCell<()>)] {
+        &self.words[(self.start + at) / 8..(self.start + self.len) / 8]
+    }
+
+    fn word(&self, at: usize) -> &AtomicU64 {
+        &self.from(at)[0].0
+    }
+
+    fn barrier(&self, barrier: Barrier) {
+        self.fence();
+        if barrier == Barrier::Global {
+            self.theirs.fetch_add(1, AcqRel);
+        }
     }
 }
 
 impl Memory for Modelled {
+    type Part<'a> = Self;
+
     fn len(&self) -> usize {
-        8 * self.0.len()
+        self.len
+    }
+
+    fn part(&self, at: usize, len: usize) -> Self {
+        Self {
+            start: self.start + at,
+            len,
+            ..self.clone()
+        }
     }
 
     fn load(&self, at: usize, order: Ordering) -> u64 {
-        self.0[at / 8].0.load(order)
+        self.word(at).load(order)
     }
 
     fn store(&self, at: usize, value: u64, order: Ordering) {
-        self.0[at / 8].0.store(value, order);
+        self.word(at).store(value, order);
     }
 
     fn swap(&self, at: usize, value: u64, order: Ordering) -> u64 {
-        self.0[at / 8].0.swap(value, order)
+        self.word(at).swap(value, order)
     }
 
     fn set_bits(&self, at: usize, bits: u64, order: Ordering) {
-        self.0[at / 8].0.fetch_or(bits, order);
+        self.word(at).fetch_or(bits, order);
     }
 
     fn fence(&self) {
         fence(Ordering::SeqCst);
     }
 
-    fn write(&self, at: usize, head: &[u8], rest: &[u8], _bypass: bool) {
-        let bytes = [head, rest].concat();
-        for ((word, cell), value) in self.0[at / 8..].iter().zip(bytes.as_chunks().0) {
+    fn compiler_fence(&self) {
+        self.ours.fetch_add(1, AcqRel);
+    }
+
+    fn write_short(&self, at: usize, bytes: &[u8]) {
+        for ((word, cell), value) in self.from(at).iter().zip(bytes.as_chunks().0) {
             cell.with_mut(|_| word.store(u64::from_le_bytes(*value), Relaxed));
         }
     }
 
-    fn read(&self, at: usize, len: usize, with: impl FnOnce(&[u8])) {
-        let words = self.0[at / 8..][..len / 8].iter();
-        let words = words.flat_map(|(word, cell)| cell.with(|_| word.load(Relaxed).to_le_bytes()));
-        with(&words.collect::<Vec<_>>());
+    fn write(&self, at: usize, head: &[u8], rest: &[u8], _bypass: bool) {
+        self.write_short(at, &[head, rest].concat());
     }
 
     fn discard(&self, _at: usize) {}
+}
+
+impl Lend for Modelled {
+    type Bytes = Vec<u8>;
+
+    fn lend(self, at: usize, len: usize) -> Vec<u8> {
+        let words = self.from(at)[..len / 8].iter();
+        let bytes = words.flat_map(|(word, cell)| cell.with(|_| word.load(Relaxed).to_le_bytes()));
+        bytes.collect()
+    }
 }
 
 /// One endpoint's bell, with a channel for its socket.
@@ -74,11 +128,11 @@ struct Sleeper(Bell<Modelled>, mpsc::Receiver<()>);
 struct Waker(Bell<Modelled>, mpsc::Sender<()>);
 
 fn doorbell() -> (Sleeper, Waker) {
-    let page = Modelled::new(bell::LEN);
+    let [page, _] = Modelled::pair(bell::LEN);
     let (knock, knocks) = mpsc::channel();
-    let bell = Bell(page.clone());
+    let bell = Bell::new(page.clone());
     bell.wake();
-    (Sleeper(bell, knocks), Waker(Bell(page), knock))
+    (Sleeper(bell, knocks), Waker(Bell::new(page), knock))
 }
 
 impl Sleeper {
@@ -106,56 +160,85 @@ impl Waker {
 
 /// Every word would pass for a ready header on the second lap.
 fn content(number: usize, words: usize) -> Vec<u8> {
-    (1 << 58 | 2 << 56 | 8 << 32 | number as u64)
-        .to_le_bytes()
-        .repeat(words)
+    let word = (number as u64) << 32 | 8 << 9 | 0x81;
+    word.to_le_bytes().repeat(words)
+}
+
+fn push(producer: &mut Producer<Modelled>, number: usize, words: usize) -> Result<(), Refusal> {
+    let frame = Frame {
+        header: &content(number, words),
+        payload: &[],
+        class: Class::Kept(number as u32),
+    };
+    if !producer.push_short::<16, 8>(&frame) {
+        if !producer.has_room(8 * words) {
+            producer.make_room(8 * words, &mut 0)?;
+        }
+        producer.push(&frame, false);
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    /// Every store is fenced, and frames are received in batches.
+    Fenced,
+    /// Each side waives the other's fence whenever it is awake, and frames are peeked at.
+    Waived,
 }
 
 /// Sends frames of these lengths in words through a ring of six lines. Either side sleeps as
 /// soon as it cannot go on.
-fn transfer(frames: &'static [(usize, bool)], preemptions: usize) {
+fn transfer(frames: &'static [usize], style: Style, preemptions: usize) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(preemptions);
     model.check(move || {
-        let ring = Modelled::new(DATA + 384);
-        let (mut producer, mut consumer) = (Producer::new(ring.clone()), Consumer::new(ring));
+        let [sending, receiving] = Modelled::pair(DATA + 384);
+        let mut producer = Producer::new(sending.clone(), true);
+        let mut consumer = Consumer::new(receiving.clone(), true);
         let (receiver_bed, wake_receiver) = doorbell();
         let (sender_bed, wake_sender) = doorbell();
 
         let sender = thread::spawn(move || {
-            for (number, &(words, gather)) in frames.iter().enumerate() {
-                let frame = Frame {
-                    header: &content(number, words),
-                    payload: &[],
-                    class: Class::Kept(number as u32),
-                };
-                while let Err(refusal) = producer.push(&frame, gather, &mut 0) {
+            for (number, &words) in frames.iter().enumerate() {
+                if style == Style::Waived {
+                    producer.waive_fence();
+                }
+                while let Err(refusal) = push(&mut producer, number, words) {
                     assert_eq!(refusal, Refusal::Full);
-                    wake_receiver.alert_if(producer.publish());
-                    if producer.stop_watching() {
+                    sending.barrier(producer.ask(true));
+                    if !producer.has_moved() {
                         sender_bed.sleep();
                     }
                 }
-                wake_receiver.alert_if(if gather {
-                    producer.reveal_if_long()
-                } else {
-                    producer.publish()
-                });
+                wake_receiver.alert_if(!producer.is_watched() && producer.must_tell());
             }
             sender_bed
         });
 
         let mut received = 0;
         while received < frames.len() {
-            if !consumer.is_ready() && consumer.stop_watching() {
-                receiver_bed.sleep();
-                continue;
+            if style == Style::Waived {
+                consumer.waive_fence();
             }
-            let asked = consumer.receive(|frame| {
-                assert_eq!(frame, content(received, frames[received].0));
+            if !consumer.is_ready() {
+                receiving.barrier(consumer.ask());
+                if !consumer.is_ready() {
+                    receiver_bed.sleep();
+                    continue;
+                }
+            }
+            let mut check = |frame: &[u8]| {
+                assert_eq!(frame, content(received, frames[received]));
                 received += 1;
-            });
-            wake_sender.alert_if(asked.unwrap());
+            };
+            if style == Style::Fenced {
+                consumer.receive(false, check).unwrap();
+            } else if let Some(frame) = consumer.peek(|_| ()) {
+                check(&frame);
+                consumer.consume();
+            }
+            wake_sender.alert_if(consumer.is_at_checkpoint() && consumer.pass_checkpoint());
         }
         sender.join().unwrap().finish();
         receiver_bed.finish();
@@ -165,16 +248,23 @@ fn transfer(frames: &'static [(usize, bool)], preemptions: usize) {
 
 #[test]
 fn a_sleeping_consumer_is_always_woken() {
-    transfer(&[(1, false), (1, false)], 3);
+    transfer(&[2, 2], Style::Fenced, 3);
 }
 
 #[test]
-fn a_gathered_burst_appears_whole() {
-    transfer(&[(1, true), (2, true), (1, false)], 3);
+fn a_consumer_that_waived_the_fence_is_always_woken() {
+    transfer(&[2, 2], Style::Waived, 3);
 }
 
 /// The third frame fits only after the first two are consumed, and ends amid the first's payload.
+const WRAPPING: &[usize] = &[8, 8, 7];
+
 #[test]
 fn a_full_ring_wraps_and_wakes_its_producer() {
-    transfer(&[(8, true), (8, false), (7, false)], 2);
+    transfer(WRAPPING, Style::Fenced, 2);
+}
+
+#[test]
+fn a_producer_that_waived_the_fence_is_always_woken() {
+    transfer(WRAPPING, Style::Waived, 2);
 }

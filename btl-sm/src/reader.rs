@@ -5,16 +5,16 @@ use bml_host::Descriptor;
 use btl_core::{Read, RemoteKey};
 use rustix::io::Errno;
 
-use crate::link::Peer;
 use crate::loans::{Loan, Loans};
+use crate::page::PeerPage;
 use crate::regions::Key;
-use crate::sys::Process;
+use crate::sys::PeerProcess;
 
 /// The most reads that wait for a file.
 const MAX_PARKED: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum ReadOutcome {
     Done,
     Refused,
     /// The read comes back from [`Reader::lent`].
@@ -23,7 +23,7 @@ pub(crate) enum Outcome {
 
 #[derive(Default)]
 pub(crate) struct Reader {
-    pub(crate) loans: Loans,
+    loans: Loans,
     parked: Vec<Read>,
     /// The kernel has refused cross-memory attach to this peer, and is not asked again.
     denied: bool,
@@ -33,15 +33,15 @@ impl Reader {
     pub(crate) fn read(
         &mut self,
         read: Read,
-        peer: &Peer,
-        process: Process,
+        peer: &PeerPage,
+        process: PeerProcess,
         socket: &Descriptor,
-    ) -> Outcome {
+    ) -> ReadOutcome {
         let end = read.offset.checked_add(read.target.len() as u64);
         let key = Key::decode(&read.key)
-            .filter(|key| end.is_some_and(|end| end <= key.len) && key.stands(peer.page()));
+            .filter(|key| end.is_some_and(|end| end <= key.len) && key.stands(peer.memory()));
         let Some(key) = key else {
-            return Outcome::Refused;
+            return ReadOutcome::Refused;
         };
         let loan = key.has_file.then(|| self.loans.get(key, socket)).flatten();
         let awaited = matches!(loan, Some(Loan::Asked));
@@ -49,22 +49,22 @@ impl Reader {
             Some(Loan::Mapped(pages)) => pages.copy_to(read.offset, read.target),
             _ => self.attach(key, read, peer, process),
         };
-        if copied && key.stands(peer.page()) {
-            Outcome::Done
+        if copied && key.stands(peer.memory()) {
+            ReadOutcome::Done
         } else if !copied && awaited && self.parked.len() < MAX_PARKED {
             self.parked.push(read);
-            Outcome::Parked
+            ReadOutcome::Parked
         } else {
-            Outcome::Refused
+            ReadOutcome::Refused
         }
     }
 
-    fn attach(&mut self, key: Key, read: Read, peer: &Peer, process: Process) -> bool {
+    fn attach(&mut self, key: Key, read: Read, peer: &PeerPage, process: PeerProcess) -> bool {
         if self.denied {
             return false;
         }
-        let witness = peer.introduction.address.wrapping_add(key.word_at() as u64);
-        match process.read(witness, key.address + read.offset, read.target) {
+        let proof = peer.address().wrapping_add(key.word_at() as u64);
+        match process.read(proof, key.address + read.offset, read.target) {
             // Another process that has been given the peer's pid does not hold this word.
             Ok(word) => word == key.digest(),
             Err(Errno::FAULT | Errno::NOMEM | Errno::INTR) => false,
@@ -76,15 +76,25 @@ impl Reader {
         }
     }
 
+    /// Whether the peer's next message may carry a file.
+    pub(crate) fn awaits_file(&self) -> bool {
+        self.loans.awaits_answer()
+    }
+
+    /// Unmaps what the peer has withdrawn.
+    pub(crate) fn return_withdrawn(&mut self, peer: &PeerPage) {
+        self.loans.return_withdrawn(peer.memory());
+    }
+
     /// Takes the peer's answer, and returns the reads that waited for it.
     pub(crate) fn lent(
         &mut self,
         key: &RemoteKey,
         file: Option<&Descriptor>,
         offset: u64,
-        peer: &Peer,
+        peer: &PeerPage,
     ) -> Vec<Read> {
-        self.loans.answered(key, file, offset, peer.page());
+        self.loans.answered(key, file, offset, peer.memory());
         self.parked
             .extract_if(.., |read| read.key == *key)
             .collect()

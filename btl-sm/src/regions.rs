@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use bml_host::Descriptor;
 use btl_core::{Access, Extent, Fault, Region, RegionId, RemoteKey};
 use slab::Slab;
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::memory::Memory;
 use crate::sys::Shared;
@@ -34,27 +36,38 @@ pub(crate) struct Key {
     generation: u64,
 }
 
-impl Key {
-    fn words(self) -> [u64; 4] {
-        let first = u64::from(self.has_file) << 32 | u64::from(self.slot);
-        [first, self.address, self.len, self.generation]
-    }
+/// A key as it crosses to the peer.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct PackedKey {
+    slot: U32,
+    has_file: U32,
+    address: U64,
+    len: U64,
+    generation: U64,
+}
 
+impl Key {
     pub(crate) fn encode(self) -> RemoteKey {
-        let words = self.words().map(u64::to_le_bytes);
-        std::array::from_fn(|i| words[i / 8][i % 8])
+        zerocopy::transmute!(PackedKey {
+            slot: self.slot.into(),
+            has_file: u32::from(self.has_file).into(),
+            address: self.address.into(),
+            len: self.len.into(),
+            generation: self.generation.into(),
+        })
     }
 
     pub(crate) fn decode(bytes: &RemoteKey) -> Option<Self> {
-        let word = |n: usize| u64::from_le_bytes(std::array::from_fn(|i| bytes[8 * n + i]));
+        let packed: PackedKey = zerocopy::transmute!(*bytes);
         let key = Self {
-            slot: word(0) as u32,
-            has_file: word(0) >> 32 == 1,
-            address: word(1),
-            len: word(2),
-            generation: word(3),
+            slot: packed.slot.get(),
+            has_file: packed.has_file.get() == 1,
+            address: packed.address.get(),
+            len: packed.len.get(),
+            generation: packed.generation.get(),
         };
-        let valid = (key.slot as usize) < SLOTS && word(0) >> 33 == 0;
+        let valid = (key.slot as usize) < SLOTS && packed.has_file.get() <= 1;
         (valid && key.address.checked_add(key.len).is_some()).then_some(key)
     }
 
@@ -69,7 +82,8 @@ impl Key {
             let product = (state ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             product ^ product >> 32
         };
-        self.words().into_iter().fold(0, mix).max(1)
+        let words: [U64; 4] = zerocopy::transmute!(self.encode());
+        words.into_iter().map(U64::get).fold(0, mix).max(1)
     }
 
     /// Whether the registration stands, as seen after everything read so far.

@@ -2,14 +2,17 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use btl_core::{BULK_HEADER, Class, FaultKind};
+use bml_host::Descriptor;
+use btl_core::{BULK_HEADER, FaultKind};
 use mca_params::Params;
 
 use super::*;
 use crate::memory::Memory;
 use crate::message::{Introduction, Message};
+use crate::regions::PAGE_LEN;
 use crate::ring::{DATA, Producer, REGION_UNIT};
-use crate::socket::Received;
+use crate::socket::{self, Received};
+use crate::sys::{Shared, sealed_file};
 
 #[derive(Default)]
 struct Log {
@@ -57,14 +60,14 @@ fn is_closed(socket: &Descriptor) -> bool {
     matches!(socket::receive(socket), Received::Closed)
 }
 
-struct Caller {
+struct Dialler {
     conn: Conn,
     socket: Descriptor,
     ring: Shared,
     producer: Producer<Shared>,
 }
 
-impl Caller {
+impl Dialler {
     fn new(module: &mut SmModule, id: EndpointId) -> Self {
         let segment = sealed_file("rings", 2 * REGION_UNIT).unwrap();
         let socket = hello(id, &segment);
@@ -77,8 +80,8 @@ impl Caller {
             socket::receive(&socket),
             Received::Message(Message::Welcome(_), _)
         ));
-        let (ring, _) = crate::link::attach_segment(segment.as_fd()).unwrap();
-        let producer = Producer::new(ring.clone());
+        let (ring, _) = Shared::map(segment.as_fd(), |_| true).unwrap().halves();
+        let producer = Producer::new(ring.clone(), true);
         Self {
             conn,
             socket,
@@ -94,8 +97,9 @@ impl Caller {
             payload: &[],
             class: Class::Control,
         };
-        self.producer.push(&frame, false, &mut 0).unwrap();
-        self.producer.publish()
+        self.producer.make_room(header.len(), &mut 0).unwrap();
+        self.producer.push(&frame, false);
+        !self.producer.is_watched() && self.producer.must_tell()
     }
 }
 
@@ -115,7 +119,7 @@ fn memory_that_could_fault_is_not_attached() {
 }
 
 #[test]
-fn strangers_are_bounded_and_closed_by_a_deadline() {
+fn pending_connections_are_bounded_and_closed_by_a_deadline() {
     let (mut module, id) = open();
     let talker = socket::connect(id).unwrap();
     rustix::io::write(&talker, b"GET / HTTP/1.1\r\n").unwrap();
@@ -124,11 +128,10 @@ fn strangers_are_bounded_and_closed_by_a_deadline() {
     module.poll_sockets(now);
     assert!(is_closed(&talker));
     assert_eq!(silent.iter().filter(|socket| is_closed(socket)).count(), 6);
-    let wait = module.time_to_upkeep(now).unwrap();
-    module.keep_up(now + wait);
+    module.handle_timeout(module.deadline().unwrap());
     assert!(silent.iter().all(is_closed));
     assert_eq!(module.prepare_wait(), Readiness::Idle);
-    Caller::new(&mut module, id);
+    Dialler::new(&mut module, id);
 }
 
 #[test]
@@ -144,8 +147,8 @@ fn a_full_backlog_rejects_and_a_missing_listener_refuses() {
 #[test]
 fn a_corrupt_ring_breaks_its_own_connection_only() {
     let (mut module, id) = open();
-    let (bad, mut good) = (Caller::new(&mut module, id), Caller::new(&mut module, id));
-    bad.ring.store(DATA, 0x017f_ffff_0000_0000, Relaxed);
+    let (bad, mut good) = (Dialler::new(&mut module, id), Dialler::new(&mut module, id));
+    bad.ring.store(DATA, 0xffff_fe80, Relaxed);
     good.send(b"fine");
     let log = poll(&mut module, Depth::Busy);
     assert!(matches!(&log.events[..],
@@ -155,25 +158,25 @@ fn a_corrupt_ring_breaks_its_own_connection_only() {
 }
 
 #[test]
-fn idle_links_leave_the_poll_and_return_by_the_bell() {
+fn idle_connections_leave_the_poll_and_return_by_the_bell() {
     let (mut module, id) = open();
-    let mut callers: Vec<_> = (0..70).map(|_| Caller::new(&mut module, id)).collect();
+    let mut callers: Vec<_> = (0..70).map(|_| Dialler::new(&mut module, id)).collect();
     (0..1100).for_each(|_| _ = poll(&mut module, Depth::Busy));
-    assert_eq!(module.watched, [69]);
+    assert_eq!(module.watched.len(), 1);
 
     assert!(callers[65].send(b"rung"));
     assert!(
-        !module.bell.ring(callers[65].conn.0),
+        !module.page.bell().ring(callers[65].conn.0),
         "no knock is due while it is awake"
     );
     assert_eq!(poll(&mut module, Depth::Busy).frames.len(), 1);
     assert!(!callers[65].send(b"watched"));
     assert_eq!(poll(&mut module, Depth::Busy).frames.len(), 1);
 
-    // A call that is lost, as when the bell is overwritten, is found by the round.
+    // A call that is lost, as when the bell is overwritten, is found by an inspection.
     assert!(callers[3].send(b"unannounced"));
     for seconds in 1..=2 {
-        module.keep_up(Instant::now() + std::time::Duration::from_secs(seconds));
+        module.handle_timeout(Instant::now() + std::time::Duration::from_secs(seconds));
     }
     assert_eq!(poll(&mut module, Depth::Busy).frames.len(), 1);
 }
@@ -181,11 +184,11 @@ fn idle_links_leave_the_poll_and_return_by_the_bell() {
 #[test]
 fn a_socket_that_closes_under_a_living_process_is_not_an_exit() {
     let (mut module, id) = open();
-    let caller = Caller::new(&mut module, id);
+    let caller = Dialler::new(&mut module, id);
     socket::hang_up(&caller.socket);
     let now = Instant::now();
     module.poll_sockets(now);
-    module.keep_up(now + std::time::Duration::from_secs(5));
+    module.handle_timeout(now + std::time::Duration::from_secs(5));
     let events = poll(&mut module, Depth::Busy).events;
     assert!(matches!(&events[..], [Event::Broken(_, fault)] if fault.kind() == FaultKind::Failed));
 }
@@ -193,9 +196,9 @@ fn a_socket_that_closes_under_a_living_process_is_not_an_exit() {
 #[test]
 fn a_loan_waits_for_room_in_a_stopped_peers_socket() {
     let (mut module, id) = open();
-    let caller = Caller::new(&mut module, id);
-    let ours = &module.links[caller.conn.0 as usize].socket;
-    while socket::send(ours, Message::Knock, &[]).is_ok() {}
+    let caller = Dialler::new(&mut module, id);
+    let control = module.connections[caller.conn.0 as usize].control();
+    (0..50_000).for_each(|_| control.knock());
     socket::send(&caller.socket, Message::Borrow([0; 32]), &[]).unwrap();
     assert_eq!(poll(&mut module, Depth::Full).events, []);
 
@@ -203,10 +206,43 @@ fn a_loan_waits_for_room_in_a_stopped_peers_socket() {
         socket::receive(&caller.socket),
         Received::Message(Message::Knock, _)
     ) {}
-    module.keep_up(Instant::now() + std::time::Duration::from_secs(1));
+    module.handle_timeout(Instant::now() + std::time::Duration::from_secs(1));
     assert!(matches!(
         socket::receive(&caller.socket),
         Received::Message(Message::Lend(..), _)
     ));
     assert_eq!(poll(&mut module, Depth::Full).events, []);
+}
+
+#[test]
+fn a_busy_connection_waives_the_fence_until_its_module_sleeps() {
+    for membarrier in [true, false] {
+        let (mut module, id) = open();
+        module.barriers = Barriers::new(membarrier);
+        let mut caller = Dialler::new(&mut module, id);
+        for _ in 0..3000 {
+            assert!(!caller.send(b"busy"));
+            assert_eq!(module.peek(caller.conn), Some(&b"busy"[..]));
+            module.consume(caller.conn);
+        }
+        let waived = caller.producer.is_watched();
+        assert_eq!(waived, module.barriers.is_registered());
+        assert!(membarrier || !waived);
+
+        assert_ne!(module.prepare_wait(), Readiness::Ready);
+        assert!(caller.send(b"wake up"));
+    }
+}
+
+#[test]
+fn an_unwatched_connection_waives_nothing_however_busy() {
+    let (mut module, id) = open();
+    let mut caller = Dialler::new(&mut module, id);
+    assert_ne!(module.prepare_wait(), Readiness::Ready);
+    for _ in 0..3000 {
+        caller.send(b"busy");
+        assert!(module.peek(caller.conn).is_some());
+        module.consume(caller.conn);
+    }
+    assert!(!caller.producer.is_watched());
 }

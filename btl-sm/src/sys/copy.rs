@@ -1,4 +1,55 @@
-//! The copy into a ring.
+//! The copies into a ring.
+
+use crate::memory::SHORT_COPY;
+
+/// Copies up to [`SHORT_COPY`] bytes with a few overlapping moves, and no call.
+///
+/// # Safety
+/// `target` is valid for writing `source.len()` bytes, and does not overlap `source`.
+#[inline(always)]
+pub(super) unsafe fn short(source: &[u8], target: *mut u8) {
+    #[inline(always)]
+    fn ends<const N: usize>(source: &[u8], target: &mut [u8]) {
+        let last = source.len() - N;
+        target[..N].copy_from_slice(&source[..N]);
+        target[last..][..N].copy_from_slice(&source[last..][..N]);
+    }
+    assert!(source.len() <= SHORT_COPY);
+    // SAFETY: the caller's promise.
+    let target = unsafe { std::slice::from_raw_parts_mut(target, source.len()) };
+    if source.len() > 32 {
+        ends::<32>(source, target);
+    } else if source.len() > 16 {
+        ends::<16>(source, target);
+    } else if source.len() > 8 {
+        ends::<8>(source, target);
+    } else if source.len() == 8 {
+        target.copy_from_slice(source);
+    } else if source.len() >= 4 {
+        ends::<4>(source, target);
+    } else if source.len() >= 2 {
+        ends::<2>(source, target);
+    } else if source.len() == 1 {
+        target[0] = source[0];
+    }
+}
+
+/// Copies `head` and then `rest`. The first line is written last, since the consumer is watching it
+/// and would take it back between two writes.
+///
+/// # Safety
+/// `target` is valid for writing both, and overlaps neither.
+#[inline(always)]
+pub(super) unsafe fn frame(head: &[u8], rest: &[u8], target: *mut u8, bypass: bool) {
+    let in_first_line = (64 - target.addr() % 64).saturating_sub(head.len());
+    let (near, far) = rest.split_at(in_first_line.min(rest.len()));
+    // SAFETY: the caller's promise; the three parts lie one after another.
+    unsafe {
+        to_shared(far, target.add(head.len() + near.len()), bypass);
+        to_shared(head, target, false);
+        to_shared(near, target.add(head.len()), false);
+    }
+}
 
 /// Copies `source` to memory that another core has read lately.
 ///
@@ -10,17 +61,18 @@
 /// `target` is valid for writing `source.len()` bytes, and does not overlap `source`.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(super) unsafe fn to_shared(source: &[u8], target: *mut u8, bypass: bool) {
+unsafe fn to_shared(source: &[u8], target: *mut u8, bypass: bool) {
+    if source.len() <= SHORT_COPY {
+        // SAFETY: the caller's promise.
+        return unsafe { short(source, target) };
+    }
     #[cfg(target_arch = "x86_64")]
     if source.len() >= crate::memory::LONG_COPY && is_x86_feature_detected!("avx2") {
         // SAFETY: the caller's promise; the source is long, and the processor has AVX2.
         return unsafe { by_lines(source, target, bypass) };
     }
     // SAFETY: the caller's promise.
-    btl_core::copy(
-        unsafe { std::slice::from_raw_parts_mut(target, source.len()) },
-        source,
-    );
+    unsafe { target.copy_from_nonoverlapping(source.as_ptr(), source.len()) };
 }
 
 /// # Safety
@@ -85,10 +137,11 @@ mod tests {
     fn copies_exactly_the_source_at_every_alignment() {
         let source: Vec<u8> = (0..8400_u32).map(|i| (i % 251) as u8 + 1).collect();
         for (shift, bypass) in (0..64).flat_map(|shift| [(shift, false), (shift, true)]) {
-            for len in [0, 1, 8191, 8192, 8193, 8255, 8400] {
+            for len in (0..130).chain([6143, 6144, 6145, 8192, 8255, 8400]) {
+                let (head, rest) = source[..len].split_at(len.min(shift % 25));
                 let mut target = vec![0; 8600];
                 // SAFETY: the target has room for the shift and the source.
-                unsafe { super::to_shared(&source[..len], target[shift..].as_mut_ptr(), bypass) };
+                unsafe { super::frame(head, rest, target[shift..].as_mut_ptr(), bypass) };
                 let mut expected = vec![0; 8600];
                 expected[shift..][..len].copy_from_slice(&source[..len]);
                 assert!(target == expected, "{len} bytes at {shift}");

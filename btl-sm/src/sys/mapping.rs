@@ -1,6 +1,6 @@
 //! Sealed memory files, and mappings of them that cannot fault.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicU64, Ordering};
 
@@ -10,7 +10,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use crate::memory::Memory;
+use crate::memory::{Lend, Memory};
 
 /// An anonymous file of zeros whose size can never change. It takes no memory until touched.
 pub(crate) fn sealed_file(name: &str, len: usize) -> Result<Descriptor, Fault> {
@@ -42,9 +42,9 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps a file from `offset` on, if no access to it can raise SIGBUS. `choose` is told how much
-    /// there is, and says how much to map.
-    fn new(
+    /// Maps a peer's file from `offset` on, if no access to it can raise SIGBUS. `choose` is told how
+    /// much there is, and says how much to map.
+    fn of_peer(
         file: BorrowedFd<'_>,
         protection: ProtFlags,
         offset: u64,
@@ -67,6 +67,15 @@ impl Mapping {
                 "the peer's memory file has the wrong size, {size} bytes"
             )));
         };
+        Self::new(file, protection, offset, len)
+    }
+
+    fn new(
+        file: BorrowedFd<'_>,
+        protection: ProtFlags,
+        offset: u64,
+        len: usize,
+    ) -> Result<Self, Fault> {
         let anywhere = std::ptr::null_mut();
         // SAFETY: the kernel picks a free address, so no existing memory is affected.
         let start = unsafe { mm::mmap(anywhere, len, protection, MapFlags::SHARED, file, offset) }
@@ -93,29 +102,50 @@ impl Drop for Mapping {
     }
 }
 
-/// A page-aligned part of a writable shared mapping.
+const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// Keeps a mapping alive.
 #[derive(Clone)]
-pub(crate) struct Shared {
+pub(crate) struct Owned {
+    _mapping: Arc<Mapping>,
+}
+
+/// A word-aligned part of a writable shared mapping, which `K` keeps alive or borrows.
+#[derive(Clone)]
+pub(crate) struct Shared<K = Owned> {
     start: *mut u8,
     len: usize,
-    _mapping: Arc<Mapping>,
+    _keeper: K,
 }
 
 // SAFETY: the pointer is into the mapping, which this keeps alive and any thread may use.
 unsafe impl Send for Shared {}
 
 impl Shared {
+    /// New memory, and the file through which a peer can map it.
+    pub(crate) fn create(name: &str, len: usize) -> Result<(Self, Descriptor), Fault> {
+        let file = sealed_file(name, len)?;
+        let mapping = Mapping::new(file.as_fd(), READ_WRITE, 0, len)?;
+        Ok((Self::whole(mapping), file))
+    }
+
+    /// A peer's memory, if its length is `acceptable`.
     pub(crate) fn map(
         file: BorrowedFd<'_>,
         acceptable: impl FnOnce(usize) -> bool,
     ) -> Result<Self, Fault> {
         let whole = |size| usize::try_from(size).ok().filter(|&len| acceptable(len));
-        let mapping = Mapping::new(file, ProtFlags::READ | ProtFlags::WRITE, 0, whole)?;
-        Ok(Self {
+        Mapping::of_peer(file, READ_WRITE, 0, whole).map(Self::whole)
+    }
+
+    fn whole(mapping: Mapping) -> Self {
+        Self {
             start: mapping.start,
             len: mapping.len,
-            _mapping: Arc::new(mapping),
-        })
+            _keeper: Owned {
+                _mapping: Arc::new(mapping),
+            },
+        }
     }
 
     pub(crate) fn halves(mut self) -> (Self, Self) {
@@ -130,33 +160,55 @@ impl Shared {
     pub(crate) fn address(&self) -> u64 {
         self.start.addr() as u64
     }
+}
 
-    #[inline]
+impl<K> Shared<K> {
+    #[inline(always)]
     fn range(&self, at: usize, len: usize) -> *mut u8 {
-        assert!(at <= self.len && len <= self.len - at);
+        assert!(at.checked_add(len).is_some_and(|end| end <= self.len));
         self.start.wrapping_add(at)
     }
 
-    #[inline]
+    /// Rounding down is cheaper than a check of the alignment, and as safe.
+    #[inline(always)]
+    fn aligned_range(&self, at: usize, len: usize) -> *mut u8 {
+        debug_assert!(at.is_multiple_of(8));
+        self.range(at, len).wrapping_sub(at % 8)
+    }
+
+    #[inline(always)]
     fn word(&self, at: usize) -> &AtomicU64 {
-        assert!(at.is_multiple_of(8));
         // SAFETY: the word is aligned and inside the mapping, which outlives the borrow.
-        unsafe { AtomicU64::from_ptr(self.range(at, 8).cast()) }
+        unsafe { AtomicU64::from_ptr(self.aligned_range(at, 8).cast()) }
     }
 }
 
-impl Memory for Shared {
+impl<K> Memory for Shared<K> {
+    type Part<'a>
+        = Shared<&'a ()>
+    where
+        K: 'a;
+
     #[inline]
     fn len(&self) -> usize {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
+    fn part(&self, at: usize, len: usize) -> Shared<&()> {
+        Shared {
+            start: self.aligned_range(at, len),
+            len,
+            _keeper: &(),
+        }
+    }
+
+    #[inline(always)]
     fn load(&self, at: usize, order: Ordering) -> u64 {
         self.word(at).load(order)
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&self, at: usize, value: u64, order: Ordering) {
         self.word(at).store(value, order);
     }
@@ -177,32 +229,22 @@ impl Memory for Shared {
     }
 
     #[inline(always)]
-    fn write(&self, at: usize, head: &[u8], rest: &[u8], bypass: bool) {
-        let target = self.range(at, head.len() + rest.len());
-        // The consumer is watching the first line, and would take it back between two writes.
-        let in_first_line = (64 - at % 64).saturating_sub(head.len()).min(rest.len());
-        let (near, far) = rest.split_at(if rest.len() > 64 {
-            in_first_line
-        } else {
-            rest.len()
-        });
-        // SAFETY: the range is inside the mapping. It is a free slot of a ring, so it is not lent
-        // out by `read`, and the sources cannot lie in it.
-        unsafe {
-            if !far.is_empty() {
-                super::copy::to_shared(far, target.add(head.len() + near.len()), bypass);
-            }
-            super::copy::to_shared(head, target, false);
-            super::copy::to_shared(near, target.add(head.len()), false);
-        }
+    fn compiler_fence(&self) {
+        atomic::compiler_fence(Ordering::SeqCst);
     }
 
-    #[inline]
-    fn read(&self, at: usize, len: usize, with: impl FnOnce(&[u8])) {
-        // SAFETY: the range is inside the mapping, and the ring's protocol keeps writers out of
-        // it until `with` returns. A peer that breaks the protocol can change the bytes' values,
-        // all of which are valid, but not the slice's bounds.
-        with(unsafe { std::slice::from_raw_parts(self.range(at, len), len) });
+    #[inline(always)]
+    fn write_short(&self, at: usize, bytes: &[u8]) {
+        // SAFETY: as in `write`.
+        unsafe { super::copy::short(bytes, self.range(at, bytes.len())) };
+    }
+
+    #[inline(always)]
+    fn write(&self, at: usize, head: &[u8], rest: &[u8], bypass: bool) {
+        let target = self.range(at, head.len() + rest.len());
+        // SAFETY: the range is inside the mapping. It is a free slot of a ring, so it is not lent
+        // out by `lend`, and the sources cannot lie in it.
+        unsafe { super::copy::frame(head, rest, target, bypass) };
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -232,12 +274,24 @@ impl Memory for Shared {
     }
 }
 
+impl<'a> Lend for Shared<&'a ()> {
+    type Bytes = &'a [u8];
+
+    #[inline(always)]
+    fn lend(self, at: usize, len: usize) -> &'a [u8] {
+        // SAFETY: the range is inside the mapping, which is borrowed for `'a`, and the ring's
+        // protocol keeps writers out of it meanwhile. A peer that breaks the protocol can change
+        // the bytes' values, all of which are valid, but not the slice's bounds.
+        unsafe { std::slice::from_raw_parts(self.range(at, len), len) }
+    }
+}
+
 /// A peer's buffer, mapped for reading.
 pub(crate) struct ReadOnly(Mapping);
 
 impl ReadOnly {
     pub(crate) fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self, Fault> {
-        Mapping::new(file, ProtFlags::READ, offset, |_| Some(len)).map(Self)
+        Mapping::of_peer(file, ProtFlags::READ, offset, |_| Some(len)).map(Self)
     }
 
     /// Fills `target` from offset `at`. False if that runs past the end.

@@ -5,5 +5,7 @@ mod copy;
 mod mapping;
 mod process;
 
-pub(crate) use mapping::{ReadOnly, Shared, sealed_file};
-pub(crate) use process::{Liveness, Process, has_exited};
+#[cfg(test)]
+pub(crate) use mapping::sealed_file;
+pub(crate) use mapping::{ReadOnly, Shared};
+pub(crate) use process::{Liveness, PeerProcess, has_exited};

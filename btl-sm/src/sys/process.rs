@@ -13,7 +13,7 @@ const PEER_PIDFD: libc::c_int = 77;
 
 /// A peer's number in our PID namespace, if it has one there.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Process(Option<Pid>);
+pub(crate) struct PeerProcess(Option<Pid>);
 
 pub(crate) enum Liveness {
     Exited,
@@ -22,7 +22,7 @@ pub(crate) enum Liveness {
     Unknown,
 }
 
-impl Process {
+impl PeerProcess {
     /// The peer of `socket`, which must belong to our user: abstract sockets have no permissions.
     pub(crate) fn of_same_user(socket: BorrowedFd<'_>) -> Result<Self, Fault> {
         // Read as integers, because the pid is zero for a peer in an unrelated PID namespace.
@@ -56,8 +56,8 @@ impl Process {
     }
 
     /// Fills `target` from address `from` by cross-memory attach, and returns the word at
-    /// `witness`. One call reads one address space, so the word shows whose bytes these are.
-    pub(crate) fn read(self, witness: u64, from: u64, target: Span) -> Result<u64, Errno> {
+    /// `proof`. One call reads one address space, so the word shows whose bytes these are.
+    pub(crate) fn read(self, proof: u64, from: u64, target: Span) -> Result<u64, Errno> {
         let pid = self.0.ok_or(Errno::PERM)?;
         let mut word = 0_u64;
         let piece = |start: *mut u8, iov_len| libc::iovec {
@@ -69,7 +69,7 @@ impl Process {
             piece((&raw mut word).cast(), 8),
             piece(target.start(), target.len()),
         ];
-        let remote = [piece(far(witness), 8), piece(far(from), target.len())];
+        let remote = [piece(far(proof), 8), piece(far(from), target.len())];
         // SAFETY: the kernel writes only `word` and the span, which is ours to write as the target
         // of a read. It checks the remote addresses itself.
         let copied = unsafe {
