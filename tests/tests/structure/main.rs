@@ -24,9 +24,7 @@ const NOT_YET_CHECKED: &[&str] = &[
     //
     //
     //
-    "btl-sm",
     //
-    "btl-tcp",
     //
     //
     //
