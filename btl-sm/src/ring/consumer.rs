@@ -14,9 +14,6 @@ const BATCH_BYTES: usize = 8 << 10;
 /// Frames up to this length are taken without a call.
 const SHORT_FRAME: usize = 2 * LINE - WORD;
 const SHORT_ROOM: usize = room_for(SHORT_FRAME);
-/// How far ahead a short frame fetches a line. Each header gives the place of the next, so misses
-/// would not otherwise overlap. Going further takes lines that the producer is about to write.
-const LOOKAHEAD: usize = 2 * LINE;
 
 /// How far the consumer has come.
 struct Cursor {
@@ -59,11 +56,12 @@ fn glance<M: Memory>(memory: &M, at: Position, mark: u8) -> Glance<Lent<'_, M>> 
     let taken = if (1..=TINY_FRAME).contains(&len) {
         HALF_LINE
     } else if (1..=SHORT_FRAME).contains(&len) {
+        // Its last line only. One beyond the record would be taken from under the producer.
+        slot.expect_read(WORD + len - 1);
         record_len(at.offset(), len)
     } else {
         return Glance::Unknown;
     };
-    slot.expect_read(LOOKAHEAD);
     // Rounding shows the compiler that the frame is inside the slot.
     Glance::Short(slot.lend(WORD, len % (2 * LINE)), at.plus(taken))
 }

@@ -5,16 +5,17 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use btl_core::{Class, Frame};
 
 use super::layout::{
-    CLOSED, Corrupt, DATA, HALF_LINE, LINE, Position, RecordHeader, TAIL, WANTS_FRAMES, WANTS_ROOM,
-    WORD, record_len, room_for,
+    CLOSED, Corrupt, DATA, HALF_LINE, LINE, Position, RecordHeader, TAIL, TINY_FRAME, WANTS_FRAMES,
+    WANTS_ROOM, WORD, record_len, room_for,
 };
 use super::wakeups::{Barrier, Wakeups};
 use super::warming::Warming;
 use super::window::{FIRST_WINDOW, Room, Window};
 use crate::memory::{Lend, Memory};
 
-/// How far ahead a short frame claims a line, so that a burst does not wait for each in turn.
-const LOOKAHEAD: usize = 8 * LINE;
+/// How far past its end a short frame in a burst claims lines, so that the burst does not wait for
+/// each in turn. The near claim wins back what the consumer's prefetching took after the far one.
+const LOOKAHEAD: [usize; 2] = [HALF_LINE, 7 * HALF_LINE];
 
 /// Why a frame was not taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,8 +33,8 @@ pub(crate) struct Producer<M> {
     limit: usize,
     /// The mark of the head's lap.
     mark: u8,
-    /// A frame was pushed since the last `expect_reply`.
-    sent_last: bool,
+    /// How many lines `expect_reply` is to claim. Zero if nothing was pushed since it last did.
+    reply_lines: u8,
     memory: M,
     wakeups: Wakeups<WANTS_ROOM, WANTS_FRAMES>,
     warming: Warming,
@@ -55,7 +56,7 @@ impl<M: Memory> Producer<M> {
             head: start,
             limit: 0,
             mark: start.mark(),
-            sent_last: false,
+            reply_lines: 0,
             wakeups: Wakeups::new(reached_by_barriers),
             warming: Warming::default(),
             window: Window::new(memory.len() - DATA),
@@ -84,16 +85,33 @@ impl<M: Memory> Producer<M> {
         if !short || self.head.offset() + room > self.limit {
             return false;
         }
-        let (slot, taken) = self.begin_record(frame, room);
+        // Bounds that allow one line take only records of exactly that, which needs no arithmetic.
+        let one_line = (TINY_FRAME + 1..=LINE - WORD).contains(&(HEADER + PAYLOAD));
+        let len = HEADER + frame.payload.len();
+        if one_line && (len <= TINY_FRAME || !self.head.offset().is_multiple_of(LINE)) {
+            return false;
+        }
+        let taken = match one_line {
+            true => LINE,
+            false => record_len(self.head.offset(), len),
+        };
+        let slot = self.begin_record(taken, room);
         slot.write_short(WORD, frame.header);
         slot.write_short(WORD + HEADER, frame.payload);
-        slot.expect_write(LOOKAHEAD);
         slot.store(0, self.header_of(frame).0, Release);
-        drop(slot);
-        self.advance(taken);
-        if WORD + HEADER + PAYLOAD > LINE && taken > LINE {
-            self.warming.note_sent(taken);
+        let two_lines = WORD + HEADER + PAYLOAD > LINE && taken > LINE;
+        // Only a frame that follows another, with no answer between, is part of a burst.
+        if self.reply_lines > 0 {
+            for ahead in LOOKAHEAD {
+                slot.expect_write(taken + ahead);
+                if two_lines {
+                    slot.expect_write(taken + ahead + LINE);
+                }
+            }
         }
+        drop(slot);
+        self.head = self.head.plus(taken);
+        self.reply_lines = 1 + u8::from(two_lines);
         true
     }
 
@@ -110,27 +128,27 @@ impl<M: Memory> Producer<M> {
     pub(crate) fn push(&mut self, frame: &Frame<'_>, bypass_cache: bool) {
         let len = frame.header.len() + frame.payload.len();
         debug_assert!(self.has_room(len));
-        let (slot, taken) = self.begin_record(frame, room_for(len));
+        let taken = record_len(self.head.offset(), len);
+        let slot = self.begin_record(taken, room_for(len));
         slot.write(WORD, frame.header, frame.payload, bypass_cache);
         slot.store(0, self.header_of(frame).0, Release);
         drop(slot);
-        self.advance(taken);
+        self.head = self.head.plus(taken);
+        self.reply_lines = 1;
         if !bypass_cache {
             self.warming.note_sent(taken);
         }
     }
 
-    /// The `room` bytes at the head, and the length of the record. What follows the record is
-    /// cleared if it could pass for a header.
+    /// The `room` bytes at the head. What follows a record of `len` bytes there is cleared if it
+    /// could pass for a header.
     #[inline(always)]
-    fn begin_record(&self, frame: &Frame<'_>, room: usize) -> (M::Part<'_>, usize) {
-        let offset = self.head.offset();
-        let taken = record_len(offset, frame.header.len() + frame.payload.len());
-        let slot = self.memory.part(DATA + offset, room);
-        if RecordHeader(slot.load(taken, Relaxed)).bears(self.mark) {
-            slot.store(taken, 0, Relaxed);
+    fn begin_record(&self, len: usize, room: usize) -> M::Part<'_> {
+        let slot = self.memory.part(DATA + self.head.offset(), room);
+        if RecordHeader(slot.load(len, Relaxed)).bears(self.mark) {
+            slot.store(len, 0, Relaxed);
         }
-        (slot, taken)
+        slot
     }
 
     #[inline(always)]
@@ -140,12 +158,6 @@ impl<M: Memory> Producer<M> {
             Class::Control | Class::Bulk => None,
         };
         RecordHeader::frame(self.mark, frame.header.len() + frame.payload.len(), kept)
-    }
-
-    #[inline(always)]
-    fn advance(&mut self, taken: usize) {
-        self.head = self.head.plus(taken);
-        self.sent_last = true;
     }
 
     /// Makes room for a frame of `len` bytes, which must then be pushed. That may start a new lap, or
@@ -215,14 +227,16 @@ impl<M: Memory> Producer<M> {
     }
 
     /// Called when a frame arrives the other way. If the two ends are taking turns it will be
-    /// answered, so this starts to take the line for the answer, and returns true.
+    /// answered, so this starts to take the lines for the answer, and returns true.
     #[inline(always)]
     pub(crate) fn expect_reply(&mut self) -> bool {
-        if !self.sent_last {
+        if self.reply_lines == 0 {
             return false;
         }
-        self.sent_last = false;
         self.memory.expect_write(DATA + self.head.offset());
+        if std::mem::take(&mut self.reply_lines) > 1 {
+            self.memory.expect_write(DATA + self.head.offset() + LINE);
+        }
         true
     }
 

@@ -36,7 +36,9 @@ impl Ring {
             payload,
             class,
         };
-        if !self.producer.push_short::<16, 8>(&frame) && !self.producer.push_short::<16, 64>(&frame)
+        if !self.producer.push_short::<16, 8>(&frame)
+            && !self.producer.push_short::<16, 24>(&frame)
+            && !self.producer.push_short::<16, 64>(&frame)
         {
             if !self.producer.has_room(bytes.len()) {
                 self.producer.make_room(bytes.len(), &mut self.allowance)?;
