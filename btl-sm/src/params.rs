@@ -12,11 +12,11 @@ mca_params::declare! {
     static LATENCY: u32 = "btl_sm_latency", default "1";
     /// Bandwidth in megabits a second, used to break a tie in latency.
     static BANDWIDTH: u32 = "btl_sm_bandwidth", default "160000";
-    /// Longer messages, counting a 32-byte header, wait for their receive. Values above
-    /// btl_sm_max_send_size are lowered to it.
-    static EAGER_LIMIT: Size = "btl_sm_eager_limit", default "32k", range 0..=2 << 20;
+    /// Longer messages, counting a 32-byte header, wait for their receive. If
+    /// btl_sm_max_send_size is set, values above it are lowered to it.
+    static EAGER_LIMIT: Size = "btl_sm_eager_limit", default "65k", range 0..=2 << 20;
     /// The most payload in one frame. Longer messages cross the ring in pieces of this size.
-    static MAX_SEND_SIZE: Size = "btl_sm_max_send_size", default "32k", range 4096..=2 << 20;
+    static MAX_SEND_SIZE: Size = "btl_sm_max_send_size", default "16k", range 4096..=2 << 20;
     /// The size that a busy ring may grow to, raised if need be to hold four frames. Each
     /// connection has one ring each way, and the dialling side's value applies.
     static RING_SIZE: Size = "btl_sm_ring_size", default "1M", range 65536..=256 << 20;
@@ -41,6 +41,8 @@ mca_params::declare! {
 
 /// Room in a frame for bml's header, so that payloads stay powers of two.
 const HEADER_ROOM: u32 = 64;
+/// No threshold for single copies lowers the default eager limit further than this.
+const LEAST_EAGER_LIMIT: u32 = 32 << 10;
 
 pub(crate) struct Settings {
     pub(crate) info: ModuleInfo,
@@ -59,10 +61,19 @@ impl Settings {
         let threshold = |size| Some(bytes(size)).filter(|&from| single_copy && from > 0);
 
         let payload = bytes(params.get(&MAX_SEND_SIZE));
-        let eager_limit = bytes(params.get(&EAGER_LIMIT)).min(payload);
+        let transient_from = threshold(params.get(&SINGLE_COPY_FROM));
+        let mut eager_limit = bytes(params.get(&EAGER_LIMIT));
+        if !params.is_default(&MAX_SEND_SIZE) {
+            eager_limit = eager_limit.min(payload);
+        }
+        // Eager messages go through the ring, so the default gives way to a wish for single copies.
+        if params.is_default(&EAGER_LIMIT) {
+            eager_limit =
+                eager_limit.min(transient_from.unwrap_or(u32::MAX).max(LEAST_EAGER_LIMIT));
+        }
         let mut limits = Limits::new(payload + HEADER_ROOM, eager_limit);
         limits.polls_memory = true;
-        limits.read_transient_from = threshold(params.get(&SINGLE_COPY_FROM));
+        limits.read_transient_from = transient_from;
         limits.read_lasting_from = threshold(params.get(&SINGLE_COPY_MAPPED_FROM));
 
         let ranking = Ranking::new(
@@ -85,5 +96,20 @@ impl Settings {
             membarrier: params.get(&MEMBARRIER),
             single_copy,
         }
+    }
+}
+
+#[test]
+fn the_eager_limit_gives_way_to_what_the_user_sets() {
+    for (name, value, wanted) in [
+        ("btl_sm_ring_size", "1M", 65 << 10),
+        ("btl_sm_eager_limit", "1M", 1 << 20),
+        ("btl_sm_max_send_size", "8k", 8 << 10),
+        ("btl_sm_single_copy_from", "64k", 64 << 10),
+        ("btl_sm_single_copy_from", "4k", 32 << 10),
+    ] {
+        let params = Params::builder().isolated().set(name, value).load();
+        let limits = Settings::new(&params.unwrap()).info.limits;
+        assert_eq!(limits.eager_limit, wanted, "{name}={value}");
     }
 }
