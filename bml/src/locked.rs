@@ -65,15 +65,11 @@ impl<T> Embedded<T> {
     /// Takes the lock once, for all that `call` does.
     #[inline(always)]
     pub fn lock<R>(&self, call: impl FnOnce(&mut Locked<'_, '_, T>) -> R) -> Result<R> {
-        self.runtime.with(
-            #[inline(always)]
-            |guard| {
-                let guarded = &self.guarded;
-                let result = call(&mut Locked { guarded, guard });
-                guard.follow_up();
-                result
-            },
-        )
+        // `Runtime::with` would move the guard at the end, and that copy stalls the processor.
+        let (guarded, guard) = (&self.guarded, &mut self.runtime.enter()?);
+        let result = call(&mut Locked { guarded, guard });
+        guard.follow_up();
+        Ok(result)
     }
 
     /// [`lock`](Self::lock), for a call that makes no progress.

@@ -85,10 +85,8 @@ unsafe fn destroy<C: Class>(
 #[inline(always)]
 fn count(call: impl FnOnce() -> Result<usize>) -> isize {
     let _callers = (SavedErrno::now(), Uncancellable::now());
-    match catch_unwind(AssertUnwindSafe(call)).unwrap_or(Err(Errno(FI_EOTHER))) {
-        Ok(count) => count as isize,
-        Err(Errno(errno)) => -errno as isize,
-    }
+    let call = || call().map_or_else(|Errno(errno)| -errno as isize, |count| count as isize);
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or(-FI_EOTHER as isize)
 }
 
 /// [`count`] for a call that gives 0 for success.

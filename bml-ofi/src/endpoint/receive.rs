@@ -5,7 +5,7 @@ use bml::locked::{ClaimId, Core, Notify};
 use bml::{Match, Source};
 
 use super::direction::UNSETTLED;
-use super::records::{IfPeerFinishes, Record};
+use super::records::{IfPeerFinishes, NO_OPERATION, Record};
 use super::reporter::Reporter;
 use super::request::Request;
 use crate::abi::*;
@@ -48,20 +48,19 @@ impl Buffer {
     ) -> Result<()> {
         let Self(request) = self;
         let queue = reporter.direction(FI_RECV).queue_for(request.is_reported());
-        let notify = Notify::Queue(queue, reporter.records().next_token());
-        let start = request.buffer as *mut u8;
+        let mut record = Record::new(request, NO_OPERATION);
+        if source != Source::Any {
+            record.if_peer_finishes = IfPeerFinishes::Park;
+        }
+        // Recorded first, so that the request need not be kept on the stack and copied from there.
+        let token = reporter.records().insert(record);
+        let (start, notify) = (request.buffer as *mut u8, Notify::Queue(queue, token));
         // SAFETY: the promise that this was made with.
         match unsafe { core.recv(source, wanted, start, request.room, notify) } {
-            Ok(operation) => {
-                let mut record = Record::new(request, operation);
-                if source != Source::Any {
-                    record.if_peer_finishes = IfPeerFinishes::Park;
-                }
-                reporter.records().insert(record);
-                Ok(())
-            }
-            Err(error) => reporter.park_or_refuse(request, error),
+            Ok(operation) => reporter.records()[token].operation = operation,
+            Err(error) => reporter.park_or_refuse(token, error)?,
         }
+        Ok(())
     }
 
     /// Receives a claimed message, perhaps as a part of the multi-receive buffer with that key. The

@@ -152,14 +152,17 @@ impl Reporter {
 
     /// Takes a receive that bml refused. It stays posted if its peer has merely finished.
     #[cold]
-    pub fn park_or_refuse(&mut self, request: Request, error: Error) -> Result<()> {
-        if !self.departures.has_finished(&error) {
-            return Err(self.departures.report(error));
-        }
-        require(self.records.next_token() < MOST_PARKED, FI_EAGAIN)?;
-        let token = self.records.insert(Record::new(request, NO_OPERATION));
-        self.records[token].status = Status::Parked;
-        Ok(())
+    pub fn park_or_refuse(&mut self, token: u64, error: Error) -> Result<()> {
+        let errno = match self.departures.has_finished(&error) {
+            true if token < MOST_PARKED => {
+                self.records[token].status = Status::Parked;
+                return Ok(());
+            }
+            true => Errno(FI_EAGAIN),
+            false => self.departures.report(error),
+        };
+        self.records.remove(token);
+        Err(errno)
     }
 
     /// Asks for the operation with this context to end. It may be too late for that.

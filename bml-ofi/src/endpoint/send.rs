@@ -69,27 +69,33 @@ unsafe fn bytes_of(part: &iovec) -> &[u8] {
     }
 }
 
-impl Message<'_> {
-    /// Sends it if it can complete within this call. If false, nothing has happened.
-    ///
-    /// # Safety
-    /// The parts are readable.
-    #[inline(always)]
-    pub unsafe fn try_send(&self, core: &mut Core<'_>) -> bool {
-        let ([part], 0) = (self.parts, self.flags & CONFIRMED) else {
-            return false;
-        };
-        if self.flags & FI_INJECT != 0 && part.iov_len > INJECT_SIZE {
-            return false;
-        }
-        // SAFETY: the caller's promise.
-        let bytes = unsafe { bytes_of(part) };
-        match self.flags & FI_MORE {
-            0 => core.try_send(self.peer, &self.envelope, bytes),
-            _ => core.try_send_more(self.peer, &self.envelope, bytes),
-        }
+/// Sends a message if it can complete within this call. If false, nothing has happened.
+///
+/// # Safety
+/// The parts are readable.
+#[inline(always)]
+pub unsafe fn try_send(
+    core: &mut Core<'_>,
+    peer: Peer,
+    envelope: &Envelope,
+    parts: &[iovec],
+    flags: u64,
+) -> bool {
+    let ([part], 0) = (parts, flags & CONFIRMED) else {
+        return false;
+    };
+    if flags & FI_INJECT != 0 && part.iov_len > INJECT_SIZE {
+        return false;
     }
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { bytes_of(part) };
+    match flags & FI_MORE {
+        0 => core.try_send(peer, envelope, bytes),
+        _ => core.try_send_more(peer, envelope, bytes),
+    }
+}
 
+impl Message<'_> {
     pub fn needs_copy(&self) -> bool {
         self.flags & FI_INJECT != 0 || self.parts.len() > 1
     }

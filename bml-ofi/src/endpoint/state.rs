@@ -14,7 +14,7 @@ use super::probe::probe;
 use super::receive::Buffer;
 use super::reporter::Reporter;
 use super::request::{Request, check_parts};
-use super::send::{Message, Sender};
+use super::send::{Message, Sender, try_send};
 use crate::abi::*;
 use crate::counter::Counter;
 use crate::errno::{Errno, Result, require};
@@ -154,22 +154,22 @@ impl State {
             state.reporter.check_room(&mut core, FI_SEND)?;
         }
         let context = send.context.unwrap_or(0);
-        // Built anew for each use, so that the fast path keeps its fields in registers.
-        let message = |parts| Message {
-            peer,
-            envelope: send.envelope(),
-            parts,
-            flags,
-            request: Request::new(context, FI_SEND, send.tag.is_some(), reported),
-        };
-        let quick = message(send.parts);
+        // A closure, so that the fast path keeps the fields in registers.
+        let request = || Request::new(context, FI_SEND, send.tag.is_some(), reported);
         // SAFETY: the caller's promise.
-        if unsafe { quick.try_send(&mut core) } {
-            state.reporter.succeed(&mut core, quick.request);
+        if unsafe { try_send(&mut core, peer, &send.envelope(), send.parts, flags) } {
+            state.reporter.succeed(&mut core, request());
             return Ok(());
         }
+        let message = Message {
+            peer,
+            envelope: send.envelope(),
+            parts: send.parts,
+            flags,
+            request: request(),
+        };
         // SAFETY: the caller's promise.
-        unsafe { Self::send_slowly(locked, &message(send.parts)) }
+        unsafe { Self::send_slowly(locked, &message) }
     }
 
     /// # Safety

@@ -1,4 +1,5 @@
 //! Where the ends of raw operations wait for their caller.
+#![allow(unsafe_code)]
 
 use crate::message::Completion;
 
@@ -40,9 +41,11 @@ impl CompletionQueue {
         self.total += 1;
         loop {
             if let Some(Queue { entries, .. }) = self.queues.get_mut(usize::from(queue.0))
-                && entries.len() < entries.capacity()
+                && let Some(place) = entries.spare_capacity_mut().first_mut()
             {
-                return entries.push(completion());
+                place.write(completion());
+                // SAFETY: the element after the last has just been written.
+                return unsafe { entries.set_len(entries.len() + 1) };
             }
             self.make_room(queue);
         }
