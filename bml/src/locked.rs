@@ -8,7 +8,7 @@
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use bml_proto::{ClaimId, CompletionQueue, FlushMark as ConfirmMark, Notify, QueueId, Tenure};
 use bml_proto::{Filter, Incoming, Outcome, Outgoing, Worker};
@@ -17,6 +17,12 @@ use crate::runtime::{Guard, Interest, Runtime, after, back_off, wait};
 use crate::{
     Card, Completion, Endpoint, Envelope, Event, Match, Operation, Peer, Received, Result, Source,
 };
+
+/// How long a poll may stay for a message. That is a round trip to a peer that is itself yielding.
+const LINGER: Duration = Duration::from_micros(5);
+const POLLS_PER_CLOCK_READING: usize = 4;
+/// The most polls that return at once between two that linger in vain.
+const LONGEST_PAUSE: u32 = 255;
 
 type Claims = Vec<(u64, ClaimId, Received)>;
 
@@ -31,7 +37,40 @@ pub struct Embedded<T> {
 struct Guarded<T> {
     state: T,
     claims: Claims,
-    empty_polls: usize,
+    polling: Polling,
+}
+
+/// How an embedder's polls have gone.
+///
+/// Some MPI libraries yield between two polls, which takes longer than a round trip. So a poll that
+/// finds nothing lingers for a moment, but only while that pays.
+#[derive(Default)]
+struct Polling {
+    /// How many in a row have found nothing.
+    empty: usize,
+    /// The last call was a poll that found something, so the next probably only ends the batch.
+    in_batch: bool,
+    /// How many polls were to return at once after the last that lingered, and how many still are.
+    pause: u32,
+    pause_left: u32,
+}
+
+impl Polling {
+    /// Asked by each poll that has found nothing.
+    #[inline]
+    fn should_linger(&mut self) -> bool {
+        let due = self.pause_left == 0;
+        self.pause_left = self.pause_left.saturating_sub(1);
+        due && !self.in_batch
+    }
+
+    fn note_linger(&mut self, paid: bool) {
+        self.pause = match paid {
+            true => 0,
+            false => LONGEST_PAUSE.min(2 * self.pause + 1),
+        };
+        self.pause_left = self.pause;
+    }
 }
 
 // SAFETY: the state is reached only by the thread that holds the endpoint's lock.
@@ -57,7 +96,7 @@ impl<T> Embedded<T> {
             guarded: UnsafeCell::new(Guarded {
                 state,
                 claims: Vec::new(),
-                empty_polls: 0,
+                polling: Polling::default(),
             }),
         }
     }
@@ -65,6 +104,17 @@ impl<T> Embedded<T> {
     /// Takes the lock once, for all that `call` does.
     #[inline(always)]
     pub fn lock<R>(&self, call: impl FnOnce(&mut Locked<'_, '_, T>) -> R) -> Result<R> {
+        self.enter(
+            #[inline(always)]
+            |locked| {
+                locked.polling().in_batch = false;
+                call(locked)
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn enter<R>(&self, call: impl FnOnce(&mut Locked<'_, '_, T>) -> R) -> Result<R> {
         // `Runtime::with` would move the guard at the end, and that copy stalls the processor.
         let (guarded, guard) = (&self.guarded, &mut self.runtime.enter()?);
         let result = call(&mut Locked { guarded, guard });
@@ -85,17 +135,24 @@ impl<T> Embedded<T> {
     /// anything new. A caller that keeps finding nothing offers its core to other threads.
     #[inline(always)]
     pub fn poll<R>(&self, look: impl FnOnce(&mut Core<'_>, &mut T) -> (R, bool)) -> Result<R> {
-        self.lock(
+        self.enter(
             #[inline(always)]
             |locked| {
+                let news = locked.guard.news();
                 locked.progress();
+                let is_idle =
+                    locked.guard.news() == news && locked.guard.completions().total() == 0;
+                if is_idle && locked.polling().should_linger() && locked.guard.direct_tries() > 1 {
+                    let paid = linger(locked.guard);
+                    locked.polling().note_linger(paid);
+                }
                 let (mut core, state) = locked.parts();
                 let (result, found) = look(&mut core, state);
-                let empty_polls = &mut locked.split().1.empty_polls;
-                *empty_polls = if found { 0 } else { *empty_polls + 1 };
-                let empty_polls = *empty_polls;
-                if back_off(locked.guard, empty_polls) {
-                    locked.split().1.empty_polls = 0;
+                let polling = locked.polling();
+                let empty = if found { 0 } else { polling.empty + 1 };
+                (polling.empty, polling.in_batch) = (empty, found);
+                if back_off(locked.guard, empty) {
+                    locked.polling().empty = 0;
                 }
                 result
             },
@@ -135,6 +192,18 @@ impl<T> Embedded<T> {
     }
 }
 
+/// Polls for a few microseconds. True if something came.
+#[inline(never)]
+fn linger(worker: &mut Worker) -> bool {
+    let (news, start) = (worker.news(), Instant::now());
+    while !worker.is_urgent() && start.elapsed() < LINGER {
+        if (0..POLLS_PER_CLOCK_READING).any(|_| worker.poll_fast() && worker.news() != news) {
+            return true;
+        }
+    }
+    false
+}
+
 impl<T> Locked<'_, '_, T> {
     /// bml's calls, and the embedder's state.
     #[inline(always)]
@@ -147,6 +216,11 @@ impl<T> Locked<'_, '_, T> {
     fn split(&mut self) -> (&mut Worker, &mut Guarded<T>) {
         // SAFETY: the lock is held, and cannot be released while `self` is borrowed.
         (self.guard, unsafe { &mut *self.guarded.get() })
+    }
+
+    #[inline(always)]
+    fn polling(&mut self) -> &mut Polling {
+        &mut self.split().1.polling
     }
 
     /// Does what can be done now, without blocking.
@@ -349,5 +423,32 @@ impl Core<'_> {
     /// Whether a close has finished, after which no buffer is touched.
     pub fn is_closed(&self) -> bool {
         self.worker.is_shut()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lingers_among(polls: u32, polling: &mut Polling, paid: bool) -> usize {
+        let lingers = |_: &u32| {
+            let lingers = polling.should_linger();
+            if lingers {
+                polling.note_linger(paid);
+            }
+            lingers
+        };
+        (0..polls).filter(lingers).count()
+    }
+
+    #[test]
+    fn polls_linger_only_while_that_pays() {
+        let mut polling = Polling::default();
+        assert_eq!(lingers_among(100, &mut polling, true), 100);
+        assert!(lingers_among(10 * LONGEST_PAUSE, &mut polling, false) < 20);
+        lingers_among(LONGEST_PAUSE, &mut polling, true);
+        assert_eq!(lingers_among(100, &mut polling, true), 100);
+        polling.in_batch = true;
+        assert_eq!(lingers_among(100, &mut polling, true), 0);
     }
 }
