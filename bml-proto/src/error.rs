@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Peer, Received};
+use crate::card::CardError;
+use crate::message::{Peer, Received};
 
 /// The result of a bml call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -78,8 +79,23 @@ impl Error {
     }
 
     #[cold]
-    #[doc(hidden)]
-    pub fn truncated(message: Received, capacity: usize) -> Self {
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the endpoint is closed")
+    }
+
+    #[cold]
+    pub(crate) fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "the operation was cancelled")
+    }
+
+    #[cold]
+    pub(crate) fn no_memory() -> Self {
+        let text = "there is no memory for another operation; wait for some, or raise `ulimit -v`";
+        Self::new(ErrorKind::Exhausted, text)
+    }
+
+    #[cold]
+    pub(crate) fn truncated(message: Received, capacity: usize) -> Self {
         let text = format!(
             "a message of {} bytes did not fit a buffer of {capacity}; peek first to learn a length",
             message.len
@@ -94,8 +110,7 @@ impl Error {
         }))
     }
 
-    #[doc(hidden)]
-    pub fn with_peer_finished(mut self, finished: bool) -> Self {
+    pub(crate) fn with_peer_finished(mut self, finished: bool) -> Self {
         Arc::make_mut(&mut self.0).finished = finished;
         self
     }
@@ -142,8 +157,8 @@ impl From<mca_params::Error> for Error {
     }
 }
 
-impl From<crate::CardError> for Error {
-    fn from(error: crate::CardError) -> Self {
+impl From<CardError> for Error {
+    fn from(error: CardError) -> Self {
         Self::new(ErrorKind::InvalidArgument, error)
     }
 }

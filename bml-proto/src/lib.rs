@@ -1,32 +1,76 @@
-//! The protocols of bml, without threads or I/O.
-#![allow(missing_docs, clippy::all)]
+//! The protocols of bml, without threads, locks or system calls. Programs use the crate `bml`.
+//!
+//! A [`Worker`] is one endpoint. It reaches the outside only through the transports' modules and
+//! the [`Environment`] that it is given, so the simulator runs the code that ships.
+//!
+//! # A tour, from the bottom up
+//!
+//! | Module | Owns | Borrows |
+//! |---|---|---|
+//! | [`wire`] | The layouts of frames | Nothing |
+//! | [`route`] | Which modules of two endpoints pair up, and a job's agreement on that | Nothing |
+//! | `path` | One peer's paths: their health, and the choice among them | Nothing |
+//! | `connection` | One peer's reliable stream: numbers, replay, credit, closing | `path` |
+//! | `request` | Unfinished operations, the completion queue and wakers | Nothing |
+//! | `matching` | Posted receives, waiting messages, claims and their budget | Nothing |
+//! | `memory` | Registrations | Nothing |
+//! | `protocol` | One peer's transfers: eager, rendezvous and loopback | The four above |
+//! | `channel` | One peer's connection and protocols, and the end of their epoch | `shared` |
+//! | `peers` | The table of channels, wire-up and the timers | `shared` |
+//! | `transports` | The modules | Nothing |
+//! | `worker` | All of those | |
+//!
+//! Everything up to `channel` is given the time as an argument, and sends through the trait in
+//! `io`. `docs/architecture.md` follows one message through them.
+
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 
+mod address_book;
+mod any_source;
+mod bits;
+mod buffer;
 pub mod card;
-pub mod channel;
+mod channel;
+mod connection;
 #[cfg(test)]
 mod counting;
-mod engine;
+mod environment;
 mod error;
-mod health;
+mod io;
+mod losses;
 mod matching;
+mod memory;
 mod message;
+mod path;
+mod peers;
+mod pool;
+mod protocol;
+mod report;
 mod request;
 pub mod route;
 mod settings;
+mod shared;
+mod shutdown;
 mod status;
+#[cfg(test)]
+mod testing;
+mod time;
+mod transports;
+pub mod wire;
+mod worker;
 
+pub use bits::bits;
+pub use buffer::{Incoming, Outgoing, Tenure};
 pub use card::{Card, CardError};
-pub use channel::Credit;
-pub use engine::{
-    ClaimId, Engine as Worker, Environment, Floor as LogLease, FlushMark, Incoming, Lasting,
-    Notify, Outcome, Outgoing, Parts, Rest, SAME_FAULT, Tenure,
-};
+pub use channel::FlushMark;
+pub use environment::{Environment, LogLease, SAME_FAULT};
 pub use error::{Error, ErrorKind, Result};
-pub use health::bits;
-pub use matching::Filter;
-pub use message::{Completion, Envelope, Match, Operation, Peer, Received, Source, Space};
-pub use request::{CompletionQueue, QueueId};
+pub use matching::{ClaimId, Filter};
+pub use memory::Lasting;
+pub use message::{Envelope, Match, Operation, Peer, Received, Source, Space};
+pub use request::{Completion, CompletionQueue, Notify, Outcome, QueueId};
 pub use settings::Settings;
 pub use status::{Event, EventKind, PeerState, PeerStatus, RailState, RailStatus};
+pub use wire::Credit;
+pub use worker::{Parts, Rest, Worker};

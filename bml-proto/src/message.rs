@@ -1,13 +1,11 @@
 //! How messages are addressed, labelled and selected.
 
-use crate::Result;
-
 /// Another endpoint, or this one, as known to one `Endpoint`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Peer(pub(crate) u32);
 
 impl Peer {
-    /// A small number that is this peer's for the life of the endpoint. In a job it is the rank.
+    /// A small number that the endpoint never gives to another peer. In a job it is the rank.
     pub const fn index(self) -> u32 {
         self.0
     }
@@ -34,13 +32,27 @@ impl From<Peer> for Source {
     }
 }
 
-/// Messages match only within their space.
+/// Messages match only within their space. On the wire it is a frame's context.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Space {
+    /// The usual one.
     Tagged = 0,
+    /// For messages without a tag.
     Untagged = 1,
     /// bml's own, such as a job's barrier.
     Internal = 2,
+}
+
+impl Space {
+    #[inline(always)]
+    pub(crate) fn from_context(context: u16) -> Option<Self> {
+        match context {
+            0 => Some(Self::Tagged),
+            1 => Some(Self::Untagged),
+            2 => Some(Self::Internal),
+            _ => None,
+        }
+    }
 }
 
 /// What a message carries besides its bytes. A `u64` tag converts to it.
@@ -148,6 +160,7 @@ impl Match {
     }
 
     #[doc(hidden)]
+    #[inline(always)]
     pub fn accepts(&self, envelope: &Envelope) -> bool {
         self.space == envelope.space && envelope.tag & !self.ignore == self.tag
     }
@@ -174,8 +187,8 @@ pub struct Received {
 }
 
 impl Received {
-    #[doc(hidden)]
-    pub fn new(peer: u32, envelope: &Envelope, len: u64) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(peer: u32, envelope: &Envelope, len: u64) -> Self {
         Self {
             peer: Peer(peer),
             tag: envelope.tag,
@@ -204,23 +217,5 @@ impl Operation {
             slot: bits as u32,
             generation: (bits >> 32) as u32,
         }
-    }
-}
-
-/// The end of a raw operation.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Completion {
-    /// The token that the operation was given.
-    pub token: u64,
-    /// The message for a receive, and `None` for a send.
-    pub result: Result<Option<Received>>,
-}
-
-impl Completion {
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn new(token: u64, result: Result<Option<Received>>) -> Self {
-        Self { token, result }
     }
 }

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use mca_params::{Params, Size};
 
-use crate::channel::{Credit, MIN_WINDOW};
+use crate::wire::{Credit, MIN_WINDOW};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+const NO_LIMIT: u64 = 1 << 40;
+/// Keeps the tables of waiting messages within their 32-bit indices.
+const LARGEST_BUDGET: u64 = 128 << 30;
 
 mca_params::declare! {
     /// How long work may wait without progress before every rail to its peer is probed. A
@@ -30,16 +33,22 @@ mca_params::declare! {
     static FAILBACK_DELAY: Duration = "bml_failback_delay", default "100ms", range Duration::ZERO..=YEAR;
     /// The most that is kept for replay to one peer. A pair uses the smaller of its two values.
     static REPLAY_LIMIT: Size = "bml_replay_limit", default "4M", range MIN_WINDOW as u64..=1 << 30;
+    /// The most memory for messages that wait for a receive, from all peers together. Past three
+    /// quarters of it peers send headers only, and past all of it their sends wait. 0 means a quarter
+    /// of the memory that the process may use, divided among the ranks on its host.
+    static UNEXPECTED_BUDGET: Size = "bml_unexpected_budget", default "0", range 0..=1 << 46;
     /// The most payload from one peer that may wait for a receive. Beyond it the peer sends
     /// headers only, and its sends complete when they are received.
-    static UNEXPECTED_LIMIT: Size = "bml_unexpected_limit", default "8M", range Credit::INITIAL.bytes..=1 << 40;
+    static UNEXPECTED_LIMIT: Size = "bml_unexpected_limit", default "1024G", range Credit::INITIAL.bytes..=NO_LIMIT;
     /// The most messages from one peer that may wait for a receive. Beyond it the peer's sends wait.
-    static UNEXPECTED_MESSAGES: u64 = "bml_unexpected_messages", default "262144", range Credit::INITIAL.messages..=1 << 30;
+    static UNEXPECTED_MESSAGES: u64 = "bml_unexpected_messages", default "1073741824", range Credit::INITIAL.messages..=1 << 30;
     /// The most sends and receives that may be unfinished at one time.
     static MAX_OPERATIONS: u32 = "bml_max_operations", default "4194304", range 1..=1 << 30;
 }
 
+/// The values of the `bml_*` parameters above, under their names.
 #[derive(Debug, Clone)]
+#[expect(missing_docs)]
 pub struct Settings {
     pub suspect_timeout: Duration,
     pub peer_timeout: Duration,
@@ -52,11 +61,14 @@ pub struct Settings {
     pub close_timeout_binds: bool,
     pub failback_delay: Duration,
     pub replay_limit: u32,
+    pub unexpected_budget: u64,
+    /// The limits for each peer.
     pub unexpected: Credit,
     pub max_operations: u32,
 }
 
 impl Settings {
+    /// Reads them.
     pub fn new(params: &Params) -> Self {
         Self {
             suspect_timeout: params.get(&SUSPECT_TIMEOUT),
@@ -68,11 +80,28 @@ impl Settings {
             close_timeout_binds: !params.is_default(&CLOSE_TIMEOUT),
             failback_delay: params.get(&FAILBACK_DELAY),
             replay_limit: params.get(&REPLAY_LIMIT).bytes() as u32,
+            unexpected_budget: params.get(&UNEXPECTED_BUDGET).bytes(),
             unexpected: Credit {
                 bytes: params.get(&UNEXPECTED_LIMIT).bytes(),
                 messages: params.get(&UNEXPECTED_MESSAGES),
             },
             max_operations: params.get(&MAX_OPERATIONS),
+        }
+    }
+
+    /// The budget for unexpected messages, if this much memory is shared by that many ranks.
+    pub(crate) fn budget(&self, memory: u64, local_ranks: u32) -> u64 {
+        LARGEST_BUDGET.min(match self.unexpected_budget {
+            0 => memory / 4 / u64::from(local_ranks.max(1)),
+            chosen => chosen,
+        })
+    }
+
+    /// The longest message that is kept whole for a shorter receive which may be given up.
+    pub(crate) fn spill_limit(&self) -> u64 {
+        match self.unexpected.bytes {
+            NO_LIMIT => 8 << 20,
+            chosen => chosen,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::Peer;
+use crate::message::Peer;
 
 /// A change in how a peer is reached.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -89,7 +89,7 @@ pub struct PeerStatus {
     pub duplicates_dropped: u64,
     /// Bytes kept for replay now. `bml_replay_limit` bounds it.
     pub replay_bytes: u64,
-    /// Bytes that wait for a receive now. `bml_unexpected_limit` bounds it.
+    /// Bytes that wait for a receive now. `bml_unexpected_budget` bounds it.
     pub unexpected_bytes: u64,
     /// The number of [`EventKind::Failover`] events.
     pub failovers: u64,

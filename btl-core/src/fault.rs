@@ -27,6 +27,8 @@ pub enum FaultKind {
     Exhausted,
     /// Any other failure of a path, device or resource.
     Failed,
+    /// A connection formed, and its handshake then ran out of time. Only bml itself reports this.
+    Stalled,
 }
 
 /// A failure in a transport, in words for the person who has to mend it.

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
-use super::chains::Chains;
-use super::{Filter, hash};
-use crate::Envelope;
-use crate::message::Space;
+use rustc_hash::FxHashMap;
+
+use super::filter::{Filter, hash};
+use super::list::Chains;
+use crate::message::Envelope;
 
 /// Receives that differ only in source and tag. An arrival costs one look-up for each shape in
 /// use, however many receives there are, and programs use few shapes.
@@ -26,80 +27,111 @@ impl Shape {
 
 /// What a receive needs in order to wait again where it was.
 #[derive(Debug, Clone, Copy)]
-pub struct Posting {
-    pub filter: Filter,
+pub(crate) struct Posting {
+    filter: Filter,
     place: u64,
 }
 
-/// Slots are the caller's operation slots.
+impl Posting {
+    pub fn filter(&self) -> &Filter {
+        &self.filter
+    }
+}
+
+/// Receives are named by their request slots.
 ///
 /// Most messages meet the oldest receive, so new receives only join a queue. One moves into the
 /// index when a message passes it by, and from then on costs later messages nothing.
 #[derive(Default)]
-pub struct Posted {
+pub(super) struct Posted {
+    queue: VecDeque<(u32, Filter)>,
+    /// Counts the receives that have left the queue, which they do in order.
+    dequeued: u64,
+    /// The receives up to this place are counted in `by_source`, unless they have ended.
+    counted: u64,
     /// All older than those in the queue.
     index: Index,
-    queue: VecDeque<(u32, Filter)>,
+    /// Counted only when someone asks, since most receives end before that.
+    by_source: FxHashMap<Option<u32>, u32>,
 }
 
 impl Posted {
     #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.index.is_empty()
+    }
+
+    #[inline(always)]
     pub fn insert(&mut self, slot: u32, filter: Filter) {
-        self.queue.push_back((slot, filter));
+        self.queue.extend(std::iter::once((slot, filter)));
     }
 
     /// For a receive that meets its message at once, and so is never inserted.
     pub fn newest(&self, filter: Filter) -> Posting {
-        let place = self.index.posts + self.queue.len() as u64;
+        let place = self.dequeued + self.queue.len() as u64;
         Posting { filter, place }
     }
 
     /// Puts a receive back in its place, when the message that it had met is withdrawn.
     pub fn restore(&mut self, slot: u32, posting: Posting) {
         self.index_all();
-        self.index.insert(slot, posting.filter, posting.place);
+        *self.by_source.entry(posting.filter.source).or_default() += 1;
+        self.index.insert(slot, posting);
     }
 
-    pub fn has_any_source(&self) -> bool {
-        self.index.shapes.iter().any(|(shape, _)| shape.any_source)
-            || self.queue.iter().any(|(_, filter)| filter.source.is_none())
+    /// Whether a receive names exactly this source.
+    pub fn names(&mut self, source: Option<u32>) -> bool {
+        self.count_up_to(self.queue.len());
+        self.by_source.contains_key(&source)
     }
 
-    /// Removes the oldest receive that accepts the message.
+    /// Takes the oldest receive, if it accepts the message and needs no more than that.
     #[inline(always)]
+    pub fn take_first(&mut self, peer: u32, envelope: &Envelope) -> Option<u32> {
+        let (slot, filter) = self.queue.front()?;
+        let simple = self.index.is_empty() && self.counted <= self.dequeued;
+        let slot = (simple && filter.accepts(peer, envelope)).then_some(*slot)?;
+        self.queue.pop_front();
+        self.dequeued += 1;
+        Some(slot)
+    }
+
+    /// Takes the oldest receive that accepts the message.
     pub fn take_match(&mut self, peer: u32, envelope: &Envelope) -> Option<(u32, Posting)> {
-        self.take_match_as(peer, envelope, |&filter, place| Posting { filter, place })
+        if let Some(slot) = self.index.find(peer, envelope) {
+            return Some((slot, self.remove_indexed(slot)?));
+        }
+        if !self.skip_to_match(peer, envelope) {
+            return None;
+        }
+        let (slot, filter) = self.queue.pop_front()?;
+        self.dequeued += 1;
+        if self.dequeued <= self.counted {
+            self.uncount(filter.source);
+        }
+        let place = self.dequeued;
+        Some((slot, Posting { filter, place }))
     }
 
-    /// The same, with only what is needed of the filter. Copying it whole stalls the processor.
-    #[inline(always)]
-    pub fn take_match_as<T>(
-        &mut self,
-        peer: u32,
-        envelope: &Envelope,
-        part: impl Fn(&Filter, u64) -> T,
-    ) -> Option<(u32, T)> {
-        if !self.index.shapes.is_empty()
-            && let Some((slot, filter, place)) =
-                self.index.take_match(peer, envelope.space, envelope.tag)
-        {
-            return Some((slot, part(&filter, place)));
-        }
-        loop {
-            let (slot, filter) = self.queue.front()?;
+    /// Whether any receive accepts the message.
+    pub fn has_match(&mut self, peer: u32, envelope: &Envelope) -> bool {
+        self.index.find(peer, envelope).is_some() || self.skip_to_match(peer, envelope)
+    }
+
+    /// Indexes the queue's receives until the first of them accepts the message.
+    fn skip_to_match(&mut self, peer: u32, envelope: &Envelope) -> bool {
+        while let Some((_, filter)) = self.queue.front() {
             if filter.accepts(peer, envelope) {
-                self.index.posts += 1;
-                let found = (*slot, part(filter, self.index.posts));
-                self.queue.pop_front();
-                return Some(found);
+                return true;
             }
             self.index_oldest();
         }
+        false
     }
 
     pub fn remove(&mut self, slot: u32) -> Option<Filter> {
         self.index_all();
-        self.index.remove(slot)
+        Some(self.remove_indexed(slot)?.filter)
     }
 
     /// Every receive, oldest first.
@@ -109,11 +141,43 @@ impl Posted {
         all
     }
 
-    #[inline(never)]
+    /// Gives back the memory of receives that have ended.
+    pub fn shrink(&mut self, spare: usize) {
+        if self.queue.len() < self.queue.capacity() / 4 {
+            self.queue.shrink_to(spare.max(2 * self.queue.len()));
+        }
+        if self.index.is_empty() && self.index.postings.len() > spare {
+            self.index = Index::default();
+        }
+    }
+
+    fn count_up_to(&mut self, len: usize) {
+        let done = (self.counted.saturating_sub(self.dequeued) as usize).min(len);
+        for (_, filter) in self.queue.range(done..len) {
+            *self.by_source.entry(filter.source).or_default() += 1;
+        }
+        self.counted = self.counted.max(self.dequeued + len as u64);
+    }
+
+    fn uncount(&mut self, source: Option<u32>) {
+        match self.by_source.get_mut(&source) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(self.by_source.remove(&source)),
+        }
+    }
+
+    fn remove_indexed(&mut self, slot: u32) -> Option<Posting> {
+        let posting = self.index.remove(slot)?;
+        self.uncount(posting.filter.source);
+        Some(posting)
+    }
+
     fn index_oldest(&mut self) {
+        self.count_up_to(1);
         if let Some((slot, filter)) = self.queue.pop_front() {
-            self.index.posts += 1;
-            self.index.insert(slot, filter, self.index.posts);
+            self.dequeued += 1;
+            let place = self.dequeued;
+            self.index.insert(slot, Posting { filter, place });
         }
     }
 
@@ -124,26 +188,25 @@ impl Posted {
 
 #[derive(Default)]
 struct Index {
-    /// Each receive with its place in the order of posting.
-    receives: Vec<Option<(Filter, u64)>>,
-    chains: Chains,
     shapes: Vec<(Shape, u32)>,
-    /// Counts the receives that have left the queue, which they do in order.
-    posts: u64,
+    postings: Vec<Option<Posting>>,
+    chains: Chains,
 }
 
 impl Index {
-    fn insert(&mut self, slot: u32, filter: Filter, place: u64) {
-        if slot as usize >= self.receives.len() {
-            self.receives.resize(slot as usize + 1, None);
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.shapes.is_empty()
+    }
+
+    fn insert(&mut self, slot: u32, posting: Posting) {
+        if slot as usize >= self.postings.len() {
+            self.postings.resize(slot as usize + 1, None);
         }
-        self.receives[slot as usize] = Some((filter, place));
-        let hash = hash(filter.source, filter.wanted.tag);
-        let older = |other: u32| self.receives[other as usize].is_some_and(|it| it.1 <= place);
-        match place == self.posts {
-            true => self.chains.push(slot, hash),
-            false => self.chains.insert(slot, hash, older),
-        }
+        self.postings[slot as usize] = Some(posting);
+        let Posting { filter, place } = posting;
+        let older = |other: u32| self.postings[other as usize].is_some_and(|it| it.place <= place);
+        (self.chains).insert(slot, hash(filter.source, filter.wanted.tag), older);
         let shape = Shape::of(&filter);
         match self.shapes.iter_mut().find(|(known, _)| *known == shape) {
             Some((_, count)) => *count += 1,
@@ -151,54 +214,41 @@ impl Index {
         }
     }
 
-    #[inline(never)]
-    fn take_match(&mut self, peer: u32, space: Space, tag: u64) -> Option<(u32, Filter, u64)> {
-        let envelope = Envelope {
-            space,
-            tag,
-            data: None,
-        };
-        let mut oldest = None;
-        let mut oldest_post = u64::MAX;
-        for (shape, _) in &self.shapes {
+    /// The oldest receive that accepts the message.
+    #[inline]
+    fn find(&self, peer: u32, envelope: &Envelope) -> Option<u32> {
+        let oldest_of = |(shape, _): &(Shape, u32)| {
             let source = (!shape.any_source).then_some(peer);
-            self.chains
-                .find(hash(source, envelope.tag & !shape.ignore), |slot| {
-                    let Some((filter, post)) = &self.receives[slot as usize] else {
-                        return false;
-                    };
-                    let accepts = filter.accepts(peer, &envelope);
-                    if accepts && *post < oldest_post {
-                        (oldest, oldest_post) = (Some(slot), *post);
-                    }
-                    accepts
-                });
-        }
-        let slot = oldest?;
-        Some((slot, self.remove(slot)?, oldest_post))
+            let mut slots = self.chains.iter(hash(source, envelope.tag & !shape.ignore));
+            slots.find_map(|slot| {
+                let posting = self.postings[slot as usize].as_ref()?;
+                (posting.filter.accepts(peer, envelope)).then_some((posting.place, slot))
+            })
+        };
+        Some(self.shapes.iter().filter_map(oldest_of).min()?.1)
     }
 
-    fn remove(&mut self, slot: u32) -> Option<Filter> {
-        let (filter, _) = self.receives.get_mut(slot as usize)?.take()?;
+    fn remove(&mut self, slot: u32) -> Option<Posting> {
+        let posting = self.postings.get_mut(slot as usize)?.take()?;
         self.chains.remove(slot);
-        let shape = Shape::of(&filter);
+        let shape = Shape::of(&posting.filter);
         if let Some(at) = self.shapes.iter().position(|(known, _)| *known == shape) {
             self.shapes[at].1 -= 1;
             if self.shapes[at].1 == 0 {
                 self.shapes.swap_remove(at);
             }
         }
-        Some(filter)
+        Some(posting)
     }
 
     fn all(&self) -> Vec<(u32, Filter)> {
-        let slots = (0..).zip(&self.receives);
+        let slots = (0..).zip(&self.postings);
         let mut all: Vec<_> = slots
-            .filter_map(|(slot, entry)| Some((slot, (*entry)?)))
+            .filter_map(|(slot, it)| Some((slot, (*it)?)))
             .collect();
-        all.sort_by_key(|(_, (_, post))| *post);
+        all.sort_by_key(|(_, posting)| posting.place);
         all.into_iter()
-            .map(|(slot, (filter, _))| (slot, filter))
+            .map(|(slot, it)| (slot, it.filter))
             .collect()
     }
 }

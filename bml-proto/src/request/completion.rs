@@ -1,7 +1,26 @@
 //! Where the ends of raw operations wait for their caller.
 #![allow(unsafe_code)]
 
-use crate::message::Completion;
+use crate::error::Result;
+use crate::message::Received;
+
+/// The end of a raw operation.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The token that the operation was given.
+    pub token: u64,
+    /// The message for a receive, and `None` for a send.
+    pub result: Result<Option<Received>>,
+}
+
+impl Completion {
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn new(token: u64, result: Result<Option<Received>>) -> Self {
+        Self { token, result }
+    }
+}
 
 /// One reader's share of the completions. Numbers are small, since they index a table.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

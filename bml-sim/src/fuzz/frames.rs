@@ -1,4 +1,4 @@
-//! Two connected engines exchange messages while a script forges and alters their frames.
+//! Two connected workers exchange messages while a script forges and alters their frames.
 #![allow(unsafe_code)]
 
 use std::sync::LazyLock;
@@ -11,9 +11,12 @@ use super::network::{Arrival, Network};
 use bml_proto::Credit;
 use bml_proto::Filter;
 use bml_proto::Settings;
-use bml_proto::channel::frame::{self, Closing, Data, FIRST_SEQ, Frame, Pull, Signal, Status};
+use bml_proto::wire::{
+    Cts, Data, Descriptor, FIRST_SEQ, Frame, Handler, LongHeader, ShortWord, Signal, Status,
+};
 use bml_proto::{Envelope, Match, Source};
 use bml_proto::{Incoming, Notify, Outgoing, Parts, Worker};
+use zerocopy::IntoBytes;
 
 const MAX_STEPS: usize = 48;
 const LENGTHS: [usize; 4] = [0, 9, 5000, 20_000];
@@ -37,61 +40,51 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let hop = [ALTER + 2, 1, 0, SWEEP + 2, 0, ALTER, 1, 0, SWEEP, 0];
         [&[SEND, 1, size, RECEIVE + 2, 1, 3][..], &hop.repeat(4)].concat()
     };
-    let numbered = |build: &dyn Fn(&mut Vec<u8>)| {
-        let mut bytes = Vec::new();
-        build(&mut bytes);
-        frame::stamp(&mut bytes, FIRST_SEQ + 1, FIRST_SEQ, true);
-        bytes
+    let next = FIRST_SEQ + 1;
+    let numbered = |handler, body: &[&[u8]]| {
+        let header = LongHeader::new(handler, 0, next, FIRST_SEQ, true);
+        [&header.to_bytes()[..], &body.concat()].concat()
     };
     let status = |signal| {
-        Status {
-            ack: FIRST_SEQ,
-            grant: Credit::INITIAL,
-            signal,
-        }
-        .encode()
-        .into()
+        let (ack, grant) = (FIRST_SEQ, Credit::INITIAL);
+        Status { ack, grant, signal }.to_bytes().into()
     };
-    let envelope = Envelope::tagged(0);
+    let long = Descriptor::new(&Envelope::tagged(0), 9000, 0);
+    let cts = Cts {
+        ticket: 0,
+        rts: next,
+        len: 100,
+        offset: 0,
+    };
+    let data = Data {
+        ticket: 0,
+        offset: 0,
+        len: 2,
+    };
+    let modules = worker(&Network::default(), 0).listing().encode();
     let frames = [
-        numbered(&|out| out.extend(frame::eager(&envelope, 2).iter().chain(b"ab"))),
-        numbered(&|out| frame::offer(out, &envelope, 9000, 0, &[])),
-        numbered(&|out| frame::done(out, FIRST_SEQ + 1, &[(0, 1)])),
-        numbered(&|out| frame::listing(out, &engine(&Network::default(), 0).listing().encode())),
-        numbered(&|out| frame::withdrawn(out, FIRST_SEQ + 1)),
-        numbered(&|out| {
-            frame::closing(
-                out,
-                Closing {
-                    finished: true,
-                    failed: true,
-                },
-            )
-        }),
-        numbered(&frame::goodbye),
-        status(Signal::Ping(1)),
-        status(Signal::Demoted {
-            rails: 1,
-            broken: 1,
-        }),
-        Pull {
-            ticket: 0,
-            offer: FIRST_SEQ + 1,
-            len: 100,
-            offset: 0,
-        }
-        .encode()
-        .into(),
         [
-            &Data {
-                ticket: 0,
-                offset: 0,
-                len: 2,
-            }
-            .encode()[..],
+            &ShortWord::numbered(next).0.to_le_bytes()[..],
+            &[0; 8],
             b"ab",
         ]
         .concat(),
+        numbered(Handler::MessageWithData, &[&[0; 16], b"ab"]),
+        numbered(Handler::First, &[long.as_bytes(), b"ab"]),
+        numbered(Handler::More, &[b"ab"]),
+        numbered(Handler::Rts, &[long.as_bytes()]),
+        numbered(Handler::Fin, &[&next.to_le_bytes(), &[0; 9]]),
+        numbered(Handler::Withdraw, &[&next.to_le_bytes()]),
+        numbered(Handler::Modules, &[&modules]),
+        numbered(Handler::Closing, &[&[1, 1]]),
+        numbered(Handler::Goodbye, &[]),
+        status(Signal::Ping(1)),
+        status(Signal::Demoted {
+            paths: 1,
+            broken: 1,
+        }),
+        cts.to_bytes().into(),
+        [&data.to_bytes()[..], b"ab"].concat(),
     ];
     let forge = |frame: &Vec<u8>| {
         let busy = [
@@ -112,7 +105,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .collect()
 }
 
-fn engine(network: &Network, side: u8) -> Worker {
+fn worker(network: &Network, side: u8) -> Worker {
     static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings::new(&Params::default()));
     let module = |index: u8| (format!("queue{index}"), network.module(2 * side + index));
     let parts = Parts {
@@ -126,21 +119,21 @@ fn engine(network: &Network, side: u8) -> Worker {
         local_ranks: 1,
         has_progress_thread: false,
     };
-    let mut engine = Worker::new(parts).expect("there are no descriptors to watch");
-    engine.activate();
-    engine
+    let mut worker = Worker::new(parts).expect("there are no descriptors to watch");
+    worker.activate();
+    worker
 }
 
 struct Pair {
-    engines: [Worker; 2],
+    workers: [Worker; 2],
     network: Network,
-    /// After the engines, which point into them, so that they are dropped later.
+    /// After the workers, which point into them, so that they are dropped later.
     buffers: Vec<Vec<u8>>,
 }
 
 /// Runs a script, and gives the lengths of the messages that were received.
 pub fn run(mut script: &[u8]) -> Vec<u64> {
-    let _ = Frame::decode(script);
+    let _ = Frame::parse(script);
     let mut pair = Pair::connected();
     for _ in 0..MAX_STEPS {
         let [action, len, rest @ ..] = script else {
@@ -152,33 +145,33 @@ pub fn run(mut script: &[u8]) -> Vec<u64> {
     }
     pair.settle(2);
     let mut completions = Vec::new();
-    for engine in &mut pair.engines {
-        engine
+    for worker in &mut pair.workers {
+        worker
             .completions()
             .take_all(bml_proto::QueueId::default(), &mut completions);
-        engine.status(0).expect("the other engine is a peer");
-        engine.begin_close();
-        engine.finish_close();
+        worker.status(0).expect("the other worker is a peer");
+        worker.begin_close();
+        worker.finish_close();
     }
     let received = completions.into_iter().filter_map(|done| done.result.ok()?);
     received.map(|message| message.len).collect()
 }
 
 impl Pair {
-    /// Each engine is the other's peer 0, and has had one message from it.
+    /// Each worker is the other's peer 0, and has had one message from it.
     fn connected() -> Self {
         let network = Network::default();
-        let engines = [engine(&network, 0), engine(&network, 1)];
+        let workers = [worker(&network, 0), worker(&network, 1)];
         let mut pair = Self {
-            engines,
+            workers,
             network,
             buffers: Vec::new(),
         };
         for side in 0..2 {
-            let card = pair.engines[1 - side].card();
-            pair.engines[side]
+            let card = pair.workers[1 - side].card();
+            pair.workers[side]
                 .add_peer(&card)
-                .expect("the engine is open");
+                .expect("the worker is open");
         }
         for port in [0, 2] {
             pair.step(SEND, port, &[]);
@@ -191,35 +184,35 @@ impl Pair {
     fn settle(&mut self, rounds: usize) {
         for _ in 0..rounds {
             self.network.lock().now += Duration::from_millis(1);
-            self.engines
+            self.workers
                 .iter_mut()
-                .for_each(|engine| _ = engine.poll_full(u32::MAX));
+                .for_each(|worker| _ = worker.poll_full(u32::MAX));
         }
     }
 
     fn step(&mut self, action: u8, port: usize, bytes: &[u8]) {
         let number = bytes.first().copied().unwrap_or(0);
-        let (engine, len) = (
-            &mut self.engines[port / 2],
+        let (worker, len) = (
+            &mut self.workers[port / 2],
             LENGTHS[usize::from(number % 4)],
         );
         match action {
-            SWEEP => _ = engine.poll_full(u32::MAX),
+            SWEEP => _ = worker.poll_full(u32::MAX),
             SEND => {
                 // SAFETY: the bytes are static.
                 let message = unsafe { Outgoing::new(PAYLOAD.as_ptr(), len) };
-                _ = engine.send(0, Envelope::tagged(0), message, Notify::queue(0));
+                _ = worker.send(0, Envelope::tagged(0), message, Notify::queue(0));
             }
             RECEIVE => {
                 let mut buffer = vec![0; len];
-                // SAFETY: its bytes stay where they are, untouched, until the engines are gone.
+                // SAFETY: its bytes stay where they are, untouched, until the workers are gone.
                 let room = unsafe { Incoming::new(buffer.as_mut_ptr(), len) };
                 self.buffers.push(buffer);
                 let anything = Filter::new(Source::Any, Match::any_tag());
-                _ = engine.receive(anything, room, Notify::queue(0));
+                _ = worker.receive(anything, room, Notify::queue(0));
             }
             WAIT => self.network.lock().now += Duration::from_millis(u64::from(number).pow(2)),
-            LEAVE => _ = engine.begin_goodbye(0),
+            LEAVE => _ = worker.begin_goodbye(0),
             _ => self.tamper(action, port, bytes),
         }
     }
@@ -247,7 +240,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_seeds_reach_connected_engines() {
+    fn the_seeds_reach_connected_workers() {
         let received: Vec<_> = seeds().iter().map(|seed| run(seed)).collect();
         for (lengths, sent) in received.iter().zip(LENGTHS) {
             assert_eq!(*lengths, [0, 0, sent as u64]);

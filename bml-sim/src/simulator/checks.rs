@@ -1,8 +1,7 @@
 //! Checks of what a worker reports: its errors, its events and its use of memory.
 
-use bml_proto::{Error, ErrorKind, EventKind};
+use bml_proto::{Credit, Error, ErrorKind, EventKind};
 
-use super::node::Node;
 use super::tally::Count;
 use super::world::World;
 
@@ -57,12 +56,26 @@ pub fn events(world: &mut World, n: usize) {
 }
 
 /// What a worker holds for replay and for unexpected messages must be within its limits.
-pub fn bounds(node: &mut Node, n: usize) {
-    let worker = node.worker();
+pub fn bounds(world: &mut World, n: usize) {
+    let own = world.nodes[n].peer_of(n);
+    let worker = world.nodes[n].worker();
+    let mut shared = 0;
     for peer in worker.live_peers() {
         let (status, limits) = (worker.status(peer).expect("it is live"), worker.settings());
         let within = status.replay_bytes <= limits.replay_limit.into()
             && status.unexpected_bytes <= limits.unexpected.bytes;
         require!(Bounded, within, "n{n} has {status:?}");
+        if own != Some(peer) {
+            shared += status
+                .unexpected_bytes
+                .saturating_sub(Credit::INITIAL.bytes);
+        }
     }
+    // Each peer has a reserve. Beyond that, they share a quarter of the memory.
+    let budget = world.scenario.memory() / 4;
+    require!(
+        Bounded,
+        shared <= budget,
+        "n{n} holds {shared} bytes of a budget of {budget}"
+    );
 }

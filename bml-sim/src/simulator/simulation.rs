@@ -148,8 +148,8 @@ impl Simulation {
         let timer = timeout.map(|time| start + time.as_nanos().div_ceil(1000) as Micros);
         let deadline = timer.into_iter().chain(self.app.deadline(n)).min();
         world.nodes[n].sleep_until(deadline);
-        if one_in(&mut world.rng, 64) {
-            checks::bounds(&mut world.nodes[n], n);
+        if one_in(&mut world.rng, 64) || world.scenario.tight_memory.is_some() {
+            checks::bounds(world, n);
         }
     }
 }

@@ -92,12 +92,7 @@ impl Tally {
     }
 
     pub fn never_seen(&self) -> Vec<&'static str> {
-        // `Worker::receive_now` may always decline.
-        let optional = LABELS[Count::ReceivedNow as usize];
-        let rows = LABELS
-            .iter()
-            .zip(self.0)
-            .filter(|(label, _)| **label != optional);
+        let rows = LABELS.iter().zip(self.0);
         rows.filter_map(|(label, times)| (times == 0).then_some(*label))
             .collect()
     }

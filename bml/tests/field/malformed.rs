@@ -1,54 +1,54 @@
 //! A frame that breaks the protocol fails the rail that carried it, and nothing else.
 
 use bml::{EventKind, PeerState, Source};
+use bml_proto::wire::{Handler, LongHeader, ShortWord};
 
 use crate::counting::measure;
 use crate::rogue::Control;
 use crate::{NO_KEEPER, Pair, open};
 
-const EAGER: u8 = 1;
-const MORE: u8 = 2;
-const OFFER: u8 = 3;
-const LISTING: u8 = 5;
-const STATUS: u8 = 16;
-
-fn numbered(kind: u8, (seq, ack): (u64, u64), body: &[&[u8]]) -> Vec<u8> {
-    [
-        &[kind, 0, (seq >> 32) as u8, (ack >> 32) as u8][..],
-        &(seq as u32).to_le_bytes(),
-        &(ack as u32).to_le_bytes(),
-        &body.concat(),
-    ]
-    .concat()
+fn numbered(handler: Handler, (seq, ack): (u64, u64), body: &[&[u8]]) -> Vec<u8> {
+    let header = LongHeader::new(handler, 0, seq, ack, false);
+    [&header.to_bytes()[..], &body.concat()].concat()
 }
 
-fn eager(next: (u64, u64), len: u32, payload: &[u8]) -> Vec<u8> {
-    numbered(EAGER, next, &[&len.to_le_bytes(), &[0; 16], payload])
+fn whole(next: (u64, u64), payload: &[u8]) -> Vec<u8> {
+    numbered(Handler::Message, next, &[&[0; 8], payload])
+}
+
+fn first(next: (u64, u64), len: u64, payload: &[u8]) -> Vec<u8> {
+    numbered(
+        Handler::First,
+        next,
+        &[&[0; 16], &len.to_le_bytes(), &[0; 8], payload],
+    )
 }
 
 /// Each is given the number and acknowledgement that an honest frame would have.
 type Forge = fn((u64, u64)) -> Vec<u8>;
 
-const FORGERIES: [(&str, Forge); 11] = [
-    ("too short", |_| vec![EAGER]),
+const FORGERIES: [(&str, Forge); 12] = [
+    ("too short", |_| vec![1]),
     ("kind", |_| vec![0xee; 40]),
-    ("too short", |next| numbered(OFFER, next, &[&[0; 9]])),
-    ("signal", |_| [&[STATUS, 0xee][..], &[0; 30]].concat()),
-    ("acknowledges", |(seq, ack)| {
-        eager((seq, ack.wrapping_add(1000)), 0, &[])
+    ("too short", |next| numbered(Handler::Rts, next, &[&[0; 9]])),
+    ("signal", |_| [&[2, 0xee][..], &[0; 34]].concat()),
+    ("acknowledges", |(seq, ack)| whole((seq, ack + 1000), &[])),
+    ("acknowledges", |(seq, _)| {
+        let header = ShortWord::numbered(seq).with(false, 0, 200);
+        [header.0.to_le_bytes(), [0; 8]].concat()
     }),
     ("reorder window", |(seq, ack)| {
-        eager((seq.wrapping_add(1 << 30), ack), 0, &[])
+        whole((seq + (1 << 30), ack), &[])
     }),
-    ("bad frame", |next| eager(next, u32::MAX, b"a start")),
-    ("bad frame", |next| eager(next, 1, b"more than it said")),
+    ("credit", |next| first(next, u64::MAX, b"a start")),
+    ("length", |next| first(next, 1, b"more than it said")),
     ("continues no message", |next| {
-        numbered(MORE, next, &[b"a rest"])
+        numbered(Handler::More, next, &[b"a rest"])
     }),
     ("list of modules", |next| {
-        numbered(LISTING, next, &[&[0xff; 100]])
+        numbered(Handler::Modules, next, &[&[0xff; 100]])
     }),
-    ("frame", |next| eager(next, 300 << 10, &vec![0; 300 << 10])),
+    ("frame", |next| whole(next, &vec![0; 300 << 10])),
 ];
 
 #[test]

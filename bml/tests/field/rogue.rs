@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bml::Endpoint;
+use bml_proto::wire;
 use btl_core::{
     BULK_HEADER, Class, Component, Conn, Depth, Dial, Event, Fault, Frame, Greeting, Module,
     ModuleInfo, OpenContext, Readiness, Sent, Sink,
@@ -130,10 +131,12 @@ impl Module for Wrapper {
         let mut script = self.control.script();
         script.sent.extend_from_slice(frame.header);
         script.sent.extend_from_slice(frame.payload);
-        if let Class::Kept(seq) = frame.class {
-            let ack = u32::from_le_bytes(frame.header[8..12].try_into().unwrap());
-            let whole = |at: usize, low: u32| u64::from(frame.header[at]) << 32 | u64::from(low);
-            (script.next, self.lane) = ((whole(2, seq) + 1, whole(3, ack)), Some(conn));
+        if let Ok(wire::Frame::Numbered(numbered)) = wire::Frame::parse(frame.header) {
+            let ack = match numbered.ack {
+                wire::Ack::Low(ack) => ack,
+                wire::Ack::Step(step) => script.next.1 + u64::from(step),
+            };
+            (script.next, self.lane) = ((numbered.seq + 1, ack), Some(conn));
         }
         self.inner.send(conn, frame, gather)
     }

@@ -84,7 +84,7 @@ fn a_send_that_has_begun_goes_on_from_a_copy() {
 
 #[test]
 fn a_send_to_oneself_is_withdrawn_too() {
-    let alone = open("sm", &[]);
+    let alone = open("sm", &[("bml_unexpected_budget", "8M")]);
     let own = alone.add_peer(&alone.card()).unwrap();
     assert_eq!(
         kind(alone.send_within(own, 1, &vec![0; 16 << 20], SOON)),

@@ -214,15 +214,10 @@ impl Handshake {
     pub(super) fn timeout_fault(&self) -> Fault {
         match self.is_unanswered() {
             true => Fault::new(FaultKind::Interrupted, "no answer to the connect"),
-            false => late_handshake(),
+            false => Fault::new(
+                FaultKind::Stalled,
+                "connected, but no answer to the handshake",
+            ),
         }
     }
-}
-
-/// The fault of a handshake that connected, and then ran out of time.
-pub fn late_handshake() -> Fault {
-    Fault::new(
-        FaultKind::Interrupted,
-        "connected, but no answer to the handshake",
-    )
 }

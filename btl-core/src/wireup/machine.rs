@@ -70,6 +70,12 @@ impl Wireup {
         self.table.abandon_peer(peer);
     }
 
+    /// Frees what is known of a peer whose epoch has ended. Should it return, our epochs go on
+    /// from above any that it has seen, so it still cannot continue an old one.
+    pub fn forget(&mut self, peer: EndpointId) {
+        self.peers.forget(peer);
+    }
+
     /// Whether a dial of ours, or a handshake that has been proved, is under way on the rail.
     pub fn is_connecting(&self, rail: RailId) -> bool {
         self.table.is_connecting(rail)

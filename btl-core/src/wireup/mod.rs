@@ -33,7 +33,6 @@ mod timeouts;
 
 pub use action::{Action, Admission};
 pub use dial::{Allowance, Offer};
-pub use handshake::late_handshake;
 pub use ids::{Link, RailId};
 pub use key::Secret;
 pub use machine::{MAX_PENDING, Wireup};

@@ -142,12 +142,24 @@ impl Peer {
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Peers(BTreeMap<EndpointId, Peer>);
+pub(super) struct Peers {
+    known: BTreeMap<EndpointId, Peer>,
+    /// The highest of our epochs with any peer that is now forgotten.
+    forgotten_epoch: u32,
+}
 
 impl Peers {
     /// Adds the peer if it is new.
     pub(super) fn peer(&mut self, id: EndpointId) -> &mut Peer {
-        self.0.entry(id).or_default()
+        self.known.entry(id).or_insert_with(|| Peer {
+            epochs_ended: self.forgotten_epoch,
+            ..Peer::default()
+        })
+    }
+
+    pub(super) fn forget(&mut self, id: EndpointId) {
+        let epoch = self.known.remove(&id).map_or(0, |peer| peer.our_epoch());
+        self.forgotten_epoch = self.forgotten_epoch.max(epoch);
     }
 
     /// Adds the peer and the rail if they are new.
@@ -158,6 +170,6 @@ impl Peers {
 
     /// This adds no peer, so it is safe to ask about a caller that has proved nothing.
     pub(super) fn their_epoch(&self, id: EndpointId) -> u32 {
-        self.0.get(&id).map_or(0, Peer::their_epoch)
+        self.known.get(&id).map_or(0, Peer::their_epoch)
     }
 }

@@ -115,8 +115,8 @@ fn reunite(sim: &mut Simulation, pairs: &[(usize, usize)]) {
 
 /// Once the program has removed its memory, no registration may be left.
 fn check_released(sim: &mut Simulation, n: usize) {
+    checks::bounds(&mut sim.world, n);
     let node = &mut sim.world.nodes[n];
-    checks::bounds(node, n);
     let worker = node.worker();
     let starts = worker.lasting_memory().map(|it| it.span.start().addr());
     for start in starts.collect::<Vec<_>>() {

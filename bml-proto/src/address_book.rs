@@ -1,0 +1,181 @@
+//! Who the peers are: their indices, ids, cards and names. One that is never used costs no more.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use btl_core::EndpointId;
+use rustc_hash::FxHashMap;
+
+use crate::card::Card;
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::Peer;
+use crate::route::roster::Roster;
+
+/// A peer that is no rank of our job.
+struct Outsider {
+    id: EndpointId,
+    /// `None` if it has dialled us without being added.
+    card: Option<Card>,
+    /// The application has added it, and has not removed it.
+    kept: bool,
+}
+
+/// A job's ranks come first. An index is never given to a second peer.
+#[derive(Default)]
+pub(crate) struct AddressBook {
+    ranks: Option<Arc<Roster>>,
+    outsiders: FxHashMap<u32, Outsider>,
+    by_id: FxHashMap<EndpointId, u32>,
+    next: u32,
+    /// What to call this endpoint when it is no rank, if anything.
+    own_name: Option<String>,
+    /// A name for the job, if others of its processes may be on this host.
+    neighbours: Option<String>,
+}
+
+impl AddressBook {
+    pub fn adopt(&mut self, ranks: Arc<Roster>) {
+        self.next = ranks.size();
+        self.neighbours = ranks.has_neighbours().then(|| ranks.id(0).to_string());
+        self.ranks = Some(ranks);
+    }
+
+    /// Names this endpoint, and its job, in the log. A job's ranks replace both.
+    pub fn share_log(&mut self, name: String, job: String) {
+        (self.own_name, self.neighbours) = (Some(name), Some(job));
+    }
+
+    /// How many peers there are.
+    pub fn count(&self) -> u32 {
+        self.ranks.as_ref().map_or(0, |ranks| ranks.size()) + self.outsiders.len() as u32
+    }
+
+    pub fn find(&self, id: EndpointId) -> Option<u32> {
+        let outsider = self.by_id.get(&id).copied();
+        outsider.or_else(|| self.ranks.as_ref()?.rank_of(id))
+    }
+
+    /// The peer with this id, which is new if there is none.
+    pub fn find_or_add(&mut self, id: EndpointId) -> Result<u32> {
+        if let Some(peer) = self.find(id) {
+            return Ok(peer);
+        }
+        // The C API keeps the last number for "any peer".
+        if self.next == u32::MAX {
+            let text = "the endpoint has met 2^32 peers; open another";
+            return Err(Error::new(ErrorKind::Exhausted, text));
+        }
+        let (peer, card, kept) = (self.next, None, false);
+        self.next += 1;
+        self.outsiders.insert(peer, Outsider { id, card, kept });
+        self.by_id.insert(id, peer);
+        Ok(peer)
+    }
+
+    /// The application has added the peer. True if its card was not known.
+    pub fn keep(&mut self, peer: u32, card: &Card) -> bool {
+        self.outsiders.get_mut(&peer).is_some_and(|outsider| {
+            outsider.kept = true;
+            outsider.card.replace(*card).is_none()
+        })
+    }
+
+    /// The application has removed the peer.
+    pub fn let_go(&mut self, peer: u32) {
+        (self.outsiders.get_mut(&peer).into_iter()).for_each(|it| it.kept = false);
+    }
+
+    /// Whether the application has no claim on the peer, so that it may be forgotten once it ends.
+    pub fn is_transient(&self, peer: u32) -> bool {
+        self.outsiders.get(&peer).is_some_and(|it| !it.kept)
+    }
+
+    pub fn forget(&mut self, peer: u32) {
+        (self.outsiders.remove(&peer)).and_then(|outsider| self.by_id.remove(&outsider.id));
+    }
+
+    pub fn is_forgotten(&self, peer: u32) -> bool {
+        peer < self.next && self.id(peer).is_none()
+    }
+
+    /// The job, if the peer is one of its ranks.
+    pub fn job_of(&self, peer: u32) -> Option<&Roster> {
+        self.ranks.as_deref().filter(|ranks| peer < ranks.size())
+    }
+
+    pub fn id(&self, peer: u32) -> Option<EndpointId> {
+        match self.job_of(peer) {
+            Some(ranks) => Some(ranks.id(peer)),
+            None => Some(self.outsiders.get(&peer)?.id),
+        }
+    }
+
+    pub fn card(&self, peer: u32) -> Option<Card> {
+        match self.job_of(peer) {
+            Some(ranks) => Some(ranks.card(peer)),
+            None => self.outsiders.get(&peer)?.card,
+        }
+    }
+
+    /// This process's rank and the job's size, unless it has no job or has met endpoints outside it.
+    pub fn closed_job(&self) -> Option<(u32, u32)> {
+        let ranks = self.ranks.as_deref()?;
+        (self.next == ranks.size()).then(|| (ranks.rank(), ranks.size()))
+    }
+
+    pub fn neighbours(&self) -> Option<&str> {
+        self.neighbours.as_deref()
+    }
+
+    /// Whether whoever reads this process's warnings also reads the peer's.
+    pub fn shares_log_with(&self, peer: u32) -> bool {
+        self.job_of(peer).is_some() || self.own_name.is_some()
+    }
+
+    /// Whether the peer is a higher rank of our job, or no rank of it.
+    pub fn speaks_for_pair(&self, peer: u32) -> bool {
+        self.job_of(peer).is_none_or(|ranks| ranks.rank() < peer)
+    }
+
+    /// The peer as people know it.
+    pub fn name(&self, peer: u32) -> String {
+        match (self.job_of(peer), self.outsiders.get(&peer)) {
+            (Some(ranks), _) => format!("rank {peer} on {}", ranks.hostname(peer)),
+            (_, Some(outsider)) => format!("peer {peer} (endpoint {})", outsider.id),
+            _ => format!("peer {peer}"),
+        }
+    }
+
+    fn own_name(&self) -> Option<String> {
+        let ranked = self.ranks.as_ref().map(|ranks| self.name(ranks.rank()));
+        ranked.or_else(|| self.own_name.clone())
+    }
+
+    /// How a line about this endpoint begins.
+    pub fn own_prefix(&self) -> String {
+        self.own_name().map_or(String::new(), |own| own + ": ")
+    }
+
+    /// Both ends of the channel to a peer, as people know them.
+    pub fn pair_name(&self, peer: u32) -> String {
+        match self.own_name() {
+            Some(own) => format!("{own} to {}", self.name(peer)),
+            None => self.name(peer),
+        }
+    }
+
+    /// An error whose text is the peer's name and then `what`.
+    pub fn error(&self, peer: u32, kind: ErrorKind, what: impl Display) -> Error {
+        Error::about(Peer(peer), kind, format_args!("{} {what}", self.name(peer)))
+    }
+
+    /// The error for an index that names no peer.
+    pub fn unknown(&self, peer: u32) -> Error {
+        if self.is_forgotten(peer) {
+            let what = "has left or was removed, and is forgotten; add its card again to reach it";
+            return self.error(peer, ErrorKind::PeerClosed, what);
+        }
+        let text = format!("this endpoint has no peer {peer}; use one that it returned");
+        Error::new(ErrorKind::InvalidArgument, text)
+    }
+}

@@ -1,0 +1,669 @@
+//! Passes frames between a peer's connection and its protocols, and ends their epoch.
+
+use btl_core::wireup::Link;
+
+use super::endings;
+use crate::bits::bits;
+use crate::connection::{Connection, FastPath, Outlook, Step};
+use crate::error::{Error, ErrorKind, Result};
+use crate::io::Io;
+use crate::matching::Arrival;
+use crate::path::{self, Cause, Event, PathId, Paths, Route, Waiting};
+use crate::protocol::{self, Inbound, Protocols, Recipient, Scope};
+use crate::report::{self, Advice};
+use crate::route::listing::Listing;
+use crate::route::pairing;
+use crate::shared::{Action, Shared};
+use crate::status::{EventKind, PeerState, PeerStatus};
+use crate::time::{Time, earliest};
+use crate::wire::{Body, Closing, Data, Frame, Handler, Malformed, Numbered, PathSet, Signal};
+
+pub(crate) struct Channel {
+    peer: u32,
+    is_self: bool,
+    epoch: u32,
+    connection: Connection,
+    protocols: Protocols,
+    /// Why it takes no new operation: the peer has said goodbye, or the epoch has ended.
+    refusal: Option<Error>,
+    /// What the peer has said of its closing, and the error for what can no longer be done.
+    heard_closing: Option<(Closing, Error)>,
+    /// A receive from any source could be waiting for the peer.
+    monitored: bool,
+    /// It was dialled only to learn whether it lives.
+    sought: bool,
+    warned_of_backpressure: bool,
+    failovers: u64,
+}
+
+impl Channel {
+    pub fn new(peer: u32, is_self: bool, shared: &Shared) -> Self {
+        let mut connection = Connection::new(&shared.settings);
+        let (paths, local) = (connection.paths_mut(), &shared.local);
+        match shared.names.job_of(peer) {
+            _ if is_self => {}
+            Some(job) => paths.plan(job.plan(peer), local, job.listing(peer)),
+            None => (shared.names.card(peer).iter()).for_each(|it| paths.plan_contacts(it, local)),
+        }
+        Self {
+            peer,
+            is_self,
+            epoch: 0,
+            connection,
+            protocols: Protocols::default(),
+            refusal: None,
+            heard_closing: None,
+            monitored: shared.any_source.is_monitoring(),
+            sought: false,
+            warned_of_backpressure: false,
+            failovers: 0,
+        }
+    }
+
+    pub fn peer(&self) -> u32 {
+        self.peer
+    }
+
+    pub fn is_self(&self) -> bool {
+        self.is_self
+    }
+
+    pub fn epoch(&self) -> u32 {
+        self.epoch
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub fn connection_mut(&mut self) -> &mut Connection {
+        &mut self.connection
+    }
+
+    pub fn route(&self) -> &Route {
+        self.connection.route()
+    }
+
+    pub fn protocols(&self) -> &Protocols {
+        &self.protocols
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.connection.close().has_ended()
+    }
+
+    pub fn refusal(&self) -> Option<&Error> {
+        self.refusal.as_ref()
+    }
+
+    /// Why no further message can come from the peer, if none can.
+    pub fn silence(&self) -> Option<&Error> {
+        let finished = self.heard_closing.as_ref().filter(|(it, _)| it.finished);
+        self.refusal().or(finished.map(|(_, error)| error))
+    }
+
+    pub fn was_sought(&self) -> bool {
+        self.sought
+    }
+
+    /// The paths on which a notice might wait behind other bytes, and be lost with them.
+    pub fn busy_paths(&self) -> PathSet {
+        self.connection.busy_paths() | self.protocols.busy_paths()
+    }
+
+    /// Runs a call on the paths.
+    pub fn with_paths<T>(
+        &mut self,
+        shared: &Shared,
+        call: impl FnOnce(&mut Paths, &path::Context<'_>) -> T,
+    ) -> T {
+        let (own, work) = ((&shared.settings, &shared.local), self.protocols.work());
+        let cx = self.connection.path_context(shared.now, own, work);
+        call(self.connection.paths_mut(), &cx)
+    }
+
+    /// Runs a call on the protocols.
+    pub fn with_protocols<T>(
+        &mut self,
+        shared: &mut Shared,
+        call: impl FnOnce(&mut Protocols, &mut protocol::Context<'_>) -> T,
+    ) -> T {
+        let mut cx = protocol::Context {
+            peer: self.peer,
+            now: shared.now,
+            connection: &mut self.connection,
+            requests: &mut shared.requests,
+            matcher: &mut shared.matcher,
+            memory: &mut shared.memory,
+            pool: &mut shared.pool,
+            settings: &shared.settings,
+            names: &shared.names,
+            matched: &mut shared.matched,
+        };
+        call(&mut self.protocols, &mut cx)
+    }
+
+    /// Where part of a chunk goes, if this path still owes it.
+    pub fn data_buffer(&mut self, path: PathId, part: Data) -> Option<&mut [u8]> {
+        self.protocols.data_buffer(path, part)
+    }
+
+    /// Acts on what the paths have decided. Every call that may have changed them ends with this.
+    pub fn settle(&mut self, shared: &mut Shared) {
+        while let Some(event) = self.connection.poll_event() {
+            let action = match event {
+                Event::Demoted(path) => {
+                    self.with_protocols(shared, |it, cx| it.on_path_lost(path, false, cx));
+                    continue;
+                }
+                Event::Disconnected(path, link) => {
+                    self.with_protocols(shared, |it, cx| it.on_path_lost(path, true, cx));
+                    Action::Retire(self.route()[path].plan(), link, self.epoch)
+                }
+                Event::Changed(report) => {
+                    self.failovers += u64::from(report.kind == EventKind::Failover);
+                    shared.report(|it, scene| it.path_changed(self.peer, report, scene));
+                    continue;
+                }
+                Event::Dead(death) => {
+                    self.give_up(
+                        endings::death(self.peer, death, self.route(), shared),
+                        shared,
+                    );
+                    continue;
+                }
+                Event::Dial(path) => Action::Dial(path),
+                Event::CancelDial(plan) => Action::CancelDial(plan),
+                Event::Suspicious(path, evidence) => Action::JudgeDeath(path, evidence),
+            };
+            shared.actions.push_back(action);
+        }
+    }
+
+    /// Lends the fast path, if nothing stands in its way.
+    pub fn open_fast_path(&self, fast: &mut FastPath, shared: &Shared) {
+        let (quiet, gap) = (
+            !self.protocols.is_mid_message(),
+            shared.losses.has_gap(self.peer),
+        );
+        if !shared.shutdown.has_begun() {
+            self.connection.open_fast_path(fast, quiet, !gap);
+        }
+    }
+
+    /// Starts keeping the paths connected, at once if we are `eager` to use them.
+    pub fn engage(&mut self, eager: bool, shared: &mut Shared) {
+        let is_ready = self.connection.paths().is_engaged() && self.route().primary().is_some();
+        if !self.is_self && !is_ready {
+            self.with_paths(shared, |paths, cx| paths.engage(eager, cx));
+            self.settle(shared);
+        }
+    }
+
+    pub fn monitor(&mut self, monitored: bool) {
+        let changed = std::mem::replace(&mut self.monitored, monitored) != monitored;
+        if changed && self.connection.paths().is_engaged() {
+            self.connection.paths_mut().review_now();
+        }
+    }
+
+    /// Monitors the peer and connects, since only a connection can tell whether it lives.
+    pub fn seek(&mut self, shared: &mut Shared) {
+        self.monitor(true);
+        if !self.connection.paths().is_engaged() && !self.is_self && self.refusal.is_none() {
+            self.sought = true;
+            self.engage(true, shared);
+        }
+    }
+
+    /// Fails if a new send cannot be taken.
+    pub fn check_sendable(&self, shared: &mut Shared) -> Result<()> {
+        let closing = self.heard_closing.as_ref().map(|(_, error)| error);
+        if let Some(error) = self.refusal().or(closing) {
+            shared
+                .losses
+                .with(self.peer, |losses| losses.explain(error));
+            return Err(error.clone());
+        }
+        shared
+            .losses
+            .with(self.peer, |losses| losses.report_gap())?;
+        match self.connection.close().is_open() {
+            true => Ok(()),
+            false => {
+                Err((shared.names).error(self.peer, ErrorKind::PeerClosed, "is being removed"))
+            }
+        }
+    }
+
+    /// Gets the payload of a message whose header has met its recipient.
+    pub fn fetch(&mut self, recipient: Recipient, arrival: &Arrival, shared: &mut Shared) {
+        match (self.refusal.clone(), recipient) {
+            (None, _) => {
+                let own = self.is_self;
+                self.with_protocols(shared, |it, cx| it.fetch(recipient, arrival, own, cx));
+            }
+            (Some(error), Recipient::Receive(slot, _)) => {
+                (shared.requests).end(slot, Err(error.with_peer_finished(false)));
+            }
+            (Some(_), Recipient::Nobody) => {}
+        }
+    }
+
+    /// Closes the connections of these paths, which is the only way to stop their reads.
+    pub fn stop_reads(&mut self, reading: PathSet, shared: &mut Shared) {
+        for id in bits(reading) {
+            self.with_paths(shared, |paths, cx| paths.lose(id, Cause::ReadStopped, cx));
+            self.settle(shared);
+        }
+    }
+
+    /// A handshake has proved a connection for the path.
+    pub fn attach(&mut self, path: PathId, link: Link, shared: &mut Shared) {
+        self.with_paths(shared, |paths, cx| paths.handle_connected(path, link, cx));
+        self.settle(shared);
+        // The listener takes the connection up at its first whole frame, so that must be short.
+        self.signal_ahead(path, Signal::Plain, shared);
+    }
+
+    /// Sends a status frame before anything else that the path is owed.
+    pub fn signal_ahead(&mut self, path: PathId, signal: Signal, shared: &mut Shared) {
+        self.update_grant(shared);
+        let status = self.connection.status(signal).to_bytes();
+        let send = |link| Action::SendAhead(link, status.to_vec());
+        shared.actions.extend(self.route()[path].link().map(send));
+    }
+
+    /// Takes in the peer's description of its modules. The first one fixes the paths.
+    pub fn handle_modules(&mut self, bytes: &[u8], shared: &Shared) -> Result<(), Malformed> {
+        let far = Listing::decode(bytes).map_err(|_| Malformed::Modules)?;
+        let paths = self.connection.paths_mut();
+        match paths.route().far() {
+            None => {
+                let id = shared.names.id(self.peer).ok_or(Malformed::Modules)?;
+                let plans = pairing::plan((shared.id, &shared.local), (id, &far));
+                paths.plan(plans, &shared.local, far);
+            }
+            Some(known) if known.modules.len() != far.modules.len() => {
+                return Err(Malformed::Modules);
+            }
+            Some(known) if far.revision > known.revision => paths.handle_revision(far, shared.now),
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Tells the peer that our modules have changed, if it has heard of them before.
+    pub fn announce_modules(&mut self, shared: &Shared) {
+        let listens = self.refusal.is_none() && !self.connection.close().has_said_goodbye();
+        if listens && self.route().was_reached() {
+            (self.connection).replace_control(Handler::Modules, shared.local.encode());
+        }
+    }
+
+    /// A frame has arrived on a path. One that breaks the protocol fails that path.
+    pub fn handle_frame(&mut self, path: PathId, bytes: &[u8], shared: &mut Shared) {
+        self.connection.paths_mut().handle_heard(path);
+        let result = Frame::parse(bytes).and_then(|frame| match frame {
+            Frame::Numbered(frame) => {
+                let payload = frame.packet.payload_len();
+                (self.connection.paths_mut()).count_received(path, payload, false);
+                self.handle_numbered(&frame, bytes, shared)
+            }
+            Frame::Status(status) => {
+                self.connection.handle_status(&status)?;
+                if !matches!(status.signal, Signal::Plain | Signal::AckRequest) {
+                    self.with_paths(shared, |it, cx| it.handle_signal(path, status.signal, cx));
+                }
+                Ok(())
+            }
+            Frame::Cts(cts) => self.dispatch(&Inbound::Cts(path, cts), shared),
+            Frame::Data(data, bytes) => self.dispatch(&Inbound::Data(path, data, bytes), shared),
+        });
+        self.check(path, result, shared);
+    }
+
+    /// A transport has written part of a chunk in place, or discarded it.
+    pub fn handle_data_placed(&mut self, path: PathId, part: Data, shared: &mut Shared) {
+        self.connection.paths_mut().handle_heard(path);
+        let result = self.with_protocols(shared, |it, cx| it.handle_data_placed(path, part, cx));
+        self.check(path, result, shared);
+    }
+
+    fn check(&mut self, path: PathId, result: Result<(), Malformed>, shared: &Shared) {
+        if let Err(how) = result {
+            self.with_paths(shared, |it, cx| it.lose(path, Cause::Malformed(how), cx));
+        }
+    }
+
+    /// A frame has arrived on a connection that its path has given up. The far end may forget a
+    /// numbered one once it has been delivered, so it still counts.
+    pub fn handle_stray_frame(&mut self, bytes: &[u8], shared: &mut Shared) {
+        if let Ok(Frame::Numbered(frame)) = Frame::parse(bytes) {
+            // There is no path left to fail.
+            self.handle_numbered(&frame, bytes, shared).ok();
+        }
+    }
+
+    fn handle_numbered(
+        &mut self,
+        frame: &Numbered<'_>,
+        bytes: &[u8],
+        shared: &mut Shared,
+    ) -> Result<(), Malformed> {
+        let mut early = self.handle_in_order(frame, bytes, shared)?;
+        while let Some(bytes) = early.take() {
+            if let Frame::Numbered(frame) = Frame::parse(&bytes)? {
+                early = self.handle_in_order(&frame, &bytes, shared)?;
+            }
+            shared.pool.give(bytes);
+        }
+        Ok(())
+    }
+
+    /// Delivers the frame if it is the next. Returns the one after it, if that came early.
+    fn handle_in_order(
+        &mut self,
+        frame: &Numbered<'_>,
+        bytes: &[u8],
+        shared: &mut Shared,
+    ) -> Result<Option<Vec<u8>>, Malformed> {
+        let body = Body::parse(frame.packet)?;
+        let Some(seq) = (self.connection).handle_numbered(frame, bytes, &mut shared.pool)? else {
+            return Ok(None);
+        };
+        match body {
+            Body::Modules(bytes) => self.handle_modules(bytes, shared)?,
+            Body::Closing(closing) => self.handle_closing(closing, shared),
+            Body::Goodbye => self.handle_goodbye(shared),
+            body => self.dispatch(&Inbound::Numbered(seq, body), shared)?,
+        }
+        // A receive that loses its message waits again.
+        if matches!(body, Body::Withdraw(_)) && shared.matcher.awaits(None) {
+            (shared.any_source).review(true, shared.now, &shared.settings);
+        }
+        Ok(self.connection.delivered(frame))
+    }
+
+    fn dispatch(&mut self, frame: &Inbound<'_>, shared: &mut Shared) -> Result<(), Malformed> {
+        self.with_protocols(shared, |protocols, cx| protocols.on_frame(frame, cx))
+    }
+
+    /// Sends all that the peer is owed and that the paths will take. `welcomed` says whether a
+    /// handshake has gone so far that the peer takes it for a path.
+    pub fn transmit(&mut self, io: &mut dyn Io, welcomed: &dyn Fn() -> bool, shared: &mut Shared) {
+        while !self.has_ended() {
+            self.connection.transmit_stream(io, &mut shared.pool);
+            self.transmit_sends(io, shared);
+            self.with_protocols(shared, |it, cx| it.transmit_requests(cx, io));
+            self.update_grant(shared);
+            self.connection.transmit_statuses(io);
+            self.with_protocols(shared, |it, cx| it.transmit_data(cx, io));
+            if self.connection.close().is_open() || !self.step_towards_close(welcomed(), shared) {
+                break;
+            }
+        }
+    }
+
+    fn transmit_sends(&mut self, io: &mut dyn Io, shared: &mut Shared) {
+        // With no thread to finish connecting, a send that returned now might never leave.
+        let could_strand = !shared.has_progress_thread && self.route().primary().is_none();
+        if could_strand || self.connection.close().has_said_goodbye() {
+            return;
+        }
+        let revision = shared.local.revision;
+        let held_up = self.with_protocols(shared, |it, cx| it.transmit_sends(revision, cx, io));
+        if held_up && !std::mem::replace(&mut self.warned_of_backpressure, true) {
+            report::backpressure(self.peer, &shared.names);
+        }
+    }
+
+    fn update_grant(&mut self, shared: &mut Shared) {
+        let (budget, peers) = (shared.matcher.budget_mut(), shared.names.count());
+        if !self.is_self {
+            (self.connection)
+                .update_grant(|arrived, granted| budget.grant(self.peer, arrived, granted, peers));
+        }
+    }
+
+    /// Runs the timers, and says when they are next due.
+    pub fn handle_timeout(&mut self, io: &dyn Io, shared: &mut Shared) -> Option<Time> {
+        let ack = (self.connection).handle_ack_timeout(shared.now, &shared.settings);
+        let close = self.handle_close_timeout(shared);
+        if self.is_self || self.has_ended() {
+            return close;
+        }
+        let (work, connection) = (self.protocols.work(), &self.connection);
+        let waiting = Waiting {
+            acks: !connection.is_confirmed(),
+            fetches: work.fetching,
+            chunks: self.protocols.owing(),
+            monitored: self.monitored,
+            peer: work.offered
+                || self.protocols.is_mid_message()
+                || connection.has_queued_control()
+                || shared.matcher.awaits(Some(self.peer)),
+            behind_reads: self.protocols.time_for_reads(self.route(), &shared.local),
+        };
+        self.with_paths(shared, |paths, cx| paths.handle_timeout(waiting, io, cx));
+        self.settle(shared);
+        let paths = self.with_paths(shared, |paths, cx| paths.poll_timeout(cx));
+        earliest([ack, close, paths])
+    }
+
+    fn outlook(&self) -> Outlook {
+        self.connection.outlook(self.protocols.work())
+    }
+
+    /// Starts to finish what is under way and say goodbye. A live peer that is owed messages gets
+    /// longer than the deadline, unless the user has set it.
+    pub fn begin_close(&mut self, mut deadline: Time, shared: &Shared) {
+        let outlook = self.outlook();
+        let patient = shared.shutdown.is_patient(&shared.settings) && !outlook.delivered;
+        if patient {
+            deadline = shared.now + shared.settings.peer_timeout;
+        }
+        let progress = patient.then_some(outlook.progress);
+        if (self.connection.close_mut()).begin(shared.now, deadline, progress) {
+            self.connection.request_ack();
+            self.connection.paths_mut().review_now();
+        }
+    }
+
+    /// True if it has queued a frame.
+    fn step_towards_close(&mut self, welcomed: bool, shared: &mut Shared) -> bool {
+        let (outlook, failed) = (self.outlook(), shared.shutdown.has_failed());
+        let (handler, body) =
+            match (self.connection.close_mut()).poll_step(&outlook, welcomed, failed) {
+                Some(Step::SayClosing(closing)) => (Handler::Closing, closing.to_bytes().to_vec()),
+                Some(Step::SayGoodbye) => (Handler::Goodbye, Vec::new()),
+                Some(Step::End) => {
+                    self.finish_close(shared);
+                    return false;
+                }
+                None => return false,
+            };
+        self.connection.queue_control(handler, body);
+        true
+    }
+
+    fn handle_close_timeout(&mut self, shared: &mut Shared) -> Option<Time> {
+        if self.connection.close().is_open() {
+            return None;
+        }
+        let (outlook, patience) = (self.outlook(), shared.shutdown.patience(&shared.settings));
+        let timeout = (self.connection.close_mut()).handle_timeout(shared.now, &outlook, patience);
+        if timeout.patient {
+            shared.shutdown.extend(shared.now, &shared.settings);
+        }
+        if timeout.expired {
+            self.finish_close(shared);
+            return None;
+        }
+        if timeout.slow {
+            let advice = Advice::Lingering(patience.longest);
+            shared.advise(self.peer, &advice);
+        }
+        timeout.next
+    }
+
+    /// Ends a channel that either end was closing.
+    pub fn finish_close(&mut self, shared: &mut Shared) {
+        let removal =
+            || endings::removal(self.peer, self.outlook().delivered, self.route(), shared);
+        let error = self.refusal.clone().unwrap_or_else(removal);
+        self.end(error, false, shared);
+    }
+
+    fn handle_closing(&mut self, closing: Closing, shared: &mut Shared) {
+        if self.refusal.is_some() {
+            return;
+        }
+        let error = endings::parting(self.peer, closing.failed, shared);
+        if closing.failed && !self.has_heard_of_failure() {
+            self.report_end(&error, shared);
+        }
+        self.abort(&[Scope::Queued, Scope::Offered], &error, shared);
+        if closing.finished {
+            endings::fail_receives(self.peer, &error, shared);
+        }
+        self.heard_closing = Some((closing, error));
+        self.connection.close_mut().handle_closing();
+        shared.requests.make_news();
+    }
+
+    fn has_heard_of_failure(&self) -> bool {
+        (self.heard_closing.as_ref()).is_some_and(|(closing, _)| closing.failed)
+    }
+
+    fn handle_goodbye(&mut self, shared: &mut Shared) {
+        if self.refusal.is_some() {
+            return;
+        }
+        let failed = self.has_heard_of_failure();
+        let error = endings::parting(self.peer, failed, shared);
+        self.connection.close_mut().handle_goodbye(shared.now);
+        self.with_paths(shared, |paths, cx| paths.handle_goodbye(cx));
+        // Large sends stay until the connections close, since the peer may be reading one.
+        self.abort(&[Scope::Queued, Scope::Incoming], &error, shared);
+        endings::fail_receives(self.peer, &error, shared);
+        if !failed {
+            self.report_end(&error, shared);
+        }
+        self.refusal = Some(error);
+    }
+
+    /// Declares the peer dead. It stays so until the application adds it again.
+    pub fn give_up(&mut self, error: Error, shared: &mut Shared) {
+        let close = self.connection.close();
+        if close.is_lingering() || close.has_said_goodbye() {
+            self.finish_close(shared);
+        } else if !close.has_ended() {
+            let error = error.with_peer_finished(self.connection.paths().left_unmet());
+            self.report_end(&error, shared);
+            self.end(error, true, shared);
+        }
+    }
+
+    fn report_end(&self, error: &Error, shared: &mut Shared) {
+        let work = self.protocols.work();
+        let awaited = shared.matcher.awaits(Some(self.peer)) || work.awaited;
+        let in_use = awaited || work.queued || work.offered || work.fetching;
+        // A rank prints the error that its call returns. A host runtime may reduce it to a code.
+        let prints = shared.shutdown.has_begun() || shared.names.job_of(self.peer).is_some();
+        // It may well have closed, with no way to tell a rank that it never met.
+        let unasked = self.sought && !self.route().is_settled() && !in_use;
+        let finished = error.peer_has_finished() && !work.queued;
+        let expected = (prints && in_use) || unasked || finished;
+        shared.report(|it, scene| it.peer_ended(self.peer, error, expected, scene));
+    }
+
+    /// Ends the epoch. With `bar`, no new one begins until the peer is added again.
+    pub fn end(&mut self, error: Error, bar: bool, shared: &mut Shared) {
+        shared.actions.push_back(Action::EndEpoch { bar });
+        self.drop_epoch(error, shared);
+    }
+
+    /// The same, where wire-up has moved on already. The connections are closed before the worker
+    /// returns, so the peer has lost its access to a buffer when the caller sees its operation fail.
+    pub fn drop_epoch(&mut self, error: Error, shared: &mut Shared) {
+        if self.connection.has_unconfirmed_messages() {
+            endings::record_loss(self.peer, &error, false, shared);
+        }
+        let everything = [Scope::Queued, Scope::Offered, Scope::Incoming];
+        self.abort(&everything, &error, shared);
+        endings::fail_receives(self.peer, &error, shared);
+        shared.matcher.end_epoch(self.peer, &error);
+        self.connection.end_epoch(&shared.settings);
+        self.settle(shared);
+        self.protocols = Protocols::default();
+        self.epoch = self.epoch.wrapping_add(1);
+        (self.refusal, self.heard_closing) = (Some(error), None);
+        self.warned_of_backpressure = false;
+        shared.requests.make_news();
+    }
+
+    /// Begins a new epoch, if the last has ended.
+    pub fn reopen(&mut self, shared: &mut Shared) {
+        if self.has_ended() {
+            self.refusal = None;
+            self.connection.reopen();
+            shared.any_source.note_new_sender();
+        }
+    }
+
+    fn abort(&mut self, scopes: &[Scope], error: &Error, shared: &mut Shared) {
+        // The peer has not finished with a message that it was still sending.
+        let cut_short = error.clone().with_peer_finished(false);
+        for &scope in scopes {
+            let is_incoming = scope == Scope::Incoming;
+            let error = if is_incoming { &cut_short } else { error };
+            let slots = self.with_protocols(shared, |it, cx| it.abort(scope, error, cx));
+            match is_incoming {
+                true => endings::fail(self.peer, slots, error, shared),
+                false => endings::fail_sends(self.peer, slots, error, shared),
+            }
+        }
+    }
+
+    /// The process is exiting, so its buffers may be gone. Only what bml owns is still sent.
+    pub fn let_go_of_buffers(&mut self, error: &Error, shared: &mut Shared) {
+        self.stop_reads(self.protocols.work().reading, shared);
+        let slots = self.with_protocols(shared, |it, cx| it.drop_receives(error, cx));
+        endings::fail(self.peer, slots, error, shared);
+        // All of them go, since a later one would be received in place of the missing one.
+        if self.protocols.has_lent_buffers() {
+            let what = "will not get them, as this process exited while their sends were \
+                        unfinished; wait for sends before exiting";
+            let error = shared.names.error(self.peer, ErrorKind::Closed, what);
+            self.abort(&[Scope::Queued, Scope::Offered], &error, shared);
+            endings::record_loss(self.peer, &error, false, shared);
+        }
+    }
+
+    pub fn status(&self, shared: &Shared) -> PeerStatus {
+        let (connection, counters) = (&self.connection, self.connection.counters());
+        let is_failure =
+            |error: &Error| matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Unreachable);
+        let state = match connection.close().is_open() {
+            true if self.is_self || self.route().primary().is_some() => PeerState::Connected,
+            true if connection.paths().is_engaged() => PeerState::Connecting,
+            true => PeerState::Idle,
+            false if self.has_ended() && self.refusal().is_some_and(is_failure) => {
+                PeerState::Failed
+            }
+            false => PeerState::Closed,
+        };
+        PeerStatus {
+            state,
+            rails: self.route().status(&shared.local),
+            messages_sent: counters.messages_sent,
+            messages_received: counters.messages_received,
+            frames_replayed: counters.frames_replayed,
+            duplicates_dropped: counters.duplicates,
+            replay_bytes: connection.in_flight(),
+            unexpected_bytes: shared.matcher.budget().held(self.peer).bytes,
+            failovers: self.failovers,
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! All that a small message needs of its connection, on one cache line.
+//!
+//! The connection works out once how much may be sent and received before anything else has to be
+//! done: the least of the window, the credit and the distance to the next acknowledgement. Each
+//! message then only draws on those two budgets. Any other use of the connection closes the fast
+//! path first, and the connection catches up from the [`Usage`].
+
+use btl_core::Conn;
+use btl_core::wireup::Link;
+
+use crate::wire::{LongHeader, ShortWord, cost};
+
+/// What a frame takes from a budget besides its payload. No header costs the window more.
+pub(super) const OVERHEAD: u32 = cost(LongHeader::LEN + 16);
+
+/// What a connection lends.
+pub(super) struct Terms {
+    pub link: Link,
+    pub send_next: u64,
+    pub send_budget: u32,
+    pub longest: u32,
+    pub receive_next: u64,
+    pub receive_budget: u32,
+    pub untold: u64,
+    pub unheard: u64,
+}
+
+/// The frames that have passed in one direction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Passed {
+    pub frames: u64,
+    pub payload: u64,
+}
+
+/// What the fast path has done since the connection last caught up.
+pub(super) struct Usage {
+    pub sent: Passed,
+    pub received: Passed,
+    pub untold: u64,
+    pub unheard: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counters {
+    /// The headers of the next frame in each direction.
+    send: ShortWord,
+    receive: ShortWord,
+    send_budget: u32,
+    receive_budget: u32,
+}
+
+#[repr(C, align(64))]
+pub(crate) struct FastPath {
+    now: Counters,
+    /// Frames that were received since the last numbered frame was sent.
+    untold: u64,
+    /// Frames that were sent, and that no numbered frame of the peer's has acknowledged.
+    unheard: u64,
+    link: Link,
+    longest: u32,
+    /// The peer is open and being watched, so a receive can name it without further ado.
+    expectable: bool,
+    caught_up: Counters,
+}
+
+impl Default for FastPath {
+    fn default() -> Self {
+        Self {
+            now: Counters::default(),
+            untold: 0,
+            unheard: 0,
+            link: Link {
+                module: 0,
+                conn: Conn(0),
+            },
+            longest: 0,
+            expectable: false,
+            caught_up: Counters::default(),
+        }
+    }
+}
+
+impl FastPath {
+    pub(super) fn open(&mut self, terms: Option<Terms>) {
+        self.expectable = true;
+        let Some(terms) = terms else { return };
+        let before_wrap = |budget: u32, next| {
+            u64::from(budget).min(ShortWord::run_from(next) * u64::from(OVERHEAD)) as u32
+        };
+        self.now = Counters {
+            send: ShortWord::numbered(terms.send_next),
+            receive: ShortWord::numbered(terms.receive_next),
+            send_budget: before_wrap(terms.send_budget, terms.send_next),
+            receive_budget: before_wrap(terms.receive_budget, terms.receive_next),
+        };
+        self.caught_up = self.now;
+        (self.untold, self.unheard) = (terms.untold, terms.unheard);
+        (self.link, self.longest) = (terms.link, terms.longest);
+    }
+
+    /// The usage must have been taken.
+    pub(super) fn close(&mut self) {
+        (self.now, self.caught_up) = Default::default();
+        self.expectable = false;
+    }
+
+    pub(super) fn take_usage(&mut self) -> Option<Usage> {
+        let (now, then) = (self.now, std::mem::replace(&mut self.caught_up, self.now));
+        let passed = |frames: u64, spent: u32| Passed {
+            frames,
+            payload: u64::from(spent) - frames * u64::from(OVERHEAD),
+        };
+        let sent = passed(
+            now.send.since(then.send),
+            then.send_budget - now.send_budget,
+        );
+        let spent = then.receive_budget - now.receive_budget;
+        let received = passed(now.receive.since(then.receive), spent);
+        (sent.frames + received.frames > 0).then_some(Usage {
+            sent,
+            received,
+            untold: self.untold,
+            unheard: self.unheard,
+        })
+    }
+
+    #[inline(always)]
+    pub fn is_expectable(&self) -> bool {
+        self.expectable
+    }
+
+    /// The link on which the next frame is expected, if any could be accepted.
+    #[inline(always)]
+    pub fn receiving_link(&self) -> Option<Link> {
+        (self.now.receive_budget > 0).then_some(self.link)
+    }
+
+    #[inline(always)]
+    pub fn is_on(&self, link: Link) -> bool {
+        self.link == link
+    }
+
+    /// Where to send a frame with this much payload, and its header, if the budget allows.
+    /// [`sent`](Self::sent) must follow if the transport takes it.
+    #[inline(always)]
+    pub fn prepare(&self, has_data: bool, context: u8, len: usize) -> Option<(Link, ShortWord)> {
+        let step = u8::try_from(self.untold).ok()?;
+        (len <= self.longest as usize && len as u32 + OVERHEAD <= self.now.send_budget)
+            .then(|| (self.link, self.now.send.with(has_data, context, step)))
+    }
+
+    #[inline(always)]
+    pub fn sent(&mut self, len: usize) {
+        self.now.send = self.now.send.next();
+        self.now.send_budget -= len as u32 + OVERHEAD;
+        self.untold = 0;
+        self.unheard += 1;
+    }
+
+    /// Header prediction, as in TCP: whether this is the next frame, and needs no more than
+    /// [`received`](Self::received). Any other is left to the connection.
+    #[inline(always)]
+    pub fn predicts(&self, header: ShortWord, len: usize) -> bool {
+        header.matches(self.now.receive)
+            && len + OVERHEAD as usize <= self.now.receive_budget as usize
+            && u64::from(header.ack_step()) <= self.unheard
+    }
+
+    #[inline(always)]
+    pub fn received(&mut self, header: ShortWord, len: usize) {
+        self.now.receive = self.now.receive.next();
+        self.now.receive_budget -= len as u32 + OVERHEAD;
+        self.untold += 1;
+        self.unheard -= u64::from(header.ack_step());
+    }
+}

@@ -1,0 +1,557 @@
+//! Acts on the health of a peer's paths: dialling, probing, moving traffic and moving it back.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use btl_core::wireup::Link;
+use btl_core::{Fault, FaultKind};
+
+use super::cause::Cause;
+use super::congestion::Congestion;
+use super::death::{DeathWatch, Evidence};
+use super::event::{Context, Death, Event, PathId, Review};
+use super::evidence;
+use super::health::{Answered, Health};
+use super::rail::Path;
+use super::route::{Change, Route};
+use super::watchdog::{Finding, Waiting, Watchdog, slow_patience};
+use crate::bits::bits;
+use crate::card::Card;
+use crate::io::Io;
+use crate::route::listing::{Listing, ModuleState};
+use crate::route::pairing::RailPlan;
+use crate::time::{Time, earliest};
+use crate::wire::{PathSet, Signal};
+
+#[derive(Default)]
+pub(crate) struct Paths {
+    route: Route,
+    watchdog: Watchdog,
+    death: DeathWatch,
+    congestion: Congestion,
+    /// The paths are being kept connected.
+    engaged: bool,
+    review: Option<Review>,
+    events: VecDeque<Event>,
+}
+
+impl Paths {
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    pub fn is_engaged(&self) -> bool {
+        self.engaged
+    }
+
+    /// Whether the peer ended before it ever connected.
+    pub fn left_unmet(&self) -> bool {
+        evidence::left_unmet(&self.route)
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    pub fn poll_review(&mut self) -> Option<Review> {
+        self.review.take()
+    }
+
+    pub fn review_now(&mut self) {
+        self.review.get_or_insert(Review::Now);
+    }
+
+    /// Makes provisional paths from the peer's card.
+    pub fn plan_contacts(&mut self, card: &Card, local: &Listing) {
+        self.route.plan_contacts(card, local);
+    }
+
+    /// Fixes the paths, now that the peer's modules are known.
+    pub fn plan(&mut self, plans: Vec<RailPlan>, local: &Listing, far: Listing) {
+        let dropped = self.route.plan(plans, local, far);
+        (self.events).extend(dropped.iter().map(|path| Event::CancelDial(path.plan())));
+        self.engaged = false;
+    }
+
+    /// Dials the peer's modules that are back. A dial that is under way may be to an address where
+    /// nothing will ever answer, so it starts again.
+    pub fn handle_revision(&mut self, far: Listing, now: Time) {
+        let returned = self.route.revise(far) & !self.route.connected();
+        for id in bits(returned).filter(|_| self.engaged) {
+            (self.events).push_back(Event::CancelDial(self.route[id].plan()));
+            self.route[id].health_mut().dial_afresh(now);
+        }
+        self.review_now();
+    }
+
+    /// One of our modules works again.
+    pub fn handle_module_up(&mut self, module: u8, now: Time) {
+        let idle = |path: &Path| path.plan().local == module && path.link().is_none();
+        if self.engaged {
+            bits(self.route.select(idle)).for_each(|id| self.route[id].health_mut().dial_by(now));
+            self.review_now();
+        }
+    }
+
+    pub fn handle_module_down(&mut self, module: u8, cause: &Cause, cx: &Context<'_>) {
+        // Standbys first, so that traffic does not move to a path that is about to go too.
+        for id in (0..self.route.len()).rev() {
+            if self.route[id].plan().local == module && self.route[id].link().is_some() {
+                self.lose(id, cause.clone(), cx);
+            }
+        }
+    }
+
+    /// Starts keeping the paths connected. The best transport is dialled at once if we are `eager`
+    /// to use it. Otherwise the peer is dialling, and we only make up for what it misses.
+    pub fn engage(&mut self, eager: bool, cx: &Context<'_>) {
+        let pressed = eager && self.route.primary().is_none();
+        if cx.stopped || (self.engaged && !pressed) {
+            return;
+        }
+        if self.route.len() == 0 {
+            return self.events.push_back(Event::Dead(Death::NoPath));
+        }
+        self.engaged = true;
+        let delay = if eager || !cx.drained { 0 } else { 2 };
+        for path in self.route.iter_mut() {
+            if path.link().is_none() && !path.health().was_ever_up() {
+                let pauses = u32::from(path.class() > 0) + delay;
+                (path.health_mut()).want_dial(cx.now + cx.settings.suspect_timeout * pauses);
+            }
+        }
+        self.review_now();
+    }
+
+    /// A handshake has proved a connection for the path, in place of any other.
+    pub fn handle_connected(&mut self, id: PathId, link: Link, cx: &Context<'_>) {
+        self.disconnect(id);
+        let stranded = self.route.primary().is_none();
+        let path = &mut self.route[id];
+        let was_up = path.is_up();
+        self.watchdog.handle_connected(id);
+        if was_up || (path.health().was_ever_up() && stranded) {
+            self.watchdog.handle_replaced();
+        }
+        self.death = DeathWatch::default();
+        path.connect(link);
+        path.signal((self.watchdog.open_probe()).map_or(Signal::Plain, Signal::Ping));
+        let first = path.is_up() && !was_up;
+        self.reroute(first.then_some(Change::Connected(id)), cx);
+    }
+
+    /// A dialler closes a path's old connection as it takes up the new one, and the close may be
+    /// seen first. So with a successor in its handshake, it is a fault only if that fails too.
+    pub fn handle_broken(&mut self, id: PathId, fault: Fault, successor: bool, cx: &Context<'_>) {
+        match successor {
+            true => self.route[id].defer_fault(fault),
+            false => self.lose(id, fault.into(), cx),
+        }
+    }
+
+    /// The path's last handshake has failed.
+    pub fn handle_no_successor(&mut self, id: PathId, cx: &Context<'_>) {
+        if let Some(fault) = self.route[id].take_deferred_fault() {
+            self.lose(id, fault.into(), cx);
+        }
+    }
+
+    pub fn handle_dial_failed(&mut self, id: PathId, cause: Cause, cx: &Context<'_>) {
+        if cx.stopped || !self.engaged {
+            return;
+        }
+        let (spare, kind) = (self.route.primary().is_some(), cause.kind());
+        let path = &mut self.route[id];
+        path.health_mut().handle_dial_failed(cx.now, cause, spare);
+        if !spare && !path.health().is_hopeful() {
+            let class = path.class();
+            let standbys = (self.route).select(|it| it.class() > class && it.link().is_none());
+            bits(standbys).for_each(|id| self.route[id].health_mut().want_dial(cx.now));
+        }
+        let evidence = evidence::of_dial(&self.route, id, kind);
+        if self.death.heeds(evidence) {
+            self.events.push_back(Event::Suspicious(id, evidence));
+        }
+        self.reroute(None, cx);
+    }
+
+    /// Gives the peer up if a failed dial completes the case against it. `dials_held` says that its
+    /// host has taken one of our handshakes.
+    pub fn judge_death(
+        &mut self,
+        (id, evidence): (PathId, Evidence),
+        dials_held: bool,
+        io: &dyn Io,
+        cx: &Context<'_>,
+    ) {
+        if cx.stopped || !self.engaged {
+            return;
+        }
+        self.death.handle_dial_failed(cx.now, evidence);
+        // A transport that cannot tell has a device or a kernel that breaks a dead connection.
+        let answers = |link| io.host_answers(link).unwrap_or(true);
+        // After an orderly close, what takes a dial and says nothing is some other program.
+        let held = self.route.iter().filter_map(Path::link).any(answers)
+            || (dials_held && !self.death.has_closed());
+        // An idle connection shows nothing, so each gets something to carry.
+        (self.route.iter_mut()).for_each(|path| path.signal(Signal::Plain));
+        if held {
+            return self.death.handle_held(cx.now);
+        }
+        if evidence != Evidence::Nothing {
+            self.route[id].health_mut().keep_dialling(cx.now);
+        }
+        let verdict = (self.death).verdict(cx.now, self.route.was_reached(), cx.settings);
+        (self.events).extend(verdict.map(|verdict| Event::Dead(Death::Refused(verdict))));
+        self.review_now();
+    }
+
+    /// Leaves a standby undialled for a while, since descriptors are short.
+    pub fn rest(&mut self, id: PathId, now: Time) {
+        self.route[id].health_mut().rest(now);
+        (self.events).push_back(Event::CancelDial(self.route[id].plan()));
+    }
+
+    /// Closes a standby that one of its ends has no descriptor for. That is no fault.
+    pub fn give_way(&mut self, id: PathId, cx: &Context<'_>) {
+        self.disconnect(id);
+        self.rest(id, cx.now);
+        self.reroute(None, cx);
+    }
+
+    /// Anything at all has arrived on the path.
+    pub fn handle_heard(&mut self, id: PathId) {
+        self.watchdog.hear(id);
+    }
+
+    /// More of a frame has arrived, but not its end.
+    pub fn handle_arriving(&mut self, id: PathId) {
+        self.route[id].note_mid_frame();
+        self.watchdog.hear(id);
+    }
+
+    /// A path that had no room for a status frame has some now.
+    pub fn handle_unblocked(&mut self, id: PathId) {
+        self.watchdog.handle_unblocked(id);
+    }
+
+    pub fn note_ack(&mut self) {
+        self.watchdog.note_ack();
+    }
+
+    /// A message has arrived, or a large one of ours has been taken.
+    pub fn note_message(&mut self) {
+        self.watchdog.note_message();
+    }
+
+    /// Part of a chunk that the path owed has arrived.
+    pub fn note_chunk(&mut self, id: PathId) {
+        self.watchdog.note_chunk(id);
+    }
+
+    pub fn count_sent(&mut self, id: PathId, bytes: u64) {
+        self.route[id].count_sent(bytes);
+    }
+
+    pub fn count_received(&mut self, id: PathId, bytes: u64, by_read: bool) {
+        self.route[id].count_received(bytes, by_read);
+    }
+
+    /// Queues a status frame on the best path that is connected, unless one is waiting there.
+    pub fn queue_status(&mut self) {
+        let path = self.route.status_path();
+        if let Some(path) = path.filter(|path| path.next_signal().is_none()) {
+            path.signal(Signal::Plain);
+        }
+    }
+
+    /// Asks the peer for a status frame, over the best path that is connected.
+    pub fn request_ack(&mut self) {
+        (self.route.status_path().into_iter()).for_each(|path| path.signal(Signal::AckRequest));
+    }
+
+    /// The path's next signal has been sent.
+    pub fn pop_signal(&mut self, id: PathId) {
+        self.route[id].pop_signal();
+    }
+
+    pub fn handle_signal(&mut self, id: PathId, signal: Signal, cx: &Context<'_>) {
+        match signal {
+            Signal::Plain | Signal::AckRequest => {}
+            Signal::Ping(probe) => {
+                if self.watchdog.handle_ping(probe, id) {
+                    self.review_now();
+                } else if let Some(pong) = self.watchdog.repeat_pong(probe) {
+                    self.route[id].signal(pong);
+                }
+            }
+            Signal::Pong { probe, heard } => {
+                if self.route[id].is_up() {
+                    self.keep_connection(id);
+                }
+                let others = bits(self.route.connected() & !(1 << id));
+                let lag = others.map(|other| self.route[other].health().round_trip());
+                let lag = lag.max().unwrap_or_default();
+                (self.watchdog).handle_pong(cx.now, probe, heard, lag, cx.settings);
+                self.review_now();
+            }
+            Signal::Demoted { paths, broken } => {
+                for other in bits(paths & self.route.select(Path::is_up) & !(1 << id)) {
+                    let cause = match broken & 1 << other {
+                        0 => Cause::SilentThere,
+                        _ => Cause::BrokenThere,
+                    };
+                    self.demote(other, cause, false, cx);
+                }
+            }
+            Signal::Challenge(number) => self.route[id].signal(Signal::Response(number)),
+            Signal::Response(number) => self.handle_response(id, number, cx),
+            Signal::Receiving => self.route[id].note_receipt(),
+            Signal::GivingWay => self.give_way(id, cx),
+        }
+    }
+
+    fn handle_response(&mut self, id: PathId, number: u32, cx: &Context<'_>) {
+        let answered = self.route[id].health_mut().handle_response(cx.now, number);
+        if answered != Answered::Stale {
+            self.keep_connection(id);
+        }
+        match answered {
+            Answered::Stale => {}
+            Answered::Again(number) => self.route[id].signal(Signal::Challenge(number)),
+            Answered::Proven => {
+                self.watchdog.excuse(id);
+                self.reroute(Some(Change::Proven(id)), cx);
+            }
+        }
+    }
+
+    /// The path's connection is alive after all, so it needs no successor.
+    fn keep_connection(&mut self, id: PathId) {
+        if self.route[id].health_mut().keep_connection() {
+            (self.events).push_back(Event::CancelDial(self.route[id].plan()));
+        }
+    }
+
+    /// Takes a path out of use, and tells the peer, which may not have noticed. One that is only
+    /// silent keeps its connection if it can, so that a false suspicion costs only duplicates.
+    pub fn lose(&mut self, id: PathId, cause: Cause, cx: &Context<'_>) {
+        let broken = cause != Cause::Silent;
+        self.demote(id, cause, broken, cx);
+        for other in (0..self.route.len()).filter(|other| *other != id) {
+            self.route[other].signal_demoted(1 << id, PathSet::from(broken) << id);
+        }
+    }
+
+    fn demote(&mut self, id: PathId, cause: Cause, broken: bool, cx: &Context<'_>) {
+        let path = &self.route[id];
+        if path.link().is_none() {
+            return;
+        }
+        let (module, was_up) = (path.plan().local, path.is_up());
+        let planned = self.route.is_suspended_there(path)
+            || cx.local.modules[usize::from(module)].state == ModuleState::Suspended;
+        let exited = cause.kind() == FaultKind::ProcessExited;
+        let cause = if planned { Cause::Suspended } else { cause };
+        // A listener may close a handshake that the dialler already takes for a path.
+        if cause.kind() == FaultKind::Closed && self.watchdog.is_confirmed(id) {
+            self.death.handle_orderly_close(cx.now);
+        }
+        // A read can be stopped only by closing the connection that makes it.
+        let closes = broken || cx.reading & 1 << id != 0;
+        let health = self.route[id].health_mut();
+        if was_up || closes {
+            health.handle_lost(cx.now, cause.clone(), !closes, cx.settings);
+        }
+        if planned {
+            health.forgive();
+        }
+        match closes {
+            true => self.disconnect(id),
+            false => self.events.push_back(Event::Demoted(id)),
+        }
+        if exited && !cx.parting {
+            return self.events.push_back(Event::Dead(Death::Exited(module)));
+        }
+        let lost = (was_up && !cx.parting).then_some(Change::Lost(id, cause));
+        self.reroute(lost, cx);
+    }
+
+    fn disconnect(&mut self, id: PathId) {
+        let link = self.route[id].disconnect();
+        (self.events).extend(link.map(|link| Event::Disconnected(id, link)));
+    }
+
+    /// The peer has said goodbye. Paths with reads in flight are closed, to stop those.
+    pub fn handle_goodbye(&mut self, cx: &Context<'_>) {
+        for id in bits(cx.reading) {
+            *self.route[id].health_mut() = Health::default();
+            self.disconnect(id);
+        }
+        self.reroute(None, cx);
+    }
+
+    /// Closes every connection, and forgets all but the paths themselves.
+    pub fn end_epoch(&mut self) {
+        (0..self.route.len()).for_each(|id| self.disconnect(id));
+        self.route.reset();
+        (self.events).retain(|event| matches!(event, Event::Disconnected(..)));
+        *self = Self {
+            route: std::mem::take(&mut self.route),
+            events: std::mem::take(&mut self.events),
+            ..Self::default()
+        };
+    }
+
+    fn reroute(&mut self, change: Option<Change>, cx: &Context<'_>) {
+        let head_start = (cx.settings.connect_timeout).min(cx.settings.peer_timeout / 2);
+        let primary = |route: &Route| route.primary().map(|(id, _)| id);
+        let before = primary(&self.route);
+        let report = self.route.reroute(cx.now, head_start, change);
+        // An acknowledgement or a grant may have been lost with the old path.
+        if primary(&self.route) != before {
+            self.queue_status();
+        }
+        (self.events).extend(report.filter(|_| !cx.parting).map(Event::Changed));
+        self.review_now();
+    }
+
+    /// Runs the timers. Called at most once in a full poll, after the transports were polled.
+    pub fn handle_timeout(&mut self, waiting: Waiting, io: &dyn Io, cx: &Context<'_>) {
+        if let Some(pong) = self.watchdog.poll_pong(cx.now, cx.settings) {
+            self.route.iter_mut().for_each(|path| path.signal(pong));
+        }
+        if cx.stopped {
+            return;
+        }
+        self.note_arrivals(waiting.chunks, cx.now);
+        self.allow_for_slowness(io, cx);
+        let connected = self.route.connected();
+        match self.watchdog.poll(cx.now, waiting, connected, cx.settings) {
+            None => {}
+            Some(Finding::Probe(probe)) => self.probe(probe, 0, cx),
+            Some(Finding::Reconnect { probe, paths }) => self.reconnect(probe, paths, io, cx),
+            Some(Finding::Silent(paths)) => {
+                bits(paths).for_each(|id| self.lose(id, Cause::Silent, cx));
+            }
+            Some(Finding::Dead) => return self.events.push_back(Event::Dead(Death::Timeout)),
+        }
+        if (self.route.head_start_ends()).is_some_and(|end| end <= cx.now) {
+            self.reroute(None, cx);
+        }
+        (0..self.route.len()).for_each(|id| self.challenge_or_dial(id, io, cx.now));
+        if self.watchdog.needs_full_poll() {
+            self.review = Some(Review::AfterFullPoll);
+        }
+    }
+
+    pub fn poll_timeout(&self, cx: &Context<'_>) -> Option<Time> {
+        let needed = self.route.primary().is_none();
+        let each = self.route.iter().map(|it| it.health().poll_timeout(needed));
+        let others = [
+            self.watchdog.poll_timeout(cx.settings),
+            self.route.head_start_ends(),
+        ];
+        earliest(each.chain(others)).filter(|_| !cx.stopped)
+    }
+
+    /// Takes arriving bytes for progress, here and at their sender, which may hear nothing else.
+    fn note_arrivals(&mut self, streaming: PathSet, now: Time) {
+        let heard = self.watchdog.take_heard();
+        if heard != 0 {
+            self.death.handle_heard(now);
+        }
+        for id in bits(heard & self.route.connected()) {
+            let path = &mut self.route[id];
+            let (flow, is_up) = (path.take_flow(), path.is_up());
+            let flows = flow.receipt || flow.mid_frame || flow.payload;
+            // Whole numbered frames on a path in use are acknowledged anyway.
+            let acknowledged = is_up && streaming & 1 << id == 0;
+            let unanswered = flow.mid_frame || (flow.payload && !acknowledged);
+            if unanswered && path.health_mut().poll_receipt(now) {
+                path.signal(Signal::Receiving);
+            }
+            if flows && let Some(lasted) = path.health_mut().handle_flow(now) {
+                self.congestion.handle_backlog(now, lasted);
+            }
+            if flows && is_up {
+                self.watchdog.handle_flow(now);
+            }
+            // Probes say nothing for a path being challenged, whose long frames may be stuck.
+            if flows || is_up {
+                self.keep_connection(id);
+            }
+        }
+    }
+
+    /// Gives the paths that have not answered a probe longer, if they are known to be slow.
+    fn allow_for_slowness(&mut self, io: &dyn Io, cx: &Context<'_>) {
+        let (route, suspects) = (&self.route, self.watchdog.suspects());
+        if suspects == 0 {
+            return;
+        }
+        let slowest = |paths: PathSet| {
+            let times = bits(paths).map(|id| slowness(&route[id], io));
+            times.max().unwrap_or_default()
+        };
+        let proving = route.select(|path| path.link().is_some() && !path.is_up()) != 0;
+        let mut slack = slow_patience(slowest(suspects), cx.settings);
+        // An idle socket may share a queue that only a busy one has measured.
+        if suspects & route.select(|path| !path.limits().polls_memory) != 0 {
+            slack = slack
+                .max(2 * slowest(route.connected()))
+                .max(self.congestion.patience(cx.now, proving));
+        }
+        self.watchdog.set_slack(slack, cx.settings);
+    }
+
+    /// A whole round of probes has drawn nothing on the `silent` paths.
+    fn reconnect(&mut self, probe: u32, silent: PathSet, io: &dyn Io, cx: &Context<'_>) {
+        // Silence within a host means a busy peer, and dials would only make it busier. The same
+        // goes for a slow path.
+        let silence = self.watchdog.unanswered_for(cx.now);
+        let spared = self.route.select(|path| {
+            (path.is_host_only() && silence < cx.settings.patience_within_host())
+                || silence < slow_patience(slowness(path, io), cx.settings)
+        });
+        if silent & !spared != 0 || self.route.connected() == 0 {
+            (self.route.iter_mut()).for_each(|path| path.health_mut().end_rest(cx.now));
+        }
+        self.probe(probe, silent & !spared, cx);
+    }
+
+    /// Pings the connected paths, and dials the others and those in `doubted`.
+    fn probe(&mut self, probe: u32, doubted: PathSet, cx: &Context<'_>) {
+        for (id, path) in self.route.iter_mut().enumerate() {
+            path.signal(Signal::Ping(probe));
+            if path.link().is_none() {
+                path.health_mut().want_dial(cx.now);
+            } else if path.is_up() && doubted & 1 << id != 0 {
+                path.health_mut().dial_by(cx.now);
+            }
+        }
+        self.engage(false, cx);
+    }
+
+    fn challenge_or_dial(&mut self, id: PathId, io: &dyn Io, now: Time) {
+        let (needed, spared) = (self.route.primary().is_none(), self.route.can_spare(id));
+        let path = &mut self.route[id];
+        if !spared {
+            path.health_mut().end_rest(now);
+        }
+        let link = path.link();
+        let slow = || link.is_some_and(|link| !io.slowness(link).is_zero());
+        if let Some(number) = path.health_mut().poll_challenge(now, needed, slow) {
+            path.signal(Signal::Challenge(number));
+        }
+        if path.health_mut().poll_dial(now) {
+            self.events.push_back(Event::Dial(id));
+        }
+    }
+}
+
+fn slowness(path: &Path, io: &dyn Io) -> Duration {
+    path.link()
+        .map(|link| io.slowness(link))
+        .unwrap_or_default()
+}

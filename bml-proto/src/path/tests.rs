@@ -1,0 +1,92 @@
+use std::time::Duration;
+
+use crate::error::ErrorKind;
+use crate::status::{EventKind, PeerState, RailState};
+use crate::testing::{Pair, Side, ms};
+
+fn states(side: &mut Side) -> Vec<RailState> {
+    side.status().rails.iter().map(|rail| rail.state).collect()
+}
+
+#[test]
+fn a_silent_path_is_left_within_twice_the_suspect_timeout_and_returns_once_proven() {
+    let mut pair = Pair::new();
+    assert_eq!(states(&mut pair.a), [RailState::Active, RailState::Standby]);
+    pair.stall(0, true);
+    pair.a.send(1, b"x");
+    pair.run_for(ms(70));
+    assert_eq!(
+        (pair.a.events(), pair.b.status().messages_received),
+        (vec![], 0)
+    );
+    pair.run_for(ms(30));
+    for side in [&mut pair.a, &mut pair.b] {
+        assert_eq!(side.events(), [EventKind::Failover]);
+        assert_eq!(states(side), [RailState::Proving, RailState::Active]);
+    }
+    assert_eq!(pair.b.take(1).0, 1);
+
+    pair.stall(0, false);
+    pair.run_for(ms(50));
+    assert_eq!(pair.a.events(), []);
+    pair.run_for(ms(100));
+    assert_eq!(pair.a.events(), [EventKind::Failback]);
+    assert_eq!(pair.b.status().duplicates_dropped, 1);
+}
+
+#[test]
+fn a_path_that_fails_in_one_direction_is_left_too() {
+    let mut pair = Pair::new();
+    pair.b.wire(0).stalled = true;
+    pair.a.send(1, b"x");
+    pair.run_for(ms(100));
+    assert_eq!(pair.a.events(), [EventKind::Failover]);
+    assert_eq!(pair.a.status().replay_bytes, 0);
+}
+
+#[test]
+fn a_peer_that_is_silent_everywhere_moves_nothing_and_is_dialled_afresh() {
+    let mut pair = Pair::new();
+    (0..2).for_each(|path| pair.stall(path, true));
+    pair.a.send(1, b"x");
+    pair.run_for(ms(900));
+    assert_eq!(pair.a.dials, []);
+    pair.run_for(ms(300));
+    assert_eq!(pair.a.dials, [0, 1]);
+    (0..2).for_each(|path| pair.stall(path, false));
+    pair.run_for(ms(100));
+    assert_eq!((pair.a.events(), pair.b.events()), (vec![], vec![]));
+    assert_eq!(pair.b.take(1).0, 1);
+}
+
+#[test]
+fn only_the_peer_timeout_gives_a_silent_peer_up() {
+    let mut pair = Pair::new();
+    (0..2).for_each(|path| pair.stall(path, true));
+    let receive = pair.a.receive(1, 0);
+    pair.run_for(Duration::from_secs(295));
+    assert!(pair.a.outcome(receive.0).is_none());
+    pair.run_for(Duration::from_secs(10));
+    let error = pair.a.outcome(receive.0).unwrap().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::PeerFailed, "{error}");
+    assert_eq!(pair.a.status().state, PeerState::Failed);
+}
+
+#[test]
+fn a_live_peer_with_nothing_to_say_is_waited_for() {
+    let mut pair = Pair::new();
+    let receive = pair.a.receive(1, 0);
+    pair.run_for(Duration::from_secs(1000));
+    assert!(pair.a.outcome(receive.0).is_none() && pair.a.events().is_empty());
+}
+
+#[test]
+fn a_bad_frame_fails_its_own_path_and_the_peer_is_told() {
+    let mut pair = Pair::new();
+    pair.a.handle(1, &[0x77; 40]);
+    pair.exchange();
+    assert_eq!(states(&mut pair.a), [RailState::Active, RailState::Down]);
+    assert_eq!(pair.b.events(), [EventKind::RailDown]);
+    let fault = pair.b.status().rails[1].last_fault.clone();
+    assert_eq!(fault.as_deref(), Some("the peer found it broken"));
+}

@@ -1,0 +1,233 @@
+//! Makes, accepts and closes connections, once no module is being polled.
+
+use btl_core::wireup::{Admission, Allowance, Link, RailId};
+use btl_core::{Address, Class, Dial, Fault, FaultKind, Frame, Greeting};
+
+use super::links::Role;
+use super::peers::{Peers, rail_id};
+use super::standby::{self, Need};
+use crate::channel::Channel;
+use crate::io::Io;
+use crate::path::{Cause, Evidence, PathId};
+use crate::route::listing::ModuleState;
+use crate::shared::Shared;
+use crate::time::Time;
+use crate::transports::Transports;
+
+pub(crate) struct Dialler<'a> {
+    peers: &'a mut Peers,
+    transports: &'a mut Transports,
+    shared: &'a mut Shared,
+}
+
+impl<'a> Dialler<'a> {
+    pub fn new(
+        peers: &'a mut Peers,
+        transports: &'a mut Transports,
+        shared: &'a mut Shared,
+    ) -> Self {
+        Self {
+            peers,
+            transports,
+            shared,
+        }
+    }
+
+    /// Dials a path that has asked for it, unless it is a standby and descriptors are short.
+    pub fn dial(&mut self, peer: u32, path: PathId) {
+        let route = self.peers.table().get(peer).map(Channel::route);
+        // The epoch may have ended since, or the paths may have been planned afresh.
+        let Some(route) = route.filter(|it| path < it.len() && it[path].health().is_dialling())
+        else {
+            return;
+        };
+        if standby::is_optional(route, path)
+            && !route[path].health().is_recalled()
+            && standby::shortfall(&*self.shared.environment) > 0
+        {
+            return self.peers.rest(peer, path, self.shared);
+        }
+        self.peers.free_descriptors(Need::Reserve, self.shared);
+        if let Some(Err(fault)) = self.try_dial(peer, path) {
+            (self.peers).handle_dial_failed(peer, path, fault, self.shared);
+        }
+    }
+
+    fn try_dial(&mut self, peer: u32, id: PathId) -> Option<Result<(), Fault>> {
+        let now = self.peers.now(self.shared);
+        let (route, settings) = (self.peers.table().get(peer)?.route(), &self.shared.settings);
+        let (path, health) = (&route[id], route[id].health());
+        let rail = rail_id(self.shared.names.id(peer)?, path.plan());
+        if self.peers.wireup().is_connecting(rail) {
+            return None;
+        }
+        if let Some(ModuleState::Lost(cause)) = route.far_module(path).map(|far| &far.state) {
+            return Some(Err(Fault::failed(format!(
+                "the peer's module failed: {cause}"
+            ))));
+        }
+        let Some(address) = route
+            .address(id, &self.shared.local, health.failures())
+            .cloned()
+        else {
+            return Some(Err(Fault::failed(
+                "the two modules share no address family",
+            )));
+        };
+        let one_sided = path.limits().one_sided_connect;
+        // A first dial through memory is answered as soon as the peer runs.
+        let patience = match path.shares_memory() && !health.was_ever_up() {
+            true => self.peers.wireup().patience(rail.local),
+            false => health.dial_patience(one_sided, settings),
+        };
+        let spare = route.primary().is_some();
+        let mut allowance = health.allowance(now, spare, settings);
+        // A straggler holds a descriptor. Within a host, or on RDMA, no connect is that slow.
+        let is_short = || standby::shortfall(&*self.shared.environment) > 0;
+        allowance.straggles &= !(path.is_host_only() || one_sided || (spare && is_short()));
+        Some(self.connect(rail, &address, now + patience, allowance))
+    }
+
+    fn connect(
+        &mut self,
+        rail: RailId,
+        address: &Address,
+        deadline: Time,
+        allowance: Allowance,
+    ) -> Result<(), Fault> {
+        let (module, listed) = (
+            rail.local,
+            &self.shared.local.modules[usize::from(rail.local)],
+        );
+        if let Some(fault) = self.transports.port_fault(module) {
+            return Err(fault.clone());
+        }
+        let one_sided = listed.info.limits.one_sided_connect;
+        let mut offer = self.peers.wireup_mut().offer(rail, one_sided);
+        offer.allowance = allowance;
+        let dial = Dial::new(rail.peer, address, offer.greeting);
+        let conn = self.transports.connect(module, dial).unwrap_or_else(|| {
+            Err(listed
+                .failure()
+                .map_or_else(|| Fault::failed(Cause::Suspended), Fault::failed))
+        })?;
+        let link = Link { module, conn };
+        self.peers.links_mut().set_role(link, Role::Handshake);
+        self.peers
+            .wireup_mut()
+            .handle_dialled(link, offer, deadline);
+        self.peers.tick_by(Some(deadline));
+        Ok(())
+    }
+
+    /// Decides what to do about a caller, and closes its connection unless that is to be taken.
+    pub fn screen(&mut self, link: Link, greeting: Greeting) -> Admission {
+        if self.peers.wireup().is_for_another(&greeting) {
+            self.end(link, Transports::disown);
+            return Admission::Reject;
+        }
+        let (now, names) = (self.peers.now(self.shared), &self.shared.names);
+        let card_secret = |id| names.card(names.find(id)?).map(|card| *card.secret());
+        let is_done =
+            self.shared.shutdown.has_begun() && self.peers.table().iter().all(Channel::has_ended);
+        let admission = match is_done {
+            true => Admission::Reject,
+            false => (self.peers.wireup_mut()).handle_incoming(link, greeting, card_secret, now),
+        };
+        if admission != Admission::Accept {
+            self.close(link);
+        }
+        (self.peers).tick_by(Some(now + self.shared.settings.connect_timeout));
+        admission
+    }
+
+    /// Takes a caller's connection, or dials it back. Our modules must have been activated.
+    pub fn admit(&mut self, link: Link, admission: Admission, return_address: Option<Address>) {
+        self.peers.free_descriptors(Need::Reserve, self.shared);
+        match (admission, return_address) {
+            // A module that failed to activate has taken its connections with it.
+            (Admission::Accept, _) if *self.peers.links().role(link) == Role::Handshake => {
+                self.transports.accept(link);
+            }
+            (Admission::DialBack(rail), Some(address)) => {
+                let deadline = self.peers.now(self.shared) + self.shared.settings.connect_timeout;
+                // If it fails, the peer asks again.
+                (self.connect(rail, &address, deadline, Allowance::default())).ok();
+            }
+            _ => {}
+        }
+    }
+
+    /// Sends a frame of a handshake, or the first one after it.
+    pub fn send(&mut self, link: Link, header: &[u8]) {
+        let (payload, class) = (&[][..], Class::Control);
+        let frame = Frame {
+            header,
+            payload,
+            class,
+        };
+        if !self.transports.send_now(link, frame) {
+            let text = "the connection would not take the handshake";
+            (self.peers.wireup_mut()).handle_broken(link, Fault::new(FaultKind::Rejected, text));
+        }
+    }
+
+    pub fn handle_broken(&mut self, link: Link, fault: Fault) {
+        if *self.peers.links().role(link) == Role::Handshake {
+            return self.peers.wireup_mut().handle_broken(link, fault);
+        }
+        let Some((peer, path)) = self.peers.links().path_of(link) else {
+            return;
+        };
+        let plan = self
+            .peers
+            .table()
+            .get(peer)
+            .map(|it| it.route()[path].plan());
+        let rail = (self.shared.names.id(peer).zip(plan)).map(|(id, plan)| rail_id(id, plan));
+        let successor = rail.is_some_and(|rail| self.peers.wireup().has_successor(rail));
+        self.peers.visit(peer, self.shared, |channel, shared| {
+            channel.with_paths(shared, |it, cx| {
+                it.handle_broken(path, fault, successor, cx)
+            });
+        });
+    }
+
+    pub fn close(&mut self, link: Link) {
+        match *self.peers.links().role(link) {
+            // The channel carries on. An orderly close would look like the end of this process, and
+            // would spend the link on queued bytes that nobody will read.
+            Role::Retired { peer, epoch } if self.peers.is_current(peer, epoch) => {
+                self.peers.visit(peer, self.shared, |channel, shared| {
+                    (channel.connection_mut()).salvage(link, self.transports, &mut shared.pool);
+                });
+                self.end(link, Transports::abort);
+            }
+            _ => self.end(link, Transports::close),
+        }
+    }
+
+    fn end(&mut self, link: Link, end: fn(&mut Transports, Link)) {
+        if self.peers.links_mut().close(link) {
+            end(self.transports, link);
+        }
+    }
+
+    /// Gives the peer up if a failed dial completes the case against it.
+    pub fn judge_death(&mut self, peer: u32, path: PathId, evidence: Evidence) {
+        let is_held = |link: Link| {
+            let info = &self.shared.local.modules[usize::from(link.module)].info;
+            let shares_memory = info.host_only && info.limits.polls_memory;
+            self.transports.host_answers(link).unwrap_or(shares_memory)
+        };
+        let id = self.shared.names.id(peer);
+        let held = id.is_some_and(|id| self.peers.wireup().handshakes_with(id).any(is_held));
+        self.peers.visit(peer, self.shared, |channel, shared| {
+            channel.with_paths(shared, |paths, cx| {
+                if path < paths.route().len() {
+                    paths.judge_death((path, evidence), held, self.transports, cx);
+                }
+            });
+        });
+    }
+}

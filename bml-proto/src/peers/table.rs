@@ -1,0 +1,185 @@
+//! The channels of the peers in use, and which of them need attention.
+
+use rustc_hash::FxHashMap;
+
+use crate::channel::Channel;
+use crate::connection::FastPath;
+use crate::time::{Time, earliest};
+
+/// Peers with indices below this are found without hashing.
+const DENSE: usize = 1 << 16;
+
+#[repr(C)]
+struct Entry {
+    fast: FastPath,
+    channel: Channel,
+    /// It has had traffic since the last sample, so the next one looks at it.
+    sampled: bool,
+    /// Some of that went by the fast path, which therefore stays open past the sample.
+    streaming: bool,
+    due: Option<Time>,
+    in_active: bool,
+    in_watched: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    dense: Vec<Option<Box<Entry>>>,
+    /// The peers that may have something to transmit.
+    active: Vec<u32>,
+    sparse: FxHashMap<u32, Box<Entry>>,
+    /// In the order of their first use.
+    live: Vec<u32>,
+    /// The peers that are sampled, or have a deadline.
+    watched: Vec<u32>,
+}
+
+impl Table {
+    #[inline(always)]
+    fn entry(&mut self, peer: u32) -> Option<&mut Entry> {
+        #[cold]
+        fn hashed(sparse: &mut FxHashMap<u32, Box<Entry>>, peer: u32) -> Option<&mut Entry> {
+            sparse.get_mut(&peer).map(Box::as_mut)
+        }
+        match self.dense.get_mut(peer as usize) {
+            Some(entry) => entry.as_deref_mut(),
+            None => hashed(&mut self.sparse, peer),
+        }
+    }
+
+    /// It is open only while a sample is coming that will look at what it does.
+    #[inline(always)]
+    pub fn fast_path(&mut self, peer: u32) -> Option<&mut FastPath> {
+        Some(&mut self.entry(peer)?.fast)
+    }
+
+    /// Its counts of frames and bytes may lag behind the fast path.
+    pub fn get(&self, peer: u32) -> Option<&Channel> {
+        let entry = self.dense.get(peer as usize).map(Option::as_ref);
+        Some(&entry.unwrap_or_else(|| self.sparse.get(&peer))?.channel)
+    }
+
+    /// The same, with the counts brought up to date.
+    pub fn get_current(&mut self, peer: u32) -> Option<&Channel> {
+        let entry = self.entry(peer)?;
+        entry.streaming |= entry.channel.connection_mut().catch_up(&mut entry.fast);
+        Some(&entry.channel)
+    }
+
+    pub fn live(&self) -> &[u32] {
+        &self.live
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Channel> {
+        self.live.iter().filter_map(|peer| self.get(*peer))
+    }
+
+    pub(super) fn insert(&mut self, channel: Channel) {
+        let peer = channel.peer();
+        let entry = Box::new(Entry {
+            fast: FastPath::default(),
+            channel,
+            sampled: false,
+            streaming: false,
+            due: None,
+            in_active: false,
+            in_watched: false,
+        });
+        self.live.push(peer);
+        if (peer as usize) < DENSE {
+            (self.dense).resize_with(self.dense.len().max(peer as usize + 1), || None);
+            self.dense[peer as usize] = Some(entry);
+        } else {
+            self.sparse.insert(peer, entry);
+        }
+    }
+
+    pub(super) fn remove(&mut self, peer: u32) {
+        match self.dense.get_mut(peer as usize) {
+            Some(entry) => *entry = None,
+            None => drop(self.sparse.remove(&peer)),
+        }
+        self.live.retain(|other| *other != peer);
+    }
+
+    /// A channel to change, which will transmit afterwards.
+    pub(super) fn edit(&mut self, peer: u32) -> Option<&mut Channel> {
+        if !std::mem::replace(&mut self.entry(peer)?.in_active, true) {
+            self.active.push(peer);
+        }
+        let entry = self.entry(peer)?;
+        entry.streaming |= (entry.channel.connection_mut()).close_fast_path(&mut entry.fast);
+        Some(&mut entry.channel)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_active(&self) -> bool {
+        !self.active.is_empty()
+    }
+
+    /// Runs `transmit` on the next channel that was changed, and then `lend` if it is sampled.
+    /// Returns the peer, and whether it has sent a numbered frame.
+    pub(super) fn serve_active<C>(
+        &mut self,
+        cx: &mut C,
+        transmit: impl FnOnce(&mut Channel, &mut C),
+        lend: impl FnOnce(&Channel, &mut FastPath, &C),
+    ) -> Option<(u32, bool)> {
+        let peer = self.active.pop()?;
+        let Some(entry) = self.entry(peer) else {
+            return Some((peer, false));
+        };
+        let before = entry.channel.connection().next();
+        entry.in_active = false;
+        transmit(&mut entry.channel, cx);
+        if entry.sampled {
+            lend(&entry.channel, &mut entry.fast, cx);
+        }
+        Some((peer, entry.channel.connection().next() > before))
+    }
+
+    /// Has the next sample look at the peer.
+    pub(super) fn sample(&mut self, peer: u32) {
+        self.watch(peer, |entry| entry.sampled = true);
+    }
+
+    pub(super) fn set_due(&mut self, peer: u32, due: Option<Time>) {
+        self.watch(peer, |entry| entry.due = due);
+    }
+
+    fn watch(&mut self, peer: u32, change: impl FnOnce(&mut Entry)) {
+        let Some(entry) = self.entry(peer) else {
+            return;
+        };
+        change(entry);
+        if !std::mem::replace(&mut entry.in_watched, true) {
+            self.watched.push(peer);
+        }
+    }
+
+    /// Adds the peers whose timers are to run to `due`, each with whether it stays sampled. Returns
+    /// the earliest deadline of the others.
+    pub(super) fn take_due(
+        &mut self,
+        now: Time,
+        samples: bool,
+        due: &mut Vec<(u32, bool)>,
+    ) -> Option<Time> {
+        let (mut watched, mut next) = (std::mem::take(&mut self.watched), None::<Time>);
+        watched.retain(|&peer| {
+            let Some(entry) = self.entry(peer) else {
+                return false;
+            };
+            if (samples && entry.sampled) || entry.due.is_some_and(|due| due <= now) {
+                let used = entry.channel.connection_mut().catch_up(&mut entry.fast);
+                due.push((peer, std::mem::take(&mut entry.streaming) || used));
+                (entry.sampled, entry.due) = (false, None);
+            }
+            next = earliest([next, entry.due]);
+            entry.in_watched = entry.sampled || entry.due.is_some();
+            entry.in_watched
+        });
+        self.watched = watched;
+        next
+    }
+}

@@ -1,0 +1,77 @@
+//! Messages from an endpoint to itself. They are copied, or past the budget wait in their buffers.
+
+use rustc_hash::FxHashMap;
+
+use super::context::{Context, Protocol, Recipient, Scope};
+use super::queue::Send;
+use crate::buffer::Outgoing;
+use crate::error::{Error, ErrorKind};
+use crate::matching::{Arrival, Payload};
+
+#[derive(Default)]
+pub(super) struct Loopback {
+    /// By request slot, which is also the waiting message's id.
+    waiting: FxHashMap<u32, Outgoing>,
+}
+
+impl Loopback {
+    pub fn send(&mut self, send: Send, cx: &mut Context<'_>) {
+        let (bytes, peer) = (send.buffer.bytes(), cx.peer);
+        let len = bytes.len() as u64;
+        if cx.matcher.has_receive(peer, &send.envelope) || cx.matcher.budget().admits(peer, len) {
+            cx.deliver(&send.envelope, bytes);
+            cx.requests.end(send.slot, Ok(()));
+        } else if cx.matcher.budget().admits(peer, 0) {
+            let id = send.slot.into();
+            self.waiting.insert(send.slot, send.buffer);
+            cx.store(&send.envelope, Payload::Remote { id, len });
+        } else {
+            let text = "too many messages to this endpoint itself wait for a receive; receive \
+                        them, or raise bml_unexpected_messages if it is set, and else \
+                        bml_unexpected_budget";
+            let error = Error::new(ErrorKind::Exhausted, text);
+            return cx.requests.end(send.slot, Err(error));
+        }
+        cx.connection.note_loopback();
+    }
+
+    /// Copies a waiting message from its send to its recipient.
+    pub fn fetch(&mut self, recipient: Recipient, arrival: &Arrival, cx: &mut Context<'_>) {
+        let send = arrival.remote_id().map(|id| id as u32);
+        let Some((send, buffer)) = send.and_then(|send| self.waiting.remove_entry(&send)) else {
+            return;
+        };
+        if let Recipient::Receive(slot, _) = recipient {
+            (cx.requests).fill(slot, arrival.message(), arrival.order(), buffer.bytes());
+        }
+        cx.requests.end(send, Ok(()));
+    }
+
+    /// Takes a waiting send back.
+    pub fn withdraw(&mut self, slot: u32, error: &Error, cx: &mut Context<'_>) {
+        if self.waiting.remove(&slot).is_some() {
+            cx.matcher.withdraw(cx.peer, slot.into(), error);
+        }
+    }
+
+    pub fn buffers(&self) -> impl Iterator<Item = Outgoing> {
+        self.waiting.values().copied()
+    }
+}
+
+impl Protocol for Loopback {
+    fn scope(&self) -> Scope {
+        Scope::Queued
+    }
+
+    fn abort(&mut self, error: &Error, cx: &mut Context<'_>) -> Vec<u32> {
+        if !self.waiting.is_empty() {
+            cx.matcher.lose_remote(cx.peer, error);
+        }
+        self.waiting.drain().map(|(slot, _)| slot).collect()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.waiting.is_empty()
+    }
+}

@@ -1,0 +1,234 @@
+//! One large message on its way here: where it goes, and which of its ranges are still to ask for.
+
+use btl_core::{Access, Read};
+
+use crate::buffer::{Incoming, Spill};
+use crate::io::{Io, Pin};
+use crate::matching::{Arrival, Payload};
+use crate::memory::Registry;
+use crate::message::{Envelope, Received};
+use crate::path::{PathId, Route};
+use crate::protocol::context::Recipient;
+use crate::wire::{Key, PathBytes};
+
+/// How the sender's buffer may be read.
+#[derive(Default)]
+pub(super) struct Keys {
+    /// They are good only while the sender's modules have this revision.
+    pub revision: u32,
+    pub keys: Vec<Key>,
+}
+
+/// What a fetch leaves as it ends.
+pub(super) struct Remains {
+    pub spill: Option<Spill>,
+    pub pins: Vec<Pin>,
+    pub reads: Vec<PathBytes>,
+}
+
+pub(super) struct Fetch {
+    rts: u64,
+    envelope: Envelope,
+    message: Received,
+    order: u64,
+    /// `None` while its receive has been given up, and its header waits for another.
+    recipient: Option<Recipient>,
+    keys: Keys,
+    /// The receive's, or the spill.
+    buffer: Incoming,
+    spill: Option<Spill>,
+    /// No path is given more of it, so that its reads come to an end.
+    paused: bool,
+    /// The bytes wanted, which are fewer than were offered if the buffer is short.
+    len: usize,
+    /// Everything before this has been given to a path at least once.
+    assigned: usize,
+    /// Ranges taken back from paths, as offset and length.
+    returned: Vec<(usize, usize)>,
+    missing: usize,
+    /// The buffer's registrations, each with whether it is this fetch's to release.
+    targets: Vec<(Pin, bool)>,
+    reads: Vec<PathBytes>,
+}
+
+impl Fetch {
+    pub fn new(rts: u64, arrival: &Arrival, to: Recipient, buffer: Incoming, keys: Keys) -> Self {
+        let message = arrival.message();
+        let len = message.len.min(buffer.len() as u64) as usize;
+        Self {
+            rts,
+            envelope: arrival.envelope(),
+            message,
+            order: arrival.order(),
+            recipient: Some(to),
+            keys,
+            buffer,
+            spill: None,
+            paused: false,
+            len,
+            assigned: 0,
+            returned: Vec::new(),
+            missing: len,
+            targets: Vec::new(),
+            reads: Vec::new(),
+        }
+    }
+
+    pub fn rts(&self) -> u64 {
+        self.rts
+    }
+
+    pub fn message(&self) -> (Received, u64) {
+        (self.message, self.order)
+    }
+
+    /// Its header, to wait in line again.
+    pub fn arrival(&self) -> Arrival {
+        let (id, len) = (self.rts, self.message.len);
+        let peer = self.message.peer.index();
+        Arrival::new(
+            peer,
+            &self.envelope,
+            self.order,
+            Payload::Remote { id, len },
+        )
+    }
+
+    pub fn recipient(&self) -> Option<Recipient> {
+        self.recipient
+    }
+
+    pub fn set_recipient(&mut self, recipient: Option<Recipient>) {
+        self.recipient = recipient;
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.missing == 0
+    }
+
+    pub fn is_spilled(&self) -> bool {
+        self.spill.is_some()
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+    }
+
+    /// Whether it has a range for a path.
+    pub fn wants_path(&self) -> bool {
+        !self.paused && (self.assigned < self.len || !self.returned.is_empty())
+    }
+
+    /// The next range for a path, of at most this length.
+    pub fn next_range(&self, most: usize) -> (usize, usize) {
+        let fresh = (self.assigned, self.len - self.assigned);
+        let (offset, len) = self.returned.last().copied().unwrap_or(fresh);
+        (offset, len.min(most))
+    }
+
+    /// That range has been given to a path.
+    pub fn assign(&mut self, len: usize) {
+        match self.returned.pop() {
+            Some((offset, whole)) if whole > len => self.returned.push((offset + len, whole - len)),
+            Some(_) => {}
+            None => self.assigned += len,
+        }
+    }
+
+    /// A range is to be asked for again.
+    pub fn take_back(&mut self, offset: usize, len: usize) {
+        self.returned.push((offset, len));
+    }
+
+    pub fn note_landed(&mut self, len: usize) {
+        self.missing -= len;
+    }
+
+    pub fn note_read(&mut self, path: PathId, len: usize) {
+        let path = path as u8;
+        let at = self.reads.iter().position(|read| read.path == path);
+        let before = at.map_or(0, |at| self.reads.swap_remove(at).bytes.get());
+        let bytes = (before + len as u64).into();
+        self.reads.push(PathBytes { path, bytes });
+    }
+
+    pub fn part(&mut self, offset: usize, len: usize) -> Option<&mut [u8]> {
+        self.buffer.part(offset, len)
+    }
+
+    /// Asks for the rest instead of reading it through this module of the sender's.
+    pub fn drop_key(&mut self, module: u8) {
+        self.keys.keys.retain(|key| key.module != module);
+    }
+
+    /// A read of a range, if this path can make one.
+    pub fn prepare_read(
+        &mut self,
+        (route, path): (&Route, PathId),
+        (offset, len): (usize, usize),
+        token: u64,
+        (memory, io): (&mut Registry, &mut dyn Io),
+    ) -> Option<Read> {
+        let (plan, limits) = (route[path].plan(), route[path].limits());
+        let key = *self.keys.keys.iter().find(|it| it.module == plan.remote)?;
+        limits.read_lasting_from.or(limits.read_transient_from)?;
+        (route.far()?.revision == self.keys.revision).then_some(())?;
+        let mut pins = self.targets.iter().map(|(pin, _)| *pin);
+        let known = pins.find(|pin| pin.module == plan.local && io.is_registered(*pin));
+        let pin = match known {
+            Some(pin) => pin,
+            None => {
+                let whole = self.buffer.span().part(0, self.len)?;
+                let Some(pinned) = memory.pin(plan.local, whole, Access::Target, io) else {
+                    self.drop_key(plan.remote);
+                    return None;
+                };
+                self.targets.push((pinned.pin, pinned.transient));
+                pinned.pin
+            }
+        };
+        let source = key.base.get().wrapping_add(offset as u64);
+        let target = self.buffer.span().part(offset, len)?;
+        Some(Read::new(key.key, source, target, pin.region, token))
+    }
+
+    /// The registrations that were made for this fetch alone, which it no longer uses.
+    pub fn take_pins(&mut self) -> Vec<Pin> {
+        let own = self.targets.drain(..).filter(|(_, transient)| *transient);
+        own.map(|(pin, _)| pin).collect()
+    }
+
+    /// Goes on in memory of the worker's own, with what has come so far. No read may be in flight.
+    /// False if the message is longer than both the buffer and `limit`, or there is no memory.
+    pub fn move_to_spill(&mut self, limit: u64) -> bool {
+        if self.is_spilled() {
+            return true;
+        }
+        let whole = self.message.len;
+        let allowed = whole <= limit.max(self.buffer.len() as u64);
+        let Some(mut spill) = allowed.then(|| Spill::new(whole as usize)).flatten() else {
+            return false;
+        };
+        let mut room = spill.room();
+        room.write(0, self.buffer.part(0, self.assigned).unwrap_or_default());
+        self.missing += room.len() - self.len;
+        (self.buffer, self.len, self.spill) = (room, room.len(), Some(spill));
+        true
+    }
+
+    pub fn take_keys(&mut self) -> Keys {
+        std::mem::take(&mut self.keys)
+    }
+
+    pub fn into_remains(mut self) -> Remains {
+        Remains {
+            pins: self.take_pins(),
+            spill: self.spill,
+            reads: self.reads,
+        }
+    }
+}

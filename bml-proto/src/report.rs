@@ -1,0 +1,220 @@
+//! Events for the application, and lines for the log.
+//!
+//! Many ranks see one fault, and only one should warn of it: the others log it as information. No
+//! message is sent to settle which, since a warning about the network must not depend on it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bml_host::log_later;
+use btl_core::Fault;
+use rustc_hash::FxHashMap;
+
+use crate::address_book::AddressBook;
+use crate::environment::{Environment, LogLease, SAME_FAULT};
+use crate::error::{Error, ErrorKind};
+use crate::message::Peer;
+use crate::path::{Cause, Report};
+use crate::route::listing::Listing;
+use crate::status::{Event, EventKind};
+
+/// Beyond this many unread events, the oldest are dropped.
+const MOST_EVENTS: usize = 4096;
+
+/// What a line needs besides its subject.
+#[derive(Clone, Copy)]
+pub(crate) struct Scene<'a> {
+    pub names: &'a AddressBook,
+    pub local: &'a Listing,
+    pub environment: &'a dyn Environment,
+}
+
+impl Scene<'_> {
+    fn label(&self, module: u8) -> String {
+        self.local.modules[usize::from(module)].label()
+    }
+
+    /// The first process on a host to claim a subject warns for the others there.
+    fn claim_warning(&self, subject: &str) -> Option<LogLease> {
+        match self.names.neighbours() {
+            Some(job) => self.environment.claim_warning(&format!("{job} {subject}")),
+            None => Some(LogLease::new()),
+        }
+    }
+}
+
+/// A condition that only the user can mend, and that is warned of once.
+pub(crate) enum Advice<'a> {
+    /// This module has no descriptor for a dial, which is retried like any other.
+    Shortage(u8, &'a Fault),
+    /// Closing waits for the peer, for up to this long.
+    Lingering(Duration),
+    /// A blocking send, of this length and tag, waits for its receive.
+    Blocked(usize, u64),
+}
+
+struct Warning {
+    peer: u32,
+    at: Duration,
+    _lease: LogLease,
+}
+
+#[derive(Default)]
+pub(crate) struct Reporter {
+    events: VecDeque<Event>,
+    path_warnings: FxHashMap<(u8, EventKind), Warning>,
+    peer_warning: Option<LogLease>,
+    advised: [bool; 3],
+}
+
+impl Reporter {
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    pub fn path_changed(&mut self, peer: u32, report: Report, scene: Scene<'_>) {
+        let Report {
+            kind,
+            from,
+            to,
+            cause,
+        } = report;
+        if let (None, Some(module)) = (&cause, to) {
+            // The fault is over, so the next one on the module is news.
+            (self.path_warnings).retain(|(failed, _), it| (*failed, it.peer) != (module, peer));
+        }
+        let event = Event {
+            at: scene.environment.now(),
+            peer: Peer(peer),
+            kind,
+            from: from.map(|module| scene.label(module)),
+            to: to.map(|module| scene.label(module)),
+            cause: (cause.as_ref()).map_or("it passed its probes".to_owned(), Cause::to_string),
+        };
+        let pair = scene.names.pair_name(peer);
+        let fault = from.zip(cause);
+        match fault.filter(|(module, cause)| self.warns_of_path(*module, cause, &event, scene)) {
+            Some((module, _)) if scene.local.modules[usize::from(module)].info.host_only => {
+                log_later!(WARN, "{pair}: {event}");
+            }
+            Some(_) => log_later!(WARN, "{pair}: {event}; check that link and its firewall"),
+            None => log_later!(INFO, "{pair}: {event}"),
+        }
+        self.push(event);
+    }
+
+    /// Only one side of a pair warns: the one that saw the error, or else the lower rank. Its first
+    /// peer stands for those that follow.
+    fn warns_of_path(
+        &mut self,
+        module: u8,
+        cause: &Cause,
+        event: &Event,
+        scene: Scene<'_>,
+    ) -> bool {
+        let peer = event.peer.0;
+        let speaks = match cause {
+            Cause::Suspended => false,
+            Cause::BrokenThere => !scene.names.shares_log_with(peer),
+            Cause::Silent | Cause::SilentThere => scene.names.speaks_for_pair(peer),
+            _ => true,
+        };
+        if !speaks {
+            return false;
+        }
+        let key = (module, event.kind);
+        match self.path_warnings.get(&key) {
+            Some(first) if event.at < first.at + SAME_FAULT => return first.peer == peer,
+            _ => drop(self.path_warnings.remove(&key)),
+        }
+        let subject = format!("{} {}", scene.label(module), event.kind.as_str());
+        let warning = scene.claim_warning(&subject).map(|lease| Warning {
+            peer,
+            at: event.at,
+            _lease: lease,
+        });
+        warning
+            .map(|it| self.path_warnings.insert(key, it))
+            .is_some()
+    }
+
+    /// `expected` says that a call will return the error, or that it shows no fault.
+    pub fn peer_ended(&mut self, peer: u32, error: &Error, expected: bool, scene: Scene<'_>) {
+        let (own, closed) = (
+            scene.names.own_prefix(),
+            error.kind() == ErrorKind::PeerClosed,
+        );
+        if closed {
+            log_later!(DEBUG, "{own}{error}");
+        } else if expected || !self.warns_of_peer(scene) {
+            log_later!(INFO, "{own}{error}");
+        } else {
+            log_later!(WARN, "{own}{error}");
+        }
+        self.push(Event {
+            at: scene.environment.now(),
+            peer: Peer(peer),
+            kind: match closed {
+                true => EventKind::PeerClosed,
+                false => EventKind::PeerFailed,
+            },
+            from: None,
+            to: None,
+            cause: error.to_string(),
+        });
+    }
+
+    fn warns_of_peer(&mut self, scene: Scene<'_>) -> bool {
+        // Our own lease would stand in the way of the next.
+        self.peer_warning = None;
+        self.peer_warning = scene.claim_warning("peer");
+        self.peer_warning.is_some()
+    }
+
+    pub fn advise(&mut self, peer: u32, advice: &Advice<'_>, scene: Scene<'_>) {
+        let kind = match advice {
+            Advice::Shortage(..) => 0,
+            Advice::Lingering(_) => 1,
+            Advice::Blocked(..) => 2,
+        };
+        if std::mem::replace(&mut self.advised[kind], true) {
+            return;
+        }
+        let pair = scene.names.pair_name(peer);
+        match *advice {
+            Advice::Shortage(module, fault) => log_later!(
+                WARN,
+                "{pair}: {} cannot connect, and will keep trying: {fault}",
+                scene.label(module)
+            ),
+            Advice::Lingering(time) => log_later!(
+                WARN,
+                "{pair}: closing waits for it to take the messages that it was sent, for up to \
+                 {time:?} (bml_peer_timeout); set bml_close_timeout to wait less"
+            ),
+            Advice::Blocked(len, tag) => log_later!(
+                WARN,
+                "{pair}: a send of {len} bytes with tag {tag} still waits for its receive; if that \
+                 process is sending too, neither can go on: post the receive first, or use isend"
+            ),
+        }
+    }
+
+    fn push(&mut self, event: Event) {
+        if self.events.len() == MOST_EVENTS {
+            self.events.pop_front();
+        }
+        self.events.push_back(event);
+    }
+}
+
+/// The peer's budget for unexpected messages holds our sends up.
+pub(crate) fn backpressure(peer: u32, names: &AddressBook) {
+    log_later!(
+        WARN,
+        "{}: too many messages wait there for a receive, so further sends wait here; have it \
+         receive them, or raise its bml_unexpected_messages if that is set, and else its \
+         bml_unexpected_budget",
+        names.pair_name(peer)
+    );
+}

@@ -1,0 +1,134 @@
+//! The parts of a worker that belong to no one peer. Each keeps its own state and rules.
+
+use std::collections::VecDeque;
+
+use btl_core::EndpointId;
+use btl_core::wireup::Link;
+
+use crate::address_book::AddressBook;
+use crate::any_source::AnySource;
+use crate::environment::Environment;
+use crate::error::Error;
+use crate::losses::Ledger;
+use crate::matching::{Arrival, Budget, Filter, Matcher};
+use crate::memory::Registry;
+use crate::path::{Evidence, PathId};
+use crate::pool::Pool;
+use crate::protocol::Recipient;
+use crate::report::{Advice, Reporter, Scene};
+use crate::request::Requests;
+use crate::route::listing::Listing;
+use crate::route::pairing::RailPlan;
+use crate::settings::Settings;
+use crate::shutdown::Shutdown;
+use crate::time::Time;
+
+/// What a channel asks of wire-up.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Action {
+    Dial(PathId),
+    CancelDial(RailPlan),
+    /// Close a connection that a path has given up, in this epoch.
+    Retire(RailPlan, Link, u32),
+    /// Send a frame before anything else that the connection is owed.
+    SendAhead(Link, Vec<u8>),
+    /// Weigh a failed dial, which needs the transports' word on the other connections.
+    JudgeDeath(PathId, Evidence),
+    /// With `bar`, no new epoch begins until the application adds the peer again.
+    EndEpoch {
+        bar: bool,
+    },
+}
+
+/// Lent to a channel for the length of one call.
+pub(crate) struct Shared {
+    /// When the call began.
+    pub now: Time,
+    pub requests: Requests,
+    pub matcher: Matcher,
+    /// Where a blocking receive from any source looks first.
+    pub last_sender: u32,
+    pub pool: Pool,
+    pub memory: Registry,
+    pub losses: Ledger,
+    pub any_source: AnySource,
+    pub shutdown: Shutdown,
+    pub reporter: Reporter,
+    pub names: AddressBook,
+    pub id: EndpointId,
+    /// This endpoint's modules.
+    pub local: Listing,
+    /// The modules have taken the resources that connections need.
+    pub activated: bool,
+    pub settings: Settings,
+    pub environment: Box<dyn Environment>,
+    /// A thread will finish connecting, and send what a caller leaves batched.
+    pub has_progress_thread: bool,
+    /// What the call has left for `peers`, which acts on it as the call returns.
+    pub actions: VecDeque<Action>,
+    pub matched: Vec<(Recipient, Arrival)>,
+}
+
+impl Shared {
+    /// `budget` is the memory for messages that wait for a receive.
+    pub fn new(
+        (id, local): (EndpointId, Listing),
+        settings: Settings,
+        budget: u64,
+        (environment, has_progress_thread): (Box<dyn Environment>, bool),
+    ) -> Self {
+        let eager_limits = local.modules.iter().map(|it| it.info.limits.eager_limit);
+        let eager_limit = eager_limits.max().unwrap_or(0).into();
+        let budget = Budget::new(budget, settings.unexpected, eager_limit);
+        Self {
+            now: Time::ZERO,
+            requests: Requests::new(settings.max_operations, id.get() as u32),
+            matcher: Matcher::new(budget, id.get()),
+            last_sender: 0,
+            pool: Pool::default(),
+            memory: Registry::default(),
+            losses: Ledger::default(),
+            any_source: AnySource::default(),
+            shutdown: Shutdown::default(),
+            reporter: Reporter::default(),
+            names: AddressBook::default(),
+            id,
+            local,
+            activated: false,
+            settings,
+            environment,
+            has_progress_thread,
+            actions: VecDeque::new(),
+            matched: Vec::new(),
+        }
+    }
+
+    /// Has the reporter make an event, which is news to waiting callers.
+    pub fn report(&mut self, call: impl FnOnce(&mut Reporter, Scene<'_>)) {
+        let (reporter, scene) = self.reporter();
+        call(reporter, scene);
+        self.requests.make_news();
+    }
+
+    pub fn advise(&mut self, peer: u32, advice: &Advice<'_>) {
+        let (reporter, scene) = self.reporter();
+        reporter.advise(peer, advice, scene);
+    }
+
+    fn reporter(&mut self) -> (&mut Reporter, Scene<'_>) {
+        let scene = Scene {
+            names: &self.names,
+            local: &self.local,
+            environment: &*self.environment,
+        };
+        (&mut self.reporter, scene)
+    }
+
+    /// Fails the posted receives that are `doomed`, oldest first.
+    pub fn fail_posted(&mut self, doomed: impl Fn(&Filter) -> bool, error: &Error) {
+        for (slot, _) in self.matcher.posted().iter().filter(|it| doomed(&it.1)) {
+            self.matcher.unpost(*slot);
+            self.requests.end(*slot, Err(error.clone()));
+        }
+    }
+}

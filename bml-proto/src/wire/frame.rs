@@ -1,0 +1,33 @@
+//! Tells the kinds of frame apart.
+
+use super::bulk::{Cts, Data};
+use super::kind::{CTS, DATA, LONG, Malformed, SHORT, STATUS};
+use super::numbered::Numbered;
+use super::status::Status;
+
+/// Any frame that follows the handshake.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Frame<'a> {
+    /// Part of the reliable stream.
+    Numbered(Numbered<'a>),
+    /// An acknowledgement, credit and a signal.
+    Status(Status),
+    /// A request for a chunk.
+    Cts(Cts),
+    /// Part of a chunk, with as much of its payload as followed the header.
+    Data(Data, &'a [u8]),
+}
+
+impl<'a> Frame<'a> {
+    /// Checks a frame's header, and takes it apart.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        match *bytes.first().ok_or(Malformed::TooShort)? {
+            LONG => Numbered::parse_long(bytes).map(Self::Numbered),
+            STATUS => Status::parse(bytes).map(Self::Status),
+            CTS => Cts::parse(bytes).map(Self::Cts),
+            DATA => Data::parse(bytes).map(|(data, payload)| Self::Data(data, payload)),
+            kind if kind & 0xe0 == SHORT => Numbered::parse_short(bytes).map(Self::Numbered),
+            _ => Err(Malformed::Kind),
+        }
+    }
+}

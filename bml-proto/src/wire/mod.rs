@@ -1,0 +1,30 @@
+//! The layouts of frames. Numbers are little-endian, and the handshake carries the version.
+//!
+//! | First byte | Frame | File | Replayed after a failover |
+//! |---|---|---|---|
+//! | `0x80` + handler | Numbered, with a short header | `numbered` | Yes |
+//! | 1 | Numbered, with a long header | `numbered` | Yes |
+//! | 2 | Status: acknowledgement, credit and a signal about paths | `status` | No |
+//! | 3, 4 | CTS and data: a request for part of a large message, and its answer | `bulk` | No |
+//!
+//! A numbered frame names the handler that reads its body, and `body` has those layouts. Bit `0x40`
+//! of the first byte is free in every frame, to announce a checksum.
+
+mod body;
+mod bulk;
+mod frame;
+mod kind;
+mod numbered;
+mod status;
+#[cfg(test)]
+mod tests;
+
+pub use body::{Body, Closing, Descriptor, Key, PathBytes};
+pub use bulk::{Cts, Data};
+pub use frame::Frame;
+pub use kind::Malformed;
+pub use numbered::{
+    Ack, FIRST_SEQ, Handler, LongHeader, MIN_WINDOW, Numbered, Packet, ShortWord, cost, precedes,
+    widen,
+};
+pub use status::{Credit, PathSet, Signal, Status};

@@ -1,0 +1,167 @@
+use zerocopy::IntoBytes;
+
+use super::*;
+use crate::message::Envelope;
+
+#[track_caller]
+fn golden<'a>(bytes: &'a [u8], expected: &str) -> Frame<'a> {
+    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(hex, expected.replace(' ', ""));
+    Frame::parse(bytes).unwrap()
+}
+
+fn body(handler: Handler, body: &[u8]) -> Result<Body<'_>, Malformed> {
+    let context = 0;
+    Body::parse(Packet {
+        handler,
+        context,
+        body,
+    })
+}
+
+#[test]
+fn both_headers_keep_their_bytes() {
+    let header = LongHeader::new(Handler::More, 2, 0x11_0000_0001, 0x22_0000_0003, true);
+    let long = [&header.to_bytes()[..], b"a"].concat();
+    let mut expected = Numbered {
+        seq: 0x11_0000_0001,
+        ack: Ack::Low(0x22_0000_0003),
+        ack_now: true,
+        packet: Packet {
+            handler: Handler::More,
+            context: 2,
+            body: b"a",
+        },
+    };
+    let parsed = golden(&long, "01011122 01000000 03000000 03000200 61");
+    assert_eq!(parsed, Frame::Numbered(expected));
+
+    let word = ShortWord::numbered(0x11_0000_0000).next().with(true, 2, 9);
+    let short = [&word.0.to_le_bytes()[..], b"a"].concat();
+    (expected.ack, expected.ack_now) = (Ack::Step(9), false);
+    expected.packet.handler = Handler::MessageWithData;
+    assert_eq!(
+        golden(&short, "81020911 01000000 61"),
+        Frame::Numbered(expected)
+    );
+    assert_eq!(
+        (word.has_data(), word.context(), word.ack_step()),
+        (true, 2, 9)
+    );
+}
+
+#[test]
+fn the_other_frames_keep_their_bytes() {
+    let status = Status {
+        ack: 3,
+        grant: Credit {
+            bytes: 4,
+            messages: 5,
+        },
+        signal: Signal::Pong { probe: 2, heard: 1 },
+    };
+    let hex = "02030000 01000000 02000000 0300000000000000 0400000000000000 0500000000000000";
+    assert_eq!(golden(&status.to_bytes(), hex), Frame::Status(status));
+
+    let cts = Cts {
+        ticket: 2,
+        rts: 3,
+        offset: 4,
+        len: 1,
+    };
+    let hex = "03000000 01000000 0200000000000000 0300000000000000 0400000000000000";
+    assert_eq!(golden(&cts.to_bytes(), hex), Frame::Cts(cts));
+
+    let data = Data {
+        ticket: 3,
+        offset: 1,
+        len: 2,
+    };
+    let hex = "04000000 01000000 02000000 00000000 0300000000000000";
+    assert_eq!(golden(&data.to_bytes(), hex), Frame::Data(data, &[]));
+}
+
+#[test]
+fn bodies_come_back_as_they_were_built() {
+    let envelope = Envelope::tagged(4).with_data(5);
+    let words = [4_u64, 5].map(u64::to_le_bytes).concat();
+    assert_eq!(
+        body(Handler::MessageWithData, &words),
+        Ok(Body::Message(envelope, &[]))
+    );
+    let tagged = Body::Message(Envelope::tagged(4), &words[8..]);
+    assert_eq!(body(Handler::Message, &words), Ok(tagged));
+
+    let keys = [Key {
+        module: 7,
+        base: 8.into(),
+        key: [9; 32],
+    }];
+    let rts = [Descriptor::new(&envelope, 6, 3).as_bytes(), keys.as_bytes()].concat();
+    let expected = Body::Rts {
+        envelope,
+        len: 6,
+        revision: 3,
+        keys: &keys,
+    };
+    assert_eq!(body(Handler::Rts, &rts), Ok(expected));
+    assert_eq!(
+        body(Handler::Rts, &rts[..rts.len() - 1]),
+        Err(Malformed::Length)
+    );
+    assert_eq!(body(Handler::First, &rts), Err(Malformed::Length));
+    assert_eq!(body(Handler::Goodbye, &[0]), Err(Malformed::Length));
+}
+
+#[test]
+fn numbers_widen_across_the_wrap_in_both_directions() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..10_000 {
+        let near = FIRST_SEQ + rng.u64(..1 << 41);
+        let seq = near.wrapping_add_signed(rng.i64(-(1 << 38)..1 << 38));
+        assert_eq!(widen(seq & ((1 << 40) - 1), near), seq);
+    }
+}
+
+#[test]
+fn the_fast_path_predicts_only_what_the_parser_reads_the_same_way() {
+    let (mut rng, bare) = (fastrand::Rng::with_seed(2), ShortWord::numbered(7));
+    let mut predicted = 0;
+    for _ in 0..10_000 {
+        let word = ShortWord(bare.0 ^ 1 << rng.u32(..64) ^ 1 << rng.u32(..24));
+        if word.matches(bare) {
+            let bytes = word.0.to_le_bytes();
+            let Ok(Frame::Numbered(frame)) = Frame::parse(&bytes) else {
+                panic!("{word:?} does not parse");
+            };
+            let handler =
+                [Handler::Message, Handler::MessageWithData][usize::from(word.has_data())];
+            assert_eq!((frame.seq, frame.ack), (7, Ack::Step(word.ack_step())));
+            assert_eq!(
+                (frame.packet.handler, frame.packet.context),
+                (handler, word.context().into())
+            );
+            predicted += 1;
+        }
+    }
+    assert!(predicted > 1000);
+}
+
+#[test]
+fn random_bytes_never_panic() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let mut bodies = 0;
+    for _ in 0..50_000 {
+        let mut bytes: Vec<u8> = (0..rng.usize(..100))
+            .map(|_| rng.u8(..10) * rng.u8(..2))
+            .collect();
+        bytes
+            .iter_mut()
+            .take(1)
+            .for_each(|first| *first |= 0x80 * rng.u8(..2));
+        if let Ok(Frame::Numbered(frame)) = Frame::parse(&bytes) {
+            bodies += usize::from(Body::parse(frame.packet).is_ok());
+        }
+    }
+    assert!(bodies > 1000);
+}

@@ -1,0 +1,795 @@
+//! The calls that a runtime, or the simulator, makes.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::task::Waker;
+
+use btl_core::wireup::{Secret, Wireup};
+use btl_core::{Fault, Host, Module, ModuleInfo};
+
+use super::driver::{Driver, Rest};
+use super::messaging::{self, Messaging};
+use super::{closing, fast, suspension};
+use crate::buffer::{Incoming, Outgoing};
+use crate::card::Card;
+use crate::channel::{Channel, FlushMark};
+use crate::environment::Environment;
+use crate::error::{Error, ErrorKind, Result};
+use crate::matching::{ClaimId, Filter, Matcher};
+use crate::memory::Lasting;
+use crate::message::{Envelope, Operation, Received, Space};
+use crate::peers::Peers;
+use crate::protocol::Recipient;
+use crate::request::{CompletionQueue, Notify, Outcome};
+use crate::route::listing::{Listed, Listing, ModuleState};
+use crate::route::roster::Roster;
+use crate::settings::Settings;
+use crate::shared::Shared;
+use crate::status::{Event, PeerStatus};
+use crate::transports::Transports;
+
+/// What a worker is made from.
+pub struct Parts {
+    /// The parameters.
+    pub settings: Settings,
+    /// Where it runs.
+    pub host: Host,
+    /// The secret for its card.
+    pub secret: Secret,
+    /// Random, and unlike the secret never shared.
+    pub seed: Secret,
+    /// Each with the name of its component.
+    pub modules: Vec<(String, Box<dyn Module>)>,
+    /// Its clock and descriptors.
+    pub environment: Box<dyn Environment>,
+    /// A thread will finish connecting, and send what the caller leaves batched.
+    pub has_progress_thread: bool,
+    /// The most memory that this process could use, if it were alone on its host.
+    pub memory: u64,
+    /// How many processes of the job share that memory. A job's rank table overrides it.
+    pub local_ranks: u32,
+}
+
+/// One endpoint's protocols and transports, with no lock, thread or policy of its own.
+///
+/// No call blocks. A peer is named by its [index](crate::Peer::index).
+pub struct Worker {
+    peers: Peers,
+    transports: Transports,
+    shared: Shared,
+    card: Card,
+    memory: u64,
+}
+
+impl Worker {
+    /// # Errors
+    /// If a module's descriptor cannot be watched.
+    pub fn new(parts: Parts) -> std::io::Result<Self> {
+        let (settings, mut modules) = (parts.settings, parts.modules);
+        let listed = modules.iter().map(|(component, module)| Listed {
+            component: component.clone(),
+            info: module.info().clone(),
+            state: ModuleState::Up,
+        });
+        let mut local = Listing {
+            host: parts.host,
+            replay_limit: settings.replay_limit,
+            revision: 0,
+            modules: listed.collect(),
+        };
+        local.trim();
+        modules.truncate(local.modules.len());
+        let card = Card::new(parts.secret, &local);
+        let id = card.id();
+
+        let mut wireup = Wireup::new(id, parts.secret, parts.seed, settings.connect_timeout);
+        wireup.set_listing(local.encode());
+        let mut transports = Transports::new(modules.len(), parts.has_progress_thread);
+        for ((index, listed), (_, module)) in (0..).zip(&local.modules).zip(modules) {
+            if listed.info.host_only {
+                wireup.set_patience(index, settings.patience_within_host());
+            }
+            transports.install((index, listed.label()), module, &*parts.environment)?;
+        }
+
+        let budget = settings.budget(parts.memory, parts.local_ranks);
+        let peers = Peers::new(wireup, local.modules.len());
+        let process = (parts.environment, parts.has_progress_thread);
+        Ok(Self {
+            peers,
+            transports,
+            shared: Shared::new((id, local), settings, budget, process),
+            card,
+            memory: parts.memory,
+        })
+    }
+
+    #[inline(always)]
+    fn parts(&mut self) -> (&mut Peers, &mut Transports, &mut Shared) {
+        (&mut self.peers, &mut self.transports, &mut self.shared)
+    }
+
+    #[inline(always)]
+    fn driver(&mut self) -> Driver<'_> {
+        Driver::new(&mut self.peers, &mut self.transports, &mut self.shared)
+    }
+
+    /// Makes a call, and then sends whatever it has left the peers owed.
+    fn call<T>(&mut self, call: impl FnOnce(&mut Peers, &mut Transports, &mut Shared) -> T) -> T {
+        let result = call(&mut self.peers, &mut self.transports, &mut self.shared);
+        self.driver().drive();
+        result
+    }
+
+    fn messaging<T>(&mut self, call: impl FnOnce(&mut Messaging<'_>) -> T) -> T {
+        self.call(|peers, _, shared| call(&mut Messaging::new(peers, shared)))
+    }
+
+    /// The same for a send, whose frames may wait for the next one of a burst.
+    fn sending<T>(
+        &mut self,
+        peer: u32,
+        more: bool,
+        call: impl FnOnce(&mut Peers, &mut Transports, &mut Shared) -> T,
+    ) -> T {
+        let result = call(&mut self.peers, &mut self.transports, &mut self.shared);
+        self.driver().transmit();
+        let primary = self
+            .peers
+            .table()
+            .get(peer)
+            .and_then(|it| it.route().primary());
+        let (transports, environment) = (&mut self.transports, &*self.shared.environment);
+        match primary.filter(|(_, link)| transports.begin_send(*link, more, environment)) {
+            Some((_, link)) => transports.flush_all_but(link),
+            None => {
+                transports.flush();
+                transports.end_send(false, environment);
+            }
+        }
+        result
+    }
+
+    // Sending.
+
+    /// Sends a small message at once if nothing stands in its way. The buffer is not kept.
+    #[inline(always)]
+    pub fn try_send(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8]) -> bool {
+        self.try_send_as(peer, envelope, bytes, false)
+    }
+
+    /// As [`try_send`](Self::try_send), for a caller that promises another send at once.
+    #[inline(always)]
+    pub fn try_send_more(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8]) -> bool {
+        self.try_send_as(peer, envelope, bytes, true)
+    }
+
+    #[inline(always)]
+    fn try_send_as(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8], more: bool) -> bool {
+        let parts = (&mut self.peers, &mut self.transports, &self.shared);
+        fast::send((peer, envelope, bytes), more, parts).is_some()
+            || self.try_send_slowly(peer, Envelope { ..*envelope }, bytes, more)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn try_send_slowly(&mut self, peer: u32, envelope: Envelope, bytes: &[u8], more: bool) -> bool {
+        let may_fit = self.peers.table().get(peer).is_some_and(|channel| {
+            let connection = channel.connection();
+            connection.close().is_open()
+                && connection.is_clear()
+                && bytes.len() <= connection.longest_whole_message()
+        });
+        let send = |peers: &mut Peers, io: &mut Transports, shared: &mut Shared| {
+            peers.visit(peer, shared, |channel, shared| {
+                channel.with_protocols(shared, |it, cx| it.try_send((&envelope, bytes), cx, io))
+            })
+        };
+        may_fit && !self.shared.losses.has_gap(peer) && self.sending(peer, more, send) == Some(true)
+    }
+
+    /// Starts a send that [`try_send`](Self::try_send) would not take.
+    ///
+    /// # Errors
+    /// If the peer has failed or left, or too many operations are unfinished.
+    #[inline(never)]
+    pub fn send(
+        &mut self,
+        peer: u32,
+        envelope: Envelope,
+        buffer: Outgoing,
+        notify: Notify,
+    ) -> Result<Operation> {
+        self.sending(peer, false, |peers, _, shared| {
+            Messaging::new(peers, shared).send(peer, envelope, buffer, notify)
+        })
+    }
+
+    /// Whether frames wait for [`flush_batch`](Self::flush_batch), a poll or a wait.
+    #[inline(always)]
+    pub fn has_batch(&self) -> bool {
+        self.transports.has_batch()
+    }
+
+    /// Sends what was batched.
+    #[inline(always)]
+    pub fn flush_batch(&mut self) {
+        self.transports.end_burst();
+    }
+
+    /// Ends a held, [revocable](crate::Tenure::Revocable) send that is unfinished. If the peer has
+    /// had any of its bytes, the rest goes from a copy. If not, it is withdrawn, and this is false.
+    pub fn recall_send(&mut self, operation: Operation) -> bool {
+        self.messaging(|it| it.recall_send(operation))
+    }
+
+    /// Lets a held send run on alone, keeping its buffer until it ends.
+    pub fn abandon(&mut self, peer: u32, operation: Operation, buffer: Box<dyn Send>) {
+        match self.shared.requests.take(operation) {
+            None => return self.shared.requests.abandon(operation.slot, buffer),
+            Some(Err(error)) => self.note_unseen_failure(peer, &error),
+            Some(Ok(_)) => {}
+        }
+        self.shared.requests.discard_buffer(buffer);
+    }
+
+    /// The buffers of abandoned sends that have ended, for the caller to drop.
+    #[inline]
+    pub fn take_abandoned(&mut self) -> Vec<Box<dyn Send>> {
+        self.shared.requests.take_abandoned()
+    }
+
+    /// Warns, once, if a send that a caller has long been blocked in looks like a deadlock.
+    pub fn report_blocked_send(&mut self, operation: Operation, very_late: bool) {
+        self.messaging(|it| it.report_blocked_send(operation, very_late));
+    }
+
+    // Receiving.
+
+    /// Receives straight from shared memory, looking up to `tries` times. It polls nothing else.
+    /// With `None` nothing has happened, and the receive must be posted.
+    #[inline(always)]
+    pub fn receive_now(
+        &mut self,
+        filter: &Filter,
+        buffer: &mut [u8],
+        tries: u32,
+    ) -> Option<Received> {
+        let peer = filter.source.unwrap_or(self.shared.last_sender);
+        fast::receive((peer, filter, buffer), tries, self.parts())
+    }
+
+    /// Starts a receive.
+    ///
+    /// # Errors
+    /// If no message can come from its source, or too many operations are unfinished.
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        filter: Filter,
+        buffer: Incoming,
+        notify: Notify,
+    ) -> Result<Operation> {
+        let (table, shared) = (self.peers.table_mut(), &mut self.shared);
+        let is_watched = match filter.source {
+            Some(peer) => table.fast_path(peer).is_some_and(|it| it.is_expectable()),
+            None => shared.any_source.is_expecting() && !shared.shutdown.has_begun(),
+        };
+        if !is_watched || shared.matcher.has_waiting(&filter) {
+            return self.receive_slowly(Filter { ..filter }, buffer, notify);
+        }
+        let operation = shared.requests.begin_receive(buffer, notify)?;
+        shared.matcher.post(operation.slot, filter);
+        Ok(operation)
+    }
+
+    #[inline(never)]
+    fn receive_slowly(
+        &mut self,
+        filter: Filter,
+        buffer: Incoming,
+        notify: Notify,
+    ) -> Result<Operation> {
+        self.messaging(|it| it.receive(filter, buffer, notify))
+    }
+
+    /// The oldest waiting message that the filter accepts.
+    ///
+    /// # Errors
+    /// If there is none and none can come, as for a receive.
+    pub fn peek(&mut self, filter: &Filter) -> Result<Option<Received>> {
+        self.search(filter, |matcher| matcher.peek(filter))
+    }
+
+    /// As [`peek`](Self::peek), for a caller that is not waiting for anything.
+    pub fn glance(&self, filter: &Filter) -> Option<Received> {
+        self.shared
+            .matcher
+            .peek(filter)
+            .filter(|_| !self.is_closed())
+    }
+
+    /// As [`peek`](Self::peek), and no receive can then take the message.
+    ///
+    /// # Errors
+    /// The same.
+    pub fn claim(&mut self, filter: &Filter) -> Result<Option<(ClaimId, Received)>> {
+        self.search(filter, |matcher| matcher.claim(filter, None))
+    }
+
+    /// As [`claim`](Self::claim), with a key for [`find_claim`](Self::find_claim).
+    ///
+    /// # Errors
+    /// The same.
+    pub fn claim_as(&mut self, filter: &Filter, key: u64) -> Result<Option<(ClaimId, Received)>> {
+        self.search(filter, |matcher| matcher.claim(filter, Some(key)))
+    }
+
+    fn search<T>(
+        &mut self,
+        filter: &Filter,
+        find: impl FnOnce(&mut Matcher) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.shared.shutdown.check_open()?;
+        match find(&mut self.shared.matcher) {
+            None => self
+                .messaging(|it| it.note_unmet(filter.source))
+                .map(|()| None),
+            found => Ok(found),
+        }
+    }
+
+    /// The claim that was last made with this key, if it still stands.
+    pub fn find_claim(&self, key: u64) -> Option<ClaimId> {
+        self.shared.matcher.find_claim(key)
+    }
+
+    /// The message of a claim that still stands.
+    pub fn claimed(&self, claim: ClaimId) -> Option<Received> {
+        self.shared.matcher.claimed(claim)
+    }
+
+    /// Starts the receive of a claimed message.
+    ///
+    /// # Errors
+    /// If it could not start. Any claim then still stands.
+    pub fn receive_claimed(
+        &mut self,
+        claim: ClaimId,
+        buffer: Incoming,
+        notify: Notify,
+    ) -> Result<Operation> {
+        self.messaging(|it| it.receive_claimed(claim, buffer, notify))
+    }
+
+    /// Throws a claimed message away. False if there is no such claim.
+    pub fn discard(&mut self, claim: ClaimId) -> bool {
+        self.messaging(|it| it.end_claim(claim, Recipient::Nobody))
+    }
+
+    /// Lets receives have a claimed message again, unless one has had it.
+    pub fn release_claim(&mut self, claim: ClaimId) {
+        self.messaging(|it| it.release_claim(claim));
+    }
+
+    /// Lets the reads into a receive's buffer come to an end, and says whether they have. It must
+    /// be followed by [`give_up_receive`](Self::give_up_receive), unless the receive ends first.
+    pub fn quiesce_receive(&mut self, operation: Operation) -> bool {
+        self.messaging(|it| it.pause_reads(operation)).is_none()
+    }
+
+    /// Ends a held receive in any state, and leaves any message that it had met for another.
+    pub fn give_up_receive(&mut self, operation: Operation, space: Space) {
+        if let Some((peer, reading)) = self.messaging(|it| it.pause_reads(operation)) {
+            let stop = |it: &mut Channel, shared: &mut Shared| it.stop_reads(reading, shared);
+            self.call(|peers, _, shared| peers.visit(peer, shared, stop));
+        }
+        self.messaging(|it| it.give_up_receive(operation, space));
+    }
+
+    // Operations.
+
+    /// Ends an operation as [cancelled](ErrorKind::Cancelled), if the peer has seen nothing of it.
+    pub fn cancel(&mut self, operation: Operation) -> bool {
+        self.messaging(|it| it.cancel(operation))
+    }
+
+    /// Whether an operation has ended.
+    #[inline(always)]
+    pub fn is_over(&self, operation: Operation) -> bool {
+        self.shared.requests.has_ended(operation)
+    }
+
+    /// The outcome of an operation that was started with [`Notify::Hold`], once.
+    #[inline(always)]
+    pub fn take_outcome(&mut self, operation: Operation) -> Option<Outcome> {
+        self.shared.requests.take(operation)
+    }
+
+    /// The ends of the operations that were started with [`Notify::Queue`].
+    #[inline(always)]
+    pub fn completions(&mut self) -> &mut CompletionQueue {
+        self.shared.requests.completions()
+    }
+
+    /// Sets or clears the waker that is left for [`take_woken`](Self::take_woken) when a held
+    /// operation ends.
+    pub fn set_waker(&mut self, operation: Operation, waker: Option<Waker>) {
+        self.shared.requests.set_waker(operation, waker);
+    }
+
+    /// Whether [`take_woken`](Self::take_woken) has any.
+    #[inline(always)]
+    pub fn has_woken(&self) -> bool {
+        self.shared.requests.has_woken()
+    }
+
+    /// The wakers of operations that have ended, for the caller to wake.
+    pub fn take_woken(&mut self) -> Vec<Waker> {
+        self.shared.requests.take_woken()
+    }
+
+    /// Rises when an operation ends, or a message or an event comes.
+    #[inline(always)]
+    pub fn news(&self) -> u64 {
+        self.shared.requests.news()
+    }
+
+    /// Rises with news, and also with anything else that a call can wait for.
+    #[inline]
+    pub fn changes(&self) -> u64 {
+        self.news() + self.peers.changes()
+    }
+
+    /// Makes [`news`](Self::news) rise.
+    pub fn make_news(&mut self) {
+        self.shared.requests.make_news();
+    }
+
+    /// A line for each operation that has not ended.
+    pub fn describe_unfinished(&self) -> Vec<String> {
+        messaging::describe_unfinished(&self.shared)
+    }
+
+    // Progress.
+
+    /// Polls the modules in recent use, and reads no clock. True if anything arrived.
+    #[inline(always)]
+    pub fn poll_fast(&mut self) -> bool {
+        self.driver().poll_fast()
+    }
+
+    /// Also polls the modules in `readable`, which has a bit for each whose descriptor is, and runs
+    /// the timers that are due. True if anything arrived.
+    pub fn poll_full(&mut self, readable: u32) -> bool {
+        self.driver().poll_full(readable)
+    }
+
+    /// Arms every module's descriptor, and looks for work once more.
+    pub fn prepare_wait(&mut self) -> Rest {
+        self.driver().prepare_wait()
+    }
+
+    /// Whether a full poll should not wait for its usual time.
+    #[inline(always)]
+    pub fn is_urgent(&self) -> bool {
+        self.peers.clock().is_urgent()
+    }
+
+    /// Whether only a full poll can find anything soon.
+    #[inline]
+    pub fn is_cold(&self) -> bool {
+        self.transports.is_cold()
+    }
+
+    /// The descriptor of each open module, with its index.
+    pub fn descriptors(&self) -> impl Iterator<Item = (u8, BorrowedFd<'_>)> {
+        self.transports.descriptors()
+    }
+
+    // Peers.
+
+    /// What another endpoint needs to reach this one.
+    pub fn card(&self) -> Card {
+        self.card
+    }
+
+    /// Endpoints outside the job may know this one from now on.
+    pub fn note_card_is_out(&mut self) {
+        self.shared.any_source.note_card_is_out();
+    }
+
+    /// Makes each rank a peer, with the rank as its index. No peer may have been added before.
+    pub fn adopt(&mut self, ranks: Arc<Roster>) {
+        for (module, agreed) in (0..).zip(ranks.listing(ranks.rank()).modules) {
+            if agreed.failure().is_some() && self.transports.is_open(module) {
+                self.driver().shut(module, agreed.state);
+            }
+        }
+        let budget = (self.shared.settings).budget(self.memory, ranks.local_ranks());
+        self.shared.matcher.budget_mut().set_total(budget);
+        self.call(|_, _, shared| shared.names.adopt(ranks));
+    }
+
+    /// Makes a card's endpoint a peer, or begins a new epoch with one that has ended.
+    ///
+    /// # Errors
+    /// If the endpoint is closed.
+    pub fn add_peer(&mut self, card: &Card) -> Result<u32> {
+        self.shared.shutdown.check_open()?;
+        self.driver().activate_on_first_use();
+        self.call(|peers, _, shared| peers.add(card, shared))
+    }
+
+    /// Starts to drain a channel and say goodbye. Returns the epoch that is ending.
+    ///
+    /// # Errors
+    /// If there is no such peer.
+    pub fn begin_goodbye(&mut self, peer: u32) -> Result<u32> {
+        if self.shared.names.is_forgotten(peer) {
+            return Ok(0);
+        }
+        self.call(|peers, _, shared| {
+            shared.names.let_go(peer);
+            peers.note_ended(peer, shared);
+            peers.call(peer, shared, |channel, shared| {
+                channel.begin_close(shared.now + shared.settings.close_timeout, shared);
+                Ok(channel.epoch())
+            })
+        })
+    }
+
+    /// Whether that epoch is over. The peer may have begun another since.
+    pub fn has_left(&self, peer: u32, epoch: u32) -> bool {
+        self.has_ended(peer) || !self.peers.is_current(peer, epoch)
+    }
+
+    /// Whether the peer's epoch is over. A peer that was never used has none.
+    pub fn has_ended(&self, peer: u32) -> bool {
+        self.peers.table().get(peer).is_none_or(Channel::has_ended)
+    }
+
+    /// The peers that have been used, and are not forgotten.
+    pub fn live_peers(&self) -> Vec<u32> {
+        self.peers.table().live().to_vec()
+    }
+
+    /// A peer's state, paths and counters.
+    ///
+    /// # Errors
+    /// If there is no such peer.
+    pub fn status(&mut self, peer: u32) -> Result<PeerStatus> {
+        Ok(self.peers.open(peer, &self.shared)?.status(&self.shared))
+    }
+
+    /// The oldest event that has not been taken.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.shared.reporter.next_event()
+    }
+
+    /// A peer as log lines call it.
+    pub fn peer_name(&self, peer: u32) -> String {
+        self.shared.names.name(peer)
+    }
+
+    /// Has log lines begin with `name`, and leaves out the warnings that another process of `job`
+    /// on this host has given. A rank table replaces both.
+    pub fn share_log(&mut self, name: String, job: String) {
+        self.shared.names.share_log(name, job);
+    }
+
+    // Flushing.
+
+    /// Marks every send to the peer so far.
+    ///
+    /// # Errors
+    /// If there is no such peer.
+    pub fn begin_flush(&mut self, peer: u32) -> Result<FlushMark> {
+        self.mark(peer, false)
+    }
+
+    /// Marks just the sends that are complete, which no receive at the peer can hold up.
+    ///
+    /// # Errors
+    /// If there is no such peer.
+    pub fn begin_confirm(&mut self, peer: u32) -> Result<FlushMark> {
+        self.mark(peer, true)
+    }
+
+    fn mark(&mut self, peer: u32, complete_only: bool) -> Result<FlushMark> {
+        let channel = self.peers.open(peer, &self.shared)?;
+        let mut mark = FlushMark::new(channel, complete_only, &mut self.shared.losses);
+        self.request_confirmation(&mut mark);
+        Ok(mark)
+    }
+
+    fn request_confirmation(&mut self, mark: &mut FlushMark) {
+        let (peer, table) = (mark.peer(), self.peers.table_mut());
+        if (table.get_current(peer)).is_some_and(|it| mark.poll_framed(it)) {
+            let ask = |it: &mut Channel, _: &mut Shared| it.connection_mut().request_ack();
+            self.call(|peers, _, shared| peers.visit(peer, shared, ask));
+        }
+    }
+
+    /// `None` until the peer has confirmed the marked sends, or never will.
+    pub fn poll_flush(&mut self, mark: &mut FlushMark) -> Option<Result<()>> {
+        self.request_confirmation(mark);
+        match self.peers.table().get(mark.peer()) {
+            Some(channel) => mark.poll(channel, &mut self.shared.losses),
+            None => Some(Err(self.shared.names.unknown(mark.peer()))),
+        }
+    }
+
+    /// The error for a flush that is out of time.
+    pub fn flush_timed_out(&self, mark: &FlushMark) -> Error {
+        let what = "had not confirmed every message by the deadline; they are still on their way";
+        (self.shared.names).error(mark.peer(), ErrorKind::TimedOut, what)
+    }
+
+    /// A send has failed, and its caller never looked. The next flush or close says so instead.
+    pub fn note_unseen_failure(&mut self, peer: u32, error: &Error) {
+        self.call(|peers, _, shared| closing::note_unseen_failure(peer, error, peers, shared));
+    }
+
+    /// Reports the loss of messages to a peer for the last time.
+    ///
+    /// # Errors
+    /// If there was one.
+    pub fn acknowledge_loss(&mut self, peer: u32) -> Result<()> {
+        self.shared.losses.with(peer, |losses| losses.acknowledge())
+    }
+
+    /// Reports the losses to all peers, or `only_news` to the application.
+    ///
+    /// # Errors
+    /// If there were any.
+    pub fn report_losses(&mut self, only_news: bool) -> Result<()> {
+        closing::report_losses(only_news, &self.peers, &mut self.shared)
+    }
+
+    // Memory.
+
+    /// Lets the modules keep this memory registered.
+    ///
+    /// # Errors
+    /// If it is empty, or overlaps memory that they may keep already.
+    pub fn add_memory(&mut self, memory: Lasting) -> Result<()> {
+        self.shared.shutdown.check_open()?;
+        self.shared.memory.add(memory)
+    }
+
+    /// Withdraws the memory that starts at this address.
+    pub fn remove_memory(&mut self, start: usize) {
+        self.call(|_, _, shared| shared.memory.remove(start));
+    }
+
+    /// The memory that has been added and not removed.
+    pub fn lasting_memory(&self) -> impl ExactSizeIterator<Item = &Lasting> {
+        self.shared.memory.lasting()
+    }
+
+    // Modules.
+
+    /// The parameters.
+    pub fn settings(&self) -> &Settings {
+        &self.shared.settings
+    }
+
+    /// This endpoint's modules.
+    pub fn listing(&self) -> &Listing {
+        &self.shared.local
+    }
+
+    /// Open MPI's `add_procs`. A module that fails is shut down, and listed with its cause.
+    pub fn activate(&mut self) {
+        self.call(|peers, transports, shared| Driver::new(peers, transports, shared).activate());
+    }
+
+    /// Whether one of our modules could reach a peer's that it is paired with.
+    pub fn reaches(&mut self, module: u8, remote: &ModuleInfo) -> bool {
+        self.transports.reaches(module, remote)
+    }
+
+    /// Announces that a component is about to go. Returns the peers to wait for.
+    ///
+    /// # Errors
+    /// If the endpoint is closed.
+    pub fn begin_suspend(&mut self, component: &str) -> Result<Vec<u32>> {
+        self.shared.shutdown.check_open()?;
+        self.call(|peers, io, shared| suspension::begin(component, (peers, io, shared)));
+        Ok(self.live_peers())
+    }
+
+    /// Whether the peer has had that announcement, or cannot be told now. `mark` is the caller's to
+    /// keep, from `None`.
+    pub fn is_up_to_date(&self, peer: u32, mark: &mut Option<(u32, u64)>) -> bool {
+        (self.peers.table().get(peer)).is_none_or(|it| suspension::has_been_told(it, mark))
+    }
+
+    /// Releases a suspended component's modules. What they had not delivered is replayed.
+    ///
+    /// # Errors
+    /// If a device would not let go.
+    pub fn finish_suspend(&mut self, component: &str) -> Result<(), Fault> {
+        self.call(|peers, io, shared| suspension::finish(component, (peers, io, shared)))
+    }
+
+    /// The component's modules that could be opened again, as last advertised.
+    pub fn resumable(&self, component: &str) -> Vec<ModuleInfo> {
+        let local = &self.shared.local;
+        let modules = suspension::resumable(component, &self.transports, local).into_iter();
+        modules
+            .map(|it| local.modules[usize::from(it)].info.clone())
+            .collect()
+    }
+
+    /// Puts reopened modules back in their places, by name.
+    ///
+    /// # Errors
+    /// If one is missing or cannot serve. It then stays as it was.
+    pub fn resume(&mut self, component: &str, opened: Vec<Box<dyn Module>>) -> Result<(), Fault> {
+        self.call(|peers, io, shared| suspension::resume(component, opened, (peers, io, shared)))
+    }
+
+    // Closing.
+
+    /// Whether closing has begun.
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.shared.shutdown.has_begun()
+    }
+
+    /// Whether closing has finished.
+    #[inline]
+    pub fn is_shut(&self) -> bool {
+        self.is_closed() && self.transports.open() == 0
+    }
+
+    /// The program has failed. Closing will tell the peers so, and wait only briefly.
+    pub fn note_failure(&mut self) {
+        self.call(|peers, _, shared| closing::note_failure(peers, shared));
+    }
+
+    /// The process is exiting, so its buffers may be gone. Only what bml owns is still sent.
+    pub fn let_go_of_buffers(&mut self) {
+        self.call(|peers, _, shared| closing::let_go_of_buffers(peers, shared));
+    }
+
+    /// Refuses new operations, and says goodbye to every peer. Returns the peers to wait for.
+    /// Others may connect meanwhile, so it is called again until it returns none.
+    pub fn begin_close(&mut self) -> Vec<u32> {
+        self.call(|peers, _, shared| closing::begin(peers, shared));
+        let open = self.peers.table().iter().filter(|it| !it.has_ended());
+        open.map(Channel::peer).collect()
+    }
+
+    /// Closes, and says whether every peer is done with. `open` is the caller's to keep, from empty.
+    pub fn poll_close(&mut self, open: &mut Vec<u32>) -> bool {
+        if self.is_shut() {
+            return true;
+        }
+        while open.pop_if(|peer| self.has_ended(*peer)).is_some() {}
+        if open.is_empty() {
+            *open = self.begin_close();
+        }
+        open.is_empty()
+    }
+
+    /// Ends whatever is left, and releases the modules. No buffer is touched afterwards.
+    pub fn finish_close(&mut self) {
+        self.call(|peers, _, shared| closing::end_all(peers, shared));
+        for module in 0..self.shared.local.modules.len() as u8 {
+            let conns = self.peers.links_mut().close_module(module);
+            (self
+                .transports
+                .remove(module, conns, false, &*self.shared.environment))
+            .ok();
+        }
+    }
+
+    /// Drops the modules without relying on any other state, so that none touches a buffer again.
+    pub fn drop_modules(&mut self) {
+        self.transports.drop_all();
+    }
+}
