@@ -88,6 +88,17 @@ static void by_exit(void) { by_return(), exit(0); }
 static void by_quick_exit(void) { by_return(), quick_exit(0); }
 static void by_failure(void) { meet(), by_return(), exit(rank == 0 ? 3 : 0); }
 
+// Nothing of bml's runs after the last send. Rank 1 leaves as abruptly, once it has them all.
+static void by_bare_exit(void) {
+  long got = 0;
+  meet(), step("send");
+  if (rank == 0) send_results(), _exit(0);
+  step("receive");
+  while (got < number && receive(0, 1, BML_FOREVER) == BML_OK) must(*(long *)large == got++, "the order");
+  printf("{\"received\": %ld}\n", got);
+  _exit(0);
+}
+
 static void *exit_soon(void *unused) {
   usleep(100000), send_results(), exit(0);
   return unused;
@@ -259,6 +270,61 @@ static void long_run(void) {
   finish();
 }
 
+// --- Peers that come and go ---
+
+enum { EARLY_CLIENTS = 200 };
+
+static long resident_bytes(void) {
+  long pages;
+  FILE *sizes = fopen("/proc/self/statm", "r");
+  must(sizes && fscanf(sizes, "%*s %ld", &pages) == 1, "reading statm");
+  fclose(sizes);
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
+static void come_and_go(const char *card) {
+  bml_endpoint *client;
+  bml_peer server;
+  MUST(bml_endpoint_open(NULL, &client));
+  MUST(bml_add_peer(client, card, BML_CARD_LEN, &server));
+  MUST(bml_send(client, server, 3, NULL, 0));
+  MUST(bml_recv(client, server, 3, NULL, 0, NULL));
+  MUST(bml_endpoint_free(client));
+}
+
+// While each client waits for its answer, the numbers of the last few must lead nowhere.
+static void serve_clients(void) {
+  long total = EARLY_CLIENTS + number, before = 0, reused = 0, working = 0;
+  bml_peer *seen = calloc(total, sizeof *seen);
+  for (long n = 0; n < total; n++) {
+    bml_message message = BML_INIT(bml_message);
+    if (n == EARLY_CLIENTS) before = resident_bytes();
+    MUST(bml_recv(ep, BML_ANY_PEER, 3, NULL, 0, &message));
+    seen[n] = message.peer;
+    for (long old = 0; old < n; old++) reused += seen[old] == message.peer;
+    for (long old = n < 4 ? 0 : n - 4; old < n; old++) working += bml_send(ep, seen[old], 4, NULL, 0) >= 0;
+    MUST(bml_send(ep, message.peer, 3, NULL, 0));
+    MUST(bml_remove_peer(ep, message.peer));
+  }
+  printf("{\"bytes_a_client\": %ld, \"numbers_reused\": %ld, \"old_numbers_working\": %ld}\n",
+         (resident_bytes() - before) / number, reused, working);
+  free(seen);
+}
+
+// Rank 1 serves clients that rank 0 opens one after another. The early ones fill its pools.
+static void churn(void) {
+  char card[BML_CARD_LEN];
+  if (rank == 0) {
+    MUST(bml_recv(ep, 1, 1, card, sizeof card, NULL));
+    for (long n = 0; n < EARLY_CLIENTS + number; n++) come_and_go(card);
+  } else {
+    MUST(bml_endpoint_card(ep, card, sizeof card));
+    MUST(bml_send(ep, 0, 1, card, sizeof card));
+    serve_clients();
+  }
+  finish();
+}
+
 // --- What bml shares with the program ---
 
 static void *blocked(void *unused) {
@@ -336,6 +402,7 @@ int main(int argc, char **argv) {
       HABIT(child_calls), HABIT(wait_for_anyone), HABIT(peek_until_it_fails), HABIT(watch_events),
       HABIT(by_the_last_thread), HABIT(after_cancelling_a_thread), HABIT(with_a_failure_unseen),
       HABIT(both_send_first), HABIT(long_run), HABIT(idle), HABIT(leave_all_as_it_was),
+      HABIT(by_bare_exit), HABIT(churn),
   };
   bml_job_info info = BML_INIT(bml_job_info);
   number = argc > 2 ? atol(argv[2]) : 0;

@@ -24,6 +24,28 @@ case_sends_survive_every_orderly_end() {
   done
 }
 
+# The receiver is waiting for them, or comes only after the sender has gone.
+case_a_short_burst_survives_a_bare_exit() {
+  local count late
+  build_habits
+  for BML_MCA_btl in sm tcp; do
+    export BML_MCA_btl
+    for count in 1 2 8; do
+      for late in false true; do
+        hold send
+        ! $late || hold receive
+        start_local_job 2 ./habits by_bare_exit $count
+        reached send
+        release send
+        await rank0
+        ! $late || { reached receive 1 && release receive; }
+        await rank1
+        expect_json rank1.out ".received == $count"
+      done
+    done
+  done
+}
+
 case_threads_may_exit_or_be_cancelled() {
   local way
   build_habits

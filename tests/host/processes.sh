@@ -122,6 +122,7 @@ flood() {
 }
 
 flood_a_sleeper() {
+  export BML_MCA_bml_unexpected_limit=8M BML_MCA_bml_unexpected_budget=32M
   # Its keeper answers for it, so it may sleep past the timeout.
   BML_MCA_bml_peer_timeout=3s flood 3 --len 8k --count 32768 --window 64
   expect_no_text job.log .
@@ -132,7 +133,7 @@ flood_a_sleeper() {
 case_a_sleeping_receiver_bounds_memory_and_is_not_failed() { on_each_transport flood_a_sleeper; }
 
 case_past_the_limit_of_unexpected_messages_the_sender_waits_and_says_why() {
-  export BML_MCA_btl=sm
+  export BML_MCA_btl=sm BML_MCA_bml_unexpected_messages=262144 BML_MCA_bml_unexpected_budget=64M
   hold receive
   start_local_job 2 "${CAPPED[@]}" "$RANK" flood --len 1 --count 300000
   eventually test -s rank0.err

@@ -74,6 +74,28 @@ static void late_receiver(void) {
     printf("received %ld\n", numbers[0]);
 }
 
+/* backlog COUNT BYTES: sends, a barrier, and only then the receives. Sends of 8 bytes do not block. */
+static void backlog(void) {
+    long count = numbers[0], words = numbers[1] / sizeof(long);
+    long *messages = calloc(count * words, sizeof(long));
+    MPI_Request *requests = malloc(count * sizeof *requests);
+    for (long i = 0; rank == 0 && i < count; i++) {
+        long *message = messages + i * words;
+        message[0] = message[words - 1] = i + 1;
+        requests[i] = MPI_REQUEST_NULL;
+        if (words == 1) MPI_Isend(message, words, MPI_LONG, 1, 1, WORLD, requests + i);
+        else MPI_Send(message, words, MPI_LONG, 1, 1, WORLD);
+    }
+    MPI_Barrier(WORLD);
+    for (long i = 0; i < count; i++) {
+        if (rank == 0) MPI_Wait(requests + i, MPI_STATUS_IGNORE);
+        else MPI_Recv(messages, words, MPI_LONG, 0, 1, WORLD, MPI_STATUS_IGNORE);
+        CHECK(rank == 0 || (messages[0] == i + 1 && messages[words - 1] == i + 1));
+    }
+    free(messages);
+    free(requests);
+}
+
 /* Listens for a message that never comes, with receives from the start and from the end. */
 static void listen_in_vain(long tenths) {
     int values[2], flag;
@@ -181,6 +203,7 @@ int main(int argc, char **argv) {
     if (is("exit_handler") || is("destructor")) return swap(1, 0), 0;
     else if (is("exchange")) exchange();
     else if (is("late_receiver")) late_receiver();
+    else if (is("backlog")) backlog();
     else if (is("open_receive")) open_receive();
     else if (is("unmet")) unmet();
     else if (is("anyone")) anyone();

@@ -115,4 +115,16 @@ case_habits() {
   check_habits tcp exit_handler destructor
 }
 
+TIME_LIMITS[a_backlog_waits_behind_a_barrier]=60
+case_a_backlog_waits_behind_a_barrier() {
+  use_provider openmpi
+  build habits -lm
+  habit backlog 1500 8192
+  expect_traffic job.err 'map(select(.transport == "sm").received) | max >= 1500 * 8192'
+  expect_quiet job.err
+  habit backlog 300000 8
+  expect_traffic job.err 'map(select(.transport == "sm").received) | max >= 300000 * 8'
+  expect_quiet job.err
+}
+
 run_cases "$@"

@@ -15,21 +15,6 @@ use crate::source::Crate;
 
 const WORKSPACES: [&str; 3] = [".", "examples/btl-unix", "fuzz"];
 
-/// Skipped unless `BML_CRATE` names them.
-const NOT_YET_CHECKED: &[&str] = &[
-    //
-    //
-    //
-    //
-    //
-    //
-    //
-    //
-    //
-    //
-    //
-];
-
 fn packages(workspace: &Path) -> Vec<Value> {
     let output = Command::new(env!("CARGO"))
         .args(["metadata", "--no-deps", "--format-version=1"])
@@ -52,8 +37,7 @@ fn every_crate_keeps_the_rules() {
     let mut faults = Vec::new();
     for package in WORKSPACES.iter().flat_map(|dir| packages(&top.join(dir))) {
         let name = package["name"].as_str().unwrap();
-        let skipped = NOT_YET_CHECKED.contains(&name);
-        if only.as_ref().map_or(skipped, |only| only != name) {
+        if only.as_ref().is_some_and(|only| only != name) {
             continue;
         }
         for target in package["targets"].as_array().unwrap() {

@@ -3,6 +3,7 @@
 //! Each subcommand checks what it receives, and prints one JSON object of what it saw. A script
 //! can hold a rank at a named step: see [`step`].
 
+mod backlog;
 mod closing;
 mod exchange;
 mod forking;
@@ -52,6 +53,16 @@ enum Command {
     Deadline,
     /// Stream to a rank that receives nothing until the step `receive`.
     Flood(pressure::Options),
+    /// Send from every other rank to rank 0, which receives nothing until the step `receive`.
+    Backlog {
+        #[command(flatten)]
+        messages: backlog::Options,
+        /// Then wait for rank 0's memory to shrink.
+        #[arg(long)]
+        shrink: bool,
+    },
+    /// Pass barriers and a message while other sends to rank 0 wait.
+    Overtake(backlog::Overtake),
     /// Start receives until they are refused.
     Operations,
     /// Close with sends unfinished.
@@ -118,6 +129,8 @@ fn main() -> Result<()> {
         Command::Idle => waiting::idle(&job)?,
         Command::Deadline => waiting::deadline(&job)?,
         Command::Flood(options) => pressure::flood(&job, options)?,
+        Command::Backlog { messages, shrink } => backlog::backlog(&job, messages, *shrink)?,
+        Command::Overtake(options) => backlog::overtake(&job, options)?,
         Command::Operations => pressure::operations(&job)?,
         Command::Close(options) => closing::close(&job, options)?,
     };

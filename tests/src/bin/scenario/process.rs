@@ -116,10 +116,18 @@ pub fn descriptors() -> Result<usize> {
 
 /// The most memory that has been resident.
 pub fn peak_kib() -> Result<u64> {
+    status_kib("VmHWM:")
+}
+
+pub fn resident_kib() -> Result<u64> {
+    status_kib("VmRSS:")
+}
+
+fn status_kib(label: &str) -> Result<u64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let line = status.lines().find_map(|line| line.strip_prefix(label));
     Ok(line
-        .context("no VmHWM")?
+        .with_context(|| format!("no {label}"))?
         .trim_end_matches("kB")
         .trim()
         .parse()?)
