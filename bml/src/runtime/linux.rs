@@ -37,6 +37,7 @@ impl Platform for Linux {
 
     const SPINS: u32 = 64;
     const POLLS_PER_ROUND: usize = 64;
+    const RUN: u32 = 32;
 
     #[inline(always)]
     fn thread() -> usize {

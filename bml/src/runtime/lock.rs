@@ -21,8 +21,6 @@ use std::time::{Duration, Instant};
 
 use super::platform::{Cell, Parker, Platform, RawMutex, Word};
 
-/// This many calls in a row earn a thread the bias.
-pub(super) const RUN: u32 = 32;
 /// How long a thread that keeps calling keeps the bias while others wait.
 const SLICE: Duration = Duration::from_millis(1);
 /// When the next in line first looks whether that thread is still calling.
@@ -171,7 +169,8 @@ impl<P: Platform, T> Lock<P, T> {
 
     /// The lock, if no thread is inside or in line. One that is inside keeps its bias.
     pub fn try_lock(&self) -> Option<Held<'_, P, T>> {
-        let free = self.seat_at(self.favoured.load(Acquire)).is_empty() && self.mutex.try_lock();
+        let favoured = self.seat_at(self.favoured.load(Acquire));
+        let free = favoured.is_empty() && !self.is_wanted() && self.mutex.try_lock();
         // SAFETY: the mutex is held.
         free.then(|| unsafe { self.take_over(Some(P::now())) })?
     }
@@ -274,7 +273,7 @@ impl<P: Platform, T> Lock<P, T> {
                 history.run = 0;
             }
             if earned {
-                history.run = RUN;
+                history.run = P::RUN;
             }
         };
         // SAFETY: the caller holds the mutex.
@@ -342,8 +341,8 @@ impl<'a, P: Platform, T> Held<'a, P, T> {
     pub fn favour(&mut self, calls: u32) {
         let (lock, thread) = (self.lock, P::thread());
         let find_seat = |history: &mut History<P>| {
-            history.run = (history.run + calls).min(RUN);
-            if history.run < RUN || !P::has_barriers() {
+            history.run = (history.run + calls).min(P::RUN);
+            if history.run < P::RUN || !P::has_barriers() {
                 return None;
             }
             history.slice_end = P::now() + SLICE;

@@ -19,6 +19,8 @@ mod exit;
 mod linux;
 mod lock;
 mod log_limit;
+#[cfg(test)]
+mod model;
 mod platform;
 mod poller;
 mod progress;

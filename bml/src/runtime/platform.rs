@@ -14,6 +14,8 @@ pub(crate) trait Platform: 'static {
     const SPINS: u32;
     /// Fast polls between two readings of the clock. A power of two.
     const POLLS_PER_ROUND: usize;
+    /// How many calls in a row earn a thread the lock's bias.
+    const RUN: u32;
 
     /// Names the calling thread. Never 0, and different in a forked child.
     fn thread() -> usize;
