@@ -37,16 +37,23 @@ fn post_and_wait(
     buffer: &mut [u8],
     deadline: Option<Instant>,
 ) -> Result<Received> {
-    let mut worker = runtime.enter()?;
     // SAFETY: `buffer` is borrowed until the operation has been seen to end, below.
     let buffer = unsafe { Incoming::new(buffer.as_mut_ptr(), buffer.len()) };
-    let operation = worker.receive(*filter, buffer, Notify::Hold)?;
-    wait_until_over(&mut worker, operation, deadline);
-    if let Some(outcome) = worker.take_outcome(operation) {
-        return message_of(outcome);
-    }
+    runtime.with(|worker| {
+        let operation = worker.receive(*filter, buffer, Notify::Hold)?;
+        let outcome = |worker: &mut Worker| worker.take_outcome(operation);
+        match wait(worker, Interest::Operation(operation), deadline, outcome) {
+            Some(outcome) => message_of(outcome),
+            None => time_out(worker, operation),
+        }
+    })?
+}
+
+/// A receive that has matched by now goes on.
+#[cold]
+fn time_out(worker: &mut Guard<'_>, operation: Operation) -> Result<Received> {
     worker.cancel(operation);
-    message_of(finish(&mut worker, operation)).map_err(|error| match error.kind() {
+    message_of(finish(worker, operation)).map_err(|error| match error.kind() {
         ErrorKind::Cancelled => Error::new(
             ErrorKind::TimedOut,
             "no message matched before the deadline",

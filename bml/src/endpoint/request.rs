@@ -45,12 +45,9 @@ impl Progress {
         runtime: &Runtime,
         start: impl FnOnce(&mut Guard<'_>) -> Result<Option<Operation>>,
     ) -> Self {
-        let started = runtime.enter().and_then(|mut worker| {
-            let started = start(&mut worker);
-            send::drop_abandoned(worker);
-            started
-        });
-        match started {
+        // The abandoned buffers are dropped once the lock is released.
+        let started = runtime.with(|worker| (start(worker), worker.take_abandoned()));
+        match started.and_then(|(started, _)| started) {
             Ok(Some(operation)) => Self::Pending(operation),
             Ok(None) => Self::Ended(Ok(None)),
             Err(error) => Self::Ended(Err(error)),

@@ -4,6 +4,7 @@
 //! Whatever needs care on the way in is set by a thread that then gives up the lock's bias. Whatever
 //! needs care on the way out sets `attention`.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -148,14 +149,14 @@ impl<P: Platform, W: Drive> Shared<P, W> {
     /// The same, with `None` in a forked child.
     #[inline(always)]
     pub fn try_with<T>(&self, call: impl FnOnce(&mut Guard<'_, P, W>) -> T) -> Option<T> {
-        let mut guard = Guard {
+        let mut scope = Scope(ManuallyDrop::new(Guard {
             shared: self,
             held: Some(self.hold(true)?),
             is_call: true,
             was_panicking: false,
-        };
-        let result = call(&mut guard);
-        guard.leave();
+        }));
+        let result = call(&mut scope.0);
+        scope.0.leave();
         Some(result)
     }
 
@@ -278,6 +279,7 @@ impl<P: Platform, W: Drive> Shared<P, W> {
 
     /// Unwinding hands the callers' buffers back, so the transports must let go of them first.
     #[cold]
+    #[inline(never)]
     fn poison(&self, mut held: Held<'_, P, State<P, W>>) {
         held.fate = Fate::Poisoned;
         held.worker.drop_modules();
@@ -562,15 +564,8 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         result
     }
 
-    /// As dropping it.
     #[inline(always)]
-    fn leave(mut self) {
-        self.leave_in_place();
-        std::mem::forget(self);
-    }
-
-    #[inline(always)]
-    fn leave_in_place(&mut self) {
+    fn leave(&mut self) {
         if let Some(held) = self.held.take()
             && self.shared.needs_attention(&held.worker) | held.worker.has_batch()
         {
@@ -639,7 +634,7 @@ impl<P: Platform, W: Drive> Drop for Guard<'_, P, W> {
     #[inline(always)]
     fn drop(&mut self) {
         if !std::thread::panicking() || self.was_panicking {
-            self.leave_in_place();
+            self.leave();
         } else if let Some(held) = self.held.take() {
             self.shared.poison(held);
         }
@@ -659,5 +654,18 @@ impl<P: Platform, W: Drive> DerefMut for Guard<'_, P, W> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut W {
         &mut self.state().worker
+    }
+}
+
+/// A guard that still has the lock when it is dropped only if its call has panicked. That takes so
+/// little code that the compiler can keep it in registers.
+struct Scope<'a, P: Platform, W: Drive>(ManuallyDrop<Guard<'a, P, W>>);
+
+impl<P: Platform, W: Drive> Drop for Scope<'_, P, W> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(held) = self.0.held.take() {
+            self.0.shared.poison(held);
+        }
     }
 }

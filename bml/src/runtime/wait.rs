@@ -68,7 +68,7 @@ pub(crate) fn wait<P: Platform, W: Drive, T>(
 pub(crate) fn back_off<P: Platform, W: Drive>(guard: &mut Guard<'_, P, W>, empty: usize) -> bool {
     let due = empty >= CROWDED_ROUND && (empty >= CALLERS_ROUND || guard.spin().is_crowded());
     if due {
-        Wait::<W::Operation>::new(Interest::News, None).give_way(guard, false);
+        Wait::<W::Operation>::new(Interest::News, None).give_way(guard);
     }
     due
 }
@@ -152,15 +152,16 @@ impl<O: Copy> Wait<O> {
     #[inline(never)]
     fn pause<P: Platform, W: Drive>(&mut self, guard: &mut Guard<'_, P, W>) -> Next {
         guard.ring_loop_on_news();
-        let wanted =
-            guard.shared().is_wanted() && (self.idle >= REPLY_TIME || !guard.is_favoured());
+        let wanted = guard.shared().is_wanted();
         if guard.has_output() {
             self.unlocked(guard, bml_host::log::flush);
-        } else {
+        } else if !(wanted && self.idle < REPLY_TIME && guard.is_favoured()) {
             match guard.spin().choose(self.idle) {
                 Idle::Sleep => return Next::Rest,
-                Idle::Spin if !wanted => {}
-                _ => self.give_way(guard, wanted),
+                // A yield might give the core to another process, while the lock lies unused.
+                _ if wanted => self.unlocked(guard, || {}),
+                Idle::Spin => {}
+                Idle::Yield => self.give_way(guard),
             }
         }
         // One polling thread is enough.
@@ -171,7 +172,7 @@ impl<O: Copy> Wait<O> {
         }
     }
 
-    fn give_way<P: Platform, W: Drive>(&mut self, guard: &mut Guard<'_, P, W>, wanted: bool) {
+    fn give_way<P: Platform, W: Drive>(&mut self, guard: &mut Guard<'_, P, W>) {
         guard.waiters().0.set_yielding(true);
         let took = self.unlocked(guard, || {
             let before = P::now();
@@ -179,9 +180,7 @@ impl<O: Copy> Wait<O> {
             P::now() - before
         });
         guard.waiters().0.set_yielding(false);
-        if !wanted {
-            guard.spin().note_yield(took);
-        }
+        guard.spin().note_yield(took);
     }
 
     #[inline(never)]
