@@ -266,9 +266,9 @@ fn allocated_memory_is_read_in_place_on_one_host() {
 
 #[test]
 fn threads_share_one_handle_while_one_of_them_is_blocked() {
-    for keeper in ["true", "false"] {
+    for threaded in ["true", "false"] {
         let Pair { a, b, to_b, to_a } =
-            &pair(&[("btl", "sm,tcp"), ("bml_progress_thread", keeper)]);
+            &pair(&[("btl", "sm,tcp"), ("bml_progress_thread", threaded)]);
         std::thread::scope(|scope| {
             let blocked = [a, b].map(|end| {
                 scope.spawn(move || end.recv(Source::Any, 99, &mut [0; 1]).unwrap().len)

@@ -116,10 +116,10 @@ case_every_artefact_has_every_built_in_transport() {
 }
 
 case_a_runtime_waits_in_its_own_event_loop() {
-  local keeper transport
-  for keeper in true false; do
+  local threaded transport
+  for threaded in true false; do
     for transport in sm tcp; do
-      run loop BML_MCA_bml_progress_thread=$keeper BML_MCA_btl=$transport \
+      run loop BML_MCA_bml_progress_thread=$threaded BML_MCA_btl=$transport \
         BML_MCA_btl_tcp_if_include=lo "$BML_BIN/examples/event_loop"
       expect_text loop.out '^leader: 40 answers'
       expect_text loop.out 'woken [1-9][0-9]* times by the descriptor'

@@ -123,7 +123,7 @@ flood() {
 
 flood_a_sleeper() {
   export BML_MCA_bml_unexpected_limit=8M BML_MCA_bml_unexpected_budget=32M
-  # Its keeper answers for it, so it may sleep past the timeout.
+  # Its progress thread answers for it, so it may sleep past the timeout.
   BML_MCA_bml_peer_timeout=3s flood 3 --len 8k --count 32768 --window 64
   expect_no_text job.log .
   expect_json rank1.out '.waiting_bytes > 4 * 1048576 and .waiting_bytes <= 8 * 1048576'

@@ -188,7 +188,7 @@ sm_connections() { connections -x | grep bml-sm; }
 # Each connection has two ends, and there are 15 pairs.
 dials_have_crossed() { (($(connections -tn | wc -l) > 30)); }
 
-# With no keeper, a rank answers few dials before it has made all its own.
+# With no progress thread, a rank answers few dials before it has made all its own.
 case_crossing_dials_leave_one_connection() {
   need_namespaces
   local transport

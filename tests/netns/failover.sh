@@ -93,7 +93,7 @@ case_the_only_rail_reconnects_and_goes_on() {
   expect_json rank0.json '[.events[] | select(.kind == "failback")] | length >= 2'
 }
 
-case_the_keeper_replays_while_the_sender_computes() {
+case_the_progress_thread_replays_while_the_sender_computes() {
   two_hosts 2
   start_stream --send-before-pause
   touch pause

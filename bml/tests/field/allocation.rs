@@ -4,14 +4,14 @@
 use bml::{Completion, Envelope, Match, Source};
 
 use crate::counting::measure;
-use crate::{NO_KEEPER, Pair, open};
+use crate::{NO_PROGRESS_THREAD, Pair, open};
 
 /// Enough to cross several acknowledgements and grants of credit.
 const MESSAGES: u64 = 1500;
-const SETTINGS: [(&str, &str); 2] = [NO_KEEPER, ("bml_unexpected_messages", "1024")];
+const SETTINGS: [(&str, &str); 2] = [NO_PROGRESS_THREAD, ("bml_unexpected_messages", "1024")];
 const LENGTHS: [usize; 3] = [0, 8, 1000];
 
-/// With no keeper, all the work of both ends is on this thread, where it is counted.
+/// With no progress thread, all the work of both ends is on this thread, where it is counted.
 fn expect_no_allocation(mut carry: impl FnMut(&Pair, u64, usize)) {
     for transport in ["tcp", "sm"] {
         let pair = Pair::new(open(transport, &SETTINGS), open(transport, &SETTINGS));

@@ -2,8 +2,8 @@
 
 use crate::{PATIENCE, Pair, open};
 
-fn burst(transport: &str, keeper: &str, connected: bool) {
-    let sender = open(transport, &[("bml_progress_thread", keeper)]);
+fn burst(transport: &str, threaded: &str, connected: bool) {
+    let sender = open(transport, &[("bml_progress_thread", threaded)]);
     let pair = Pair::new(sender, open(transport, &[]));
     if connected {
         pair.settle();
@@ -27,7 +27,7 @@ fn burst(transport: &str, keeper: &str, connected: bool) {
 }
 
 #[test]
-fn with_the_keeper() {
+fn with_the_progress_thread() {
     for transport in ["tcp", "sm"] {
         burst(transport, "true", true);
         burst(transport, "true", false);
@@ -35,7 +35,7 @@ fn with_the_keeper() {
 }
 
 #[test]
-fn without_the_keeper() {
+fn without_the_progress_thread() {
     for transport in ["tcp", "sm"] {
         burst(transport, "false", true);
         burst(transport, "false", false);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bml::Endpoint;
 
 use crate::rogue::Control;
-use crate::{NO_KEEPER, Pair, open};
+use crate::{NO_PROGRESS_THREAD, Pair, open};
 
 /// More than a handshake has steps.
 const STEPS: u32 = 8;
@@ -31,7 +31,7 @@ fn expect_no_event(pair: &Pair, when: &str) {
 
 fn pause_in_the_handshake(transports: &str, step: u32) {
     let settings = [
-        NO_KEEPER,
+        NO_PROGRESS_THREAD,
         ("bml_connect_timeout", "2s"),
         ("bml_suspect_timeout", "1ms"),
     ];
@@ -65,8 +65,8 @@ fn either_end_may_be_away_past_the_timeout_at_any_step_of_a_handshake() {
 fn a_connection_that_is_replaced_is_no_failure() {
     let control = Control::default();
     let pair = Pair::new(
-        open("rogue", &[NO_KEEPER]),
-        control.open("rogue", &[NO_KEEPER]),
+        open("rogue", &[NO_PROGRESS_THREAD]),
+        control.open("rogue", &[NO_PROGRESS_THREAD]),
     );
     pair.settle();
     control.script().deaf = true;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bml::{EventKind, Match};
 
-use crate::{NO_KEEPER, Pair, open};
+use crate::{NO_PROGRESS_THREAD, Pair, open};
 
 const RING: u64 = 256 << 10;
 const LEN: usize = 1000;
@@ -21,7 +21,7 @@ fn fail_a_full_ring(fault: &str, at_sender: bool, due: Duration) -> bool {
         RING.to_string(),
     );
     let settings = [
-        NO_KEEPER,
+        NO_PROGRESS_THREAD,
         ("btl_sm_ring_size", &ring),
         ("bml_inject", &inject),
     ];

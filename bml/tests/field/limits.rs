@@ -4,7 +4,7 @@ use bml::RailState;
 
 use crate::counting::measure;
 use crate::rogue::Control;
-use crate::{NO_KEEPER, Pair, open};
+use crate::{NO_PROGRESS_THREAD, Pair, open};
 
 #[test]
 fn modules_past_the_thirty_second_are_not_used() {
@@ -26,8 +26,8 @@ fn modules_past_the_thirty_second_are_not_used() {
 fn handshakes_past_the_limit_are_turned_down_and_the_rest_expire() {
     let control = Control::default();
     let pair = Pair::new(
-        open("rogue", &[NO_KEEPER]),
-        control.open("rogue", &[NO_KEEPER]),
+        open("rogue", &[NO_PROGRESS_THREAD]),
+        control.open("rogue", &[NO_PROGRESS_THREAD]),
     );
     // Only `a` dials, so `b` hears a greeting that it will take again.
     let mut send = pair.a.isend(pair.to_b, 1, Vec::new());

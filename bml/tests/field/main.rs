@@ -8,6 +8,7 @@ mod fairness;
 mod full_ring;
 mod limits;
 mod malformed;
+mod parked;
 mod rogue;
 mod unwinding;
 
@@ -16,7 +17,7 @@ use std::time::{Duration, Instant};
 use bml::{Endpoint, Params, Peer};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const NO_KEEPER: (&str, &str) = ("bml_progress_thread", "false");
+const NO_PROGRESS_THREAD: (&str, &str) = ("bml_progress_thread", "false");
 
 fn open(transports: &str, settings: &[(&str, &str)]) -> Endpoint {
     let usual = [("btl", transports), ("btl_tcp_if_include", "lo")];
@@ -81,7 +82,7 @@ impl Pair {
 }
 
 impl Drop for Pair {
-    /// Without keepers, each goodbye needs a thread at its far end.
+    /// Without progress threads, each goodbye needs a thread at its far end.
     fn drop(&mut self) {
         std::thread::scope(|scope| {
             scope.spawn(|| self.a.close());

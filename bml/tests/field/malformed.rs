@@ -5,7 +5,7 @@ use bml_proto::wire::{Handler, LongHeader, ShortWord};
 
 use crate::counting::measure;
 use crate::rogue::Control;
-use crate::{NO_KEEPER, Pair, open};
+use crate::{NO_PROGRESS_THREAD, Pair, open};
 
 fn numbered(handler: Handler, (seq, ack): (u64, u64), body: &[&[u8]]) -> Vec<u8> {
     let header = LongHeader::new(handler, 0, seq, ack, false);
@@ -55,10 +55,10 @@ const FORGERIES: [(&str, Forge); 12] = [
 fn a_malformed_frame_fails_its_rail_and_nothing_else() {
     for (words, forge) in FORGERIES {
         let control = Control::default();
-        let lax = [NO_KEEPER, ("btl_tcp_max_send_size", "1M")];
+        let lax = [NO_PROGRESS_THREAD, ("btl_tcp_max_send_size", "1M")];
         let pair = Pair::new(
             control.open("rogue,tcp", &lax),
-            open("rogue,tcp", &[NO_KEEPER]),
+            open("rogue,tcp", &[NO_PROGRESS_THREAD]),
         );
         pair.settle();
         let bystander = open("rogue", &[]);

@@ -5,12 +5,15 @@ use std::panic::catch_unwind;
 use bml::ErrorKind;
 
 use crate::rogue::Control;
-use crate::{NO_KEEPER, PATIENCE, open};
+use crate::{NO_PROGRESS_THREAD, PATIENCE, open};
 
 #[test]
 fn a_panic_in_one_transport_shuts_the_others() {
     let control = Control::default();
-    let (a, b) = (control.open("rogue,sm", &[NO_KEEPER]), open("sm", &[]));
+    let (a, b) = (
+        control.open("rogue,sm", &[NO_PROGRESS_THREAD]),
+        open("sm", &[]),
+    );
     let (to_b, to_a) = (
         a.add_peer(&b.card()).unwrap(),
         b.add_peer(&a.card()).unwrap(),

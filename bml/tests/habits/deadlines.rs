@@ -9,7 +9,7 @@ const LATE: Option<ErrorKind> = Some(ErrorKind::TimedOut);
 
 #[test]
 fn a_receive_leaves_a_frozen_senders_message_for_the_next() {
-    let pair = Pair::new("tcp", &[NO_KEEPER, HASTY], &[HASTY]);
+    let pair = Pair::new("tcp", &[NO_PROGRESS_THREAD, HASTY], &[HASTY]);
     let mut send = pair.a.isend(pair.to_b, 1, pattern(LARGE, 1));
     pair.arrived(1);
     let mut buffers = [(); 3].map(|()| vec![0; LARGE]);
@@ -44,7 +44,7 @@ fn deadlines_far_shorter_than_a_transfer_still_get_it_through() {
 #[test]
 fn a_send_that_times_out_is_never_received() {
     on_each_transport(|transport| {
-        let pair = Pair::new(transport, &[HASTY], &[NO_KEEPER, HASTY]);
+        let pair = Pair::new(transport, &[HASTY], &[NO_PROGRESS_THREAD, HASTY]);
         // It meets the first offer, once `b` runs, and must then wait again.
         let mut posted = pair.b.irecv(pair.to_a, 1, vec![0; LARGE]);
         for tag in [1, 2, 1] {
@@ -65,7 +65,7 @@ fn a_send_that_times_out_is_never_received() {
 
 #[test]
 fn a_send_that_has_begun_goes_on_from_a_copy() {
-    let pair = Pair::new("tcp", &[HASTY], &[NO_KEEPER, HASTY]);
+    let pair = Pair::new("tcp", &[HASTY], &[NO_PROGRESS_THREAD, HASTY]);
     let len = 64 << 20;
     let mut posted = pair.b.irecv(pair.to_a, 1, vec![0; len]);
     let mut bytes = pattern(len, 1);
@@ -95,7 +95,7 @@ fn a_send_to_oneself_is_withdrawn_too() {
 
 #[test]
 fn a_receive_whose_message_is_withdrawn_keeps_its_place() {
-    let pair = Pair::new("sm", &[HASTY], &[NO_KEEPER, HASTY]);
+    let pair = Pair::new("sm", &[HASTY], &[NO_PROGRESS_THREAD, HASTY]);
     let mut older = pair.b.irecv(pair.to_a, 5, vec![0; 8]);
     let mut newer = pair.b.irecv(pair.to_a, Match::any_tag(), vec![0; LARGE]);
     assert_eq!(
@@ -111,7 +111,7 @@ fn a_receive_whose_message_is_withdrawn_keeps_its_place() {
 
 #[test]
 fn closing_does_not_wait_for_a_message_that_was_given_up() {
-    let pair = Pair::new("tcp", &[NO_KEEPER, HASTY], &[]);
+    let pair = Pair::new("tcp", &[NO_PROGRESS_THREAD, HASTY], &[]);
     let _send = pair.a.isend(pair.to_b, 1, vec![0; LARGE]);
     pair.arrived(1);
     assert_eq!(

@@ -11,7 +11,7 @@ fn after_a_loss() -> Pair {
     let pair = Pair::new(
         "tcp",
         &[("bml_peer_timeout", "2s"), HASTY],
-        &[NO_KEEPER, HASTY],
+        &[NO_PROGRESS_THREAD, HASTY],
     );
     pair.a.send(pair.to_b, 1, b"commit").unwrap();
     eventually(|| {

@@ -13,7 +13,7 @@ use bml::{Endpoint, ErrorKind, Match, Params, Peer, Source};
 const PATIENCE: Duration = Duration::from_secs(60);
 const LARGE: usize = 3 << 20;
 /// Such an endpoint is frozen while nobody calls it.
-const NO_KEEPER: (&str, &str) = ("bml_progress_thread", "false");
+const NO_PROGRESS_THREAD: (&str, &str) = ("bml_progress_thread", "false");
 const HASTY: (&str, &str) = ("bml_close_timeout", "200ms");
 
 type Settings<'a> = &'a [(&'a str, &'a str)];

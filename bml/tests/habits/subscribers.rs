@@ -29,7 +29,7 @@ impl<F: Fn() + Send + Sync + 'static> Subscriber for OnWarning<F> {
 
 /// `b` meets a failover inside blocking receives, on a thread that has this subscriber.
 fn fail_over_under(subscriber: fn(&Pair)) {
-    let failing = [NO_KEEPER, ("bml_inject", "sm:reset+500ms")];
+    let failing = [NO_PROGRESS_THREAD, ("bml_inject", "sm:reset+500ms")];
     let pair = Arc::new(Pair::new("sm,tcp", &[], &failing));
     let warnings = Arc::new(AtomicU32::new(0));
     let (seen, counted) = (Arc::clone(&pair), Arc::clone(&warnings));
