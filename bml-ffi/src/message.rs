@@ -2,7 +2,6 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bml::locked::{ClaimId, Core, Notify};
 use bml::{Envelope, Match, Operation, Peer, Received, Source};
@@ -59,11 +58,9 @@ impl From<Received> for bml_message {
     }
 }
 
-/// Numbered across the process, so that one endpoint's claim means nothing to another.
-static CLAIMS_MADE: AtomicU64 = AtomicU64::new(0);
-
 fn standing_claim(core: &Core<'_>, claim: bml_claim) -> Result<ClaimId> {
-    core.find_claim(claim).ok_or_else(|| {
+    let id = ClaimId::from_bits(claim);
+    core.claimed(id).map(|_| id).ok_or_else(|| {
         Failure::argument(format_args!(
             "claim {claim} is unknown to this endpoint, or was used already"
         ))
@@ -320,15 +317,14 @@ pub unsafe extern "C" fn bml_claim_message(
         let (source, wanted) = filter(source, tag, ignore, flags)?;
         // SAFETY: the header's contract.
         let out = unsafe { Out::required(message, "message") }?;
-        let number = CLAIMS_MADE.fetch_add(1, Ordering::Relaxed) + 1;
         let found = endpoint.state().lock(|locked| {
             locked.progress();
-            locked.parts().0.claim_as(source, wanted, number)
+            locked.parts().0.claim(source, wanted)
         })?;
-        let Some((_, message)) = found? else {
+        let Some((id, message)) = found? else {
             return Ok(BML_AGAIN);
         };
-        claim.write(number);
+        claim.write(id.to_bits());
         out.fill(message.into())
     })
 }

@@ -24,8 +24,6 @@ const POLLS_PER_CLOCK_READING: usize = 4;
 /// The most polls that return at once between two that linger in vain.
 const LONGEST_PAUSE: u32 = 255;
 
-type Claims = Vec<(u64, ClaimId, Received)>;
-
 /// An embedder's state, guarded by an endpoint's lock.
 ///
 /// Every method fails in a forked child, and for no other reason.
@@ -36,7 +34,6 @@ pub struct Embedded<T> {
 
 struct Guarded<T> {
     state: T,
-    claims: Claims,
     polling: Polling,
 }
 
@@ -85,7 +82,6 @@ pub struct Locked<'a, 'g, T> {
 /// The calls that can be made under the lock. None makes progress, or waits.
 pub struct Core<'a> {
     worker: &'a mut Worker,
-    claims: &'a mut Claims,
 }
 
 impl<T> Embedded<T> {
@@ -95,7 +91,6 @@ impl<T> Embedded<T> {
             runtime: Arc::clone(endpoint.runtime()),
             guarded: UnsafeCell::new(Guarded {
                 state,
-                claims: Vec::new(),
                 polling: Polling::default(),
             }),
         }
@@ -180,8 +175,8 @@ impl<T> Embedded<T> {
                 };
                 let found = wait(locked.guard, interest, deadline, |worker| {
                     // SAFETY: the lock is held while the worker is lent, and this borrow ends first.
-                    let Guarded { state, claims, .. } = unsafe { &mut *self.guarded.get() };
-                    let found = look(&mut Core { worker, claims }, state);
+                    let state = unsafe { &mut (*self.guarded.get()).state };
+                    let found = look(&mut Core { worker }, state);
                     (found.is_some() || is_confirming(state) != confirming).then_some(found)
                 })?;
                 if found.is_some() {
@@ -208,8 +203,8 @@ impl<T> Locked<'_, '_, T> {
     /// bml's calls, and the embedder's state.
     #[inline(always)]
     pub fn parts(&mut self) -> (Core<'_>, &mut T) {
-        let (worker, Guarded { state, claims, .. }) = self.split();
-        (Core { worker, claims }, state)
+        let (worker, Guarded { state, .. }) = self.split();
+        (Core { worker }, state)
     }
 
     #[inline(always)]
@@ -305,9 +300,7 @@ impl Core<'_> {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Incoming::new(buffer, len) };
-        let operation = self.worker.receive_claimed(claim, buffer, notify)?;
-        self.forget_claim(claim);
-        Ok(operation)
+        self.worker.receive_claimed(claim, buffer, notify)
     }
 
     /// As [`Endpoint::cancel`].
@@ -322,7 +315,7 @@ impl Core<'_> {
 
     /// As [`Endpoint::claim`]. The claim stands until it is received, discarded or released.
     pub fn claim(&mut self, source: Source, wanted: Match) -> Result<Option<(ClaimId, Received)>> {
-        self.claim_as(source, wanted, 0)
+        self.worker.claim(&Filter::new(source, wanted))
     }
 
     /// The same, under a key of the caller's.
@@ -332,35 +325,26 @@ impl Core<'_> {
         wanted: Match,
         key: u64,
     ) -> Result<Option<(ClaimId, Received)>> {
-        let found = self.worker.claim(&Filter::new(source, wanted))?;
-        (self.claims).extend(found.map(|(claim, message)| (key, claim, message)));
-        Ok(found)
+        self.worker.claim_as(&Filter::new(source, wanted), key)
     }
 
     /// The claim that stands under this key.
     pub fn find_claim(&self, key: u64) -> Option<ClaimId> {
-        Some(self.claims.iter().find(|it| it.0 == key)?.1)
+        self.worker.find_claim(key)
     }
 
     /// The message of a claim that stands.
     pub fn claimed(&self, claim: ClaimId) -> Option<Received> {
-        let same = |it: &&(u64, ClaimId, Received)| format!("{:?}", it.1) == format!("{claim:?}");
-        Some(self.claims.iter().find(same)?.2)
-    }
-
-    fn forget_claim(&mut self, claim: ClaimId) {
-        (self.claims).retain(|it| format!("{:?}", it.1) != format!("{claim:?}"));
+        self.worker.claimed(claim)
     }
 
     /// As [`Endpoint::discard`]. False if there is no such claim.
     pub fn discard(&mut self, claim: ClaimId) -> bool {
-        self.forget_claim(claim);
         self.worker.discard(claim)
     }
 
     /// Lets receives have a claimed message again.
     pub fn release_claim(&mut self, claim: ClaimId) {
-        self.forget_claim(claim);
         self.worker.release_claim(claim);
     }
 
