@@ -110,11 +110,15 @@ impl<T> Embedded<T> {
 
     #[inline(always)]
     fn enter<R>(&self, call: impl FnOnce(&mut Locked<'_, '_, T>) -> R) -> Result<R> {
-        // `Runtime::with` would move the guard at the end, and that copy stalls the processor.
-        let (guarded, guard) = (&self.guarded, &mut self.runtime.enter()?);
-        let result = call(&mut Locked { guarded, guard });
-        guard.follow_up();
-        Ok(result)
+        self.runtime.with(
+            #[inline(always)]
+            |guard| {
+                let guarded = &self.guarded;
+                let result = call(&mut Locked { guarded, guard });
+                guard.follow_up();
+                result
+            },
+        )
     }
 
     /// [`lock`](Self::lock), for a call that makes no progress.
