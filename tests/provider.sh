@@ -16,6 +16,9 @@ use_provider() {
   export BML_MCA_bml_show_traffic=true OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 }
 
+# For the checks that need a sender to be left holding messages, which their receiver will not store.
+limit_backlog() { export BML_MCA_bml_unexpected_limit=8M; }
+
 # build NAME [LIBRARY...]: compiles tests/mpi/NAME.c to ./NAME.
 build() {
   need "${MPICC[0]}"
@@ -138,6 +141,7 @@ check_habits() {
     expect_carried job.err 2 1 "$1"
     expect_quiet job.err
   done
+  limit_backlog
   start=$SECONDS
   run_expecting failure job "${LAUNCH[@]}" -n 2 ./habits give_up
   expect_text job.out '^giving up$'

@@ -7,7 +7,7 @@
 
 #include "nodes.h"
 
-/* More than a receiver stores for one peer, and less than a sender may inject. */
+/* More than a receiver stores under limit_backlog, and less than a sender may inject. */
 enum { BACKLOG = 3000, SIZE = 4096 };
 
 static void close_endpoint(struct node *node) {

@@ -65,6 +65,7 @@ case_first_contact_despite_a_dead_rail_and_useless_bridges() {
 
 case_the_manual() {
   use_provider openmpi
+  limit_backlog
   build manual -lfabric
   local transport
   for transport in sm tcp; do
@@ -84,6 +85,7 @@ case_unloading() {
 # ending NAME [VARIABLE=VALUE...]: that check of tests/mpi/endings.c, over each transport.
 ending() {
   use_provider openmpi
+  limit_backlog
   build endings -lfabric
   local transport
   for transport in ${TRANSPORTS:-sm tcp}; do

@@ -39,6 +39,7 @@ case_open_mpi_5_habits() {
 
 # More than the receiver stores, for longer than bml_close_timeout.
 case_mpich_delivers_to_a_late_receiver() {
+  limit_backlog
   mpich "$MPICH" 1
   build habits -lm
   habit late_receiver 3000 12
@@ -47,6 +48,7 @@ case_mpich_delivers_to_a_late_receiver() {
 }
 
 case_mpich_ends_the_job_if_messages_are_lost_at_the_end() {
+  limit_backlog
   mpich "$MPICH"
   build habits -lm
   run_expecting failure job BML_MCA_bml_close_timeout=1s "${LAUNCH[@]}" -n 2 ./habits late_receiver 3000 5

@@ -55,6 +55,7 @@ case_mpich_survives_a_cut() {
 case_the_manual_under_libfabric_2() {
   use_runtime openmpi "$PEERS"
   MPICC=(cc)
+  limit_backlog
   build manual -L "$PEERS/lib" "-Wl,-rpath,$PEERS/lib" -lfabric
   expect_text <(ldd manual) "$PEERS/lib/libfabric"
   run manual ./manual
