@@ -427,6 +427,11 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         shared: &'a Shared<P, W>,
         held: Held<'a, P, State<P, W>>,
     ) -> Option<Held<'a, P, State<P, W>>> {
+        // A poll queues the messages that the next receives would have taken directly, so the
+        // progress thread's nudges are often enough.
+        if held.has_progress_thread && !held.worker.is_urgent() {
+            return Some(held);
+        }
         let mut guard = Self::new(shared, held, true);
         guard.poll_full_if_stale();
         guard.held.take()

@@ -177,7 +177,7 @@ fn with_progress_thread(scenario: fn(&Runtime<SOUND>, &Wire)) {
 
 #[test]
 fn the_progress_thread_takes_over_when_a_caller_has_gone() {
-    check(2, || {
+    check(1, || {
         with_progress_thread(|shared, wire| {
             let peer = wire.clone();
             let peer = thread::spawn(move || peer.deliver(0));
