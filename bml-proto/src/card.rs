@@ -25,7 +25,7 @@ use self::entry::Entry;
 use crate::route::address::{Closeness, closeness, ip, is_loopback};
 use crate::route::listing::{Listed, Listing, ModuleState};
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 const SECRET_AT: usize = 1;
 const HOST_AT: usize = 17;
 const ENTRIES_AT: usize = 23;

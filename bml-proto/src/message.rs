@@ -91,6 +91,17 @@ impl Envelope {
         }
     }
 
+    #[doc(hidden)]
+    pub const fn from_parts(space: Space, tag: u64, data: Option<u64>) -> Self {
+        Self { space, tag, data }
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn parts(&self) -> (Space, u64, Option<u64>) {
+        (self.space, self.tag, self.data)
+    }
+
     /// Adds 64 bits that reach the receiver and play no part in matching.
     #[must_use]
     pub const fn with_data(self, data: u64) -> Self {
@@ -152,6 +163,17 @@ impl Match {
             tag,
             ignore: 0,
         }
+    }
+
+    #[doc(hidden)]
+    pub const fn from_parts(space: Space, tag: u64, ignore: u64) -> Self {
+        Self { space, tag, ignore }
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn parts(&self) -> (Space, u64, u64) {
+        (self.space, self.tag, self.ignore)
     }
 
     #[doc(hidden)]

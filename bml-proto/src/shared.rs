@@ -46,7 +46,7 @@ pub(crate) struct Shared {
     pub now: Time,
     pub requests: Requests,
     pub matcher: Matcher,
-    /// Where a blocking receive from any source looks first.
+    /// The peer whose frame the fast path took last.
     pub last_sender: u32,
     pub pool: Pool,
     pub memory: Registry,

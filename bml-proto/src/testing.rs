@@ -196,7 +196,8 @@ impl Side {
     /// Sends by the fast path, or else starts an operation.
     pub fn send(&mut self, envelope: impl Into<Envelope>, bytes: &[u8]) -> Option<Operation> {
         let envelope = envelope.into();
-        if let Some((link, word)) = (self.fast).prepare(false, envelope.space as u8, bytes.len()) {
+        let word = (self.fast).prepare(false, envelope.space as u8, bytes.len());
+        if let Some(word) = word.filter(|_| self.fast.fits(bytes.len())) {
             let (first, second) = (word.0, envelope.tag);
             let header = ShortHeader { first, second };
             let frame = Frame {
@@ -204,7 +205,7 @@ impl Side {
                 payload: bytes,
                 class: Class::Kept(header.number()),
             };
-            self.io.send(link, frame);
+            self.io.send(self.fast.link(), frame);
             self.fast.sent(bytes.len());
             self.fast_frames.0 += 1;
             return None;
@@ -268,8 +269,10 @@ impl Side {
             && let Some(word) = bytes
                 .first_chunk()
                 .map(|it| ShortWord(u64::from_le_bytes(*it)))
-            && self.fast.is_on(link(path))
-            && self.fast.predicts(word, payload.len())
+            && self.fast.link() == link(path)
+            && self
+                .fast
+                .predicts(word, (false, word.context()), payload.len())
         {
             self.fast.received(word, payload.len());
             self.fast_frames.1 += 1;

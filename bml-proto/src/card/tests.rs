@@ -46,7 +46,7 @@ fn golden_bytes() {
     let card = Card::new(SECRET, &listing(7, modules));
     assert_eq!(size_of::<Card>(), Card::LEN);
     let fields = [
-        "02",
+        "03",
         "30313233343536373839616263646566",
         "000000000007",
         "04410a0000010fa0", // tcp, module 2

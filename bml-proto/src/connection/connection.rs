@@ -239,6 +239,7 @@ impl Connection {
             };
             Terms {
                 link,
+                in_memory: route[path].limits().polls_memory,
                 send_next: self.next(),
                 send_budget: allow(may_send && self.sender.is_clear(path), send_budget),
                 longest: self.longest_whole_message() as u32,

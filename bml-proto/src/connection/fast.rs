@@ -16,6 +16,8 @@ pub(super) const OVERHEAD: u32 = cost(LongHeader::LEN + 16);
 /// What a connection lends.
 pub(super) struct Terms {
     pub link: Link,
+    /// Its module makes no system call for a frame.
+    pub in_memory: bool,
     pub send_next: u64,
     pub send_budget: u32,
     pub longest: u32,
@@ -49,6 +51,7 @@ struct Counters {
     receive_budget: u32,
 }
 
+#[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct FastPath {
     now: Counters,
@@ -56,28 +59,14 @@ pub(crate) struct FastPath {
     untold: u64,
     /// Frames that were sent, and that no numbered frame of the peer's has acknowledged.
     unheard: u64,
-    link: Link,
-    longest: u32,
+    conn: u32,
+    module: u8,
     /// The peer is open and being watched, so a receive can name it without further ado.
     expectable: bool,
+    /// A frame with less payload than this goes straight to a module that makes no system call.
+    direct_below: u32,
+    longest: u32,
     caught_up: Counters,
-}
-
-impl Default for FastPath {
-    fn default() -> Self {
-        Self {
-            now: Counters::default(),
-            untold: 0,
-            unheard: 0,
-            link: Link {
-                module: 0,
-                conn: Conn(0),
-            },
-            longest: 0,
-            expectable: false,
-            caught_up: Counters::default(),
-        }
-    }
 }
 
 impl FastPath {
@@ -95,7 +84,13 @@ impl FastPath {
         };
         self.caught_up = self.now;
         (self.untold, self.unheard) = (terms.untold, terms.unheard);
-        (self.link, self.longest) = (terms.link, terms.longest);
+        (self.conn, self.module) = (terms.link.conn.0, terms.link.module);
+        self.longest = terms.longest;
+        self.direct_below = if terms.in_memory {
+            terms.longest + 1
+        } else {
+            0
+        };
     }
 
     /// The usage must have been taken.
@@ -129,24 +124,36 @@ impl FastPath {
         self.expectable
     }
 
-    /// The link on which the next frame is expected, if any could be accepted.
+    /// The link that it uses while it is open.
     #[inline(always)]
-    pub fn receiving_link(&self) -> Option<Link> {
-        (self.now.receive_budget > 0).then_some(self.link)
+    pub fn link(&self) -> Link {
+        let (module, conn) = (self.module, Conn(self.conn));
+        Link { module, conn }
+    }
+
+    /// Whether a frame could be accepted. Only then is its link sure to be open.
+    #[inline(always)]
+    pub fn is_receiving(&self) -> bool {
+        self.now.receive_budget > 0
     }
 
     #[inline(always)]
-    pub fn is_on(&self, link: Link) -> bool {
-        self.link == link
+    pub fn is_direct(&self, len: usize) -> bool {
+        len < self.direct_below as usize
     }
 
-    /// Where to send a frame with this much payload, and its header, if the budget allows.
+    #[inline(always)]
+    pub fn fits(&self, len: usize) -> bool {
+        len <= self.longest as usize
+    }
+
+    /// The header for a frame that [fits](Self::fits), if the budget allows it.
     /// [`sent`](Self::sent) must follow if the transport takes it.
     #[inline(always)]
-    pub fn prepare(&self, has_data: bool, context: u8, len: usize) -> Option<(Link, ShortWord)> {
+    pub fn prepare(&self, has_data: bool, context: u8, len: usize) -> Option<ShortWord> {
         let step = u8::try_from(self.untold).ok()?;
-        (len <= self.longest as usize && len as u32 + OVERHEAD <= self.now.send_budget)
-            .then(|| (self.link, self.now.send.with(has_data, context, step)))
+        (len as u32 + OVERHEAD <= self.now.send_budget)
+            .then(|| self.now.send.with(has_data, context, step))
     }
 
     #[inline(always)]
@@ -160,8 +167,8 @@ impl FastPath {
     /// Header prediction, as in TCP: whether this is the next frame, and needs no more than
     /// [`received`](Self::received). Any other is left to the connection.
     #[inline(always)]
-    pub fn predicts(&self, header: ShortWord, len: usize) -> bool {
-        header.matches(self.now.receive)
+    pub fn predicts(&self, header: ShortWord, (has_data, context): (bool, u8), len: usize) -> bool {
+        header.without_ack() == self.now.receive.with(has_data, context, 0)
             && len + OVERHEAD as usize <= self.now.receive_budget as usize
             && u64::from(header.ack_step()) <= self.unheard
     }

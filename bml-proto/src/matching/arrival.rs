@@ -120,8 +120,11 @@ impl Arrival {
         &self.payload
     }
 
-    pub fn into_payload(self) -> Payload {
-        self.payload
+    /// Keeps its buffer for another message.
+    pub fn recycle(self, pool: &mut Pool) {
+        if let Payload::Stored(bytes) = self.payload {
+            pool.give(bytes);
+        }
     }
 
     pub(super) fn set_payload(&mut self, payload: Payload) {

@@ -8,7 +8,7 @@ use super::filter::Filter;
 use super::posted::{Posted, Posting};
 use super::unexpected::Unexpected;
 use crate::error::Error;
-use crate::message::{Envelope, Received, Space};
+use crate::message::{Envelope, Received};
 
 /// Names a message that was taken out of matching, until it is received or put back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -69,9 +69,26 @@ impl Matcher {
     }
 
     /// Has a receive wait. No waiting message may match it.
-    #[inline(always)]
     pub fn post(&mut self, slot: u32, filter: Filter) {
         self.posted.insert(slot, filter);
+    }
+
+    /// The same for the receive that `begin` starts, if that needs no allocation.
+    #[inline(always)]
+    pub fn try_post(&mut self, filter: Filter, begin: impl FnOnce() -> Option<u32>) -> Option<()> {
+        self.posted.try_insert(filter, begin)
+    }
+
+    /// Whether no message waits for a receive.
+    #[inline(always)]
+    pub fn has_no_messages(&self) -> bool {
+        self.unexpected.is_empty()
+    }
+
+    /// Whether no receive waits for a message.
+    #[inline(always)]
+    pub fn has_no_receives(&self) -> bool {
+        self.posted.is_empty()
     }
 
     /// The posting that a new receive would have, for one that meets its message at once.
@@ -114,14 +131,8 @@ impl Matcher {
     }
 
     /// Whether a message belongs to a posted receive.
-    #[inline(always)]
     pub fn has_receive(&mut self, peer: u32, envelope: &Envelope) -> bool {
-        #[inline(never)]
-        fn search(posted: &mut Posted, peer: u32, space: Space, tag: u64) -> bool {
-            let data = None;
-            posted.has_match(peer, &Envelope { space, tag, data })
-        }
-        !self.posted.is_empty() && search(&mut self.posted, peer, envelope.space, envelope.tag)
+        self.posted.has_match(peer, envelope)
     }
 
     /// Keeps a new message that no receive accepts, against its sender's credit.
@@ -149,6 +160,14 @@ impl Matcher {
     /// Takes the same.
     pub fn take_waiting(&mut self, filter: &Filter) -> Option<Arrival> {
         let arrival = self.unexpected.take(self.unexpected.find(filter)?);
+        Some(self.discharge(arrival))
+    }
+
+    /// The same, only if all of its payload is here and no longer than `room`.
+    pub fn take_whole(&mut self, filter: &Filter, room: usize) -> Option<Arrival> {
+        let slot = self.unexpected.find(filter)?;
+        (self.unexpected.get(slot).payload().bytes()?.len() <= room).then_some(())?;
+        let arrival = self.unexpected.take(slot);
         Some(self.discharge(arrival))
     }
 

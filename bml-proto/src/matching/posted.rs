@@ -1,12 +1,13 @@
 //! Receives that wait for a message.
 
-use std::collections::VecDeque;
-
 use rustc_hash::FxHashMap;
 
 use super::filter::{Filter, hash};
 use super::list::Chains;
 use crate::message::Envelope;
+
+/// The queue moves back to its start at most once in half this many receives.
+const LEAST_ENTRIES: usize = 256;
 
 /// Receives that differ only in source and tag. An arrival costs one look-up for each shape in
 /// use, however many receives there are, and programs use few shapes.
@@ -44,11 +45,16 @@ impl Posting {
 /// index when a message passes it by, and from then on costs later messages nothing.
 #[derive(Default)]
 pub(super) struct Posted {
-    queue: VecDeque<(u32, Filter)>,
-    /// Counts the receives that have left the queue, which they do in order.
-    dequeued: u64,
-    /// The receives up to this place are counted in `by_source`, unless they have ended.
-    counted: u64,
+    /// The queue is `head..tail` of this. It moves back to the start when it reaches the end.
+    entries: Vec<(u32, Filter)>,
+    head: usize,
+    tail: usize,
+    /// From this position on, the first in the queue can be taken with no more ado.
+    simple_from: usize,
+    /// The place in the order of posting that precedes the first entry's.
+    base: u64,
+    /// The entries before this position are counted in `by_source`, unless they have ended.
+    counted: usize,
     /// All older than those in the queue.
     index: Index,
     /// Counted only when someone asks, since most receives end before that.
@@ -58,17 +64,53 @@ pub(super) struct Posted {
 impl Posted {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty() && self.index.is_empty()
+        self.head == self.tail && self.index.is_empty()
     }
 
+    /// Posts the receive that `begin` starts, unless the queue must make room first.
     #[inline(always)]
+    pub fn try_insert(
+        &mut self,
+        filter: Filter,
+        begin: impl FnOnce() -> Option<u32>,
+    ) -> Option<()> {
+        let entry = self.entries.get_mut(self.tail)?;
+        *entry = (begin()?, filter);
+        self.tail += 1;
+        Some(())
+    }
+
     pub fn insert(&mut self, slot: u32, filter: Filter) {
-        self.queue.extend(std::iter::once((slot, filter)));
+        if self.tail == self.entries.len() {
+            self.move_to_start();
+            let len = (2 * self.tail).max(self.entries.len()).max(LEAST_ENTRIES);
+            self.entries.resize(len, (slot, filter));
+        }
+        self.try_insert(filter, || Some(slot));
+    }
+
+    fn move_to_start(&mut self) {
+        let head = std::mem::take(&mut self.head);
+        self.entries.copy_within(head..self.tail, 0);
+        (self.tail, self.counted) = (self.tail - head, self.counted.saturating_sub(head));
+        self.base += head as u64;
+        self.review();
+    }
+
+    fn review(&mut self) {
+        self.simple_from = match self.index.is_empty() {
+            true => self.counted,
+            false => usize::MAX,
+        };
+    }
+
+    fn queue(&self) -> &[(u32, Filter)] {
+        &self.entries[self.head..self.tail]
     }
 
     /// For a receive that meets its message at once, and so is never inserted.
     pub fn newest(&self, filter: Filter) -> Posting {
-        let place = self.dequeued + self.queue.len() as u64;
+        let place = self.base + self.tail as u64;
         Posting { filter, place }
     }
 
@@ -77,39 +119,43 @@ impl Posted {
         self.index_all();
         *self.by_source.entry(posting.filter.source).or_default() += 1;
         self.index.insert(slot, posting);
+        self.review();
     }
 
     /// Whether a receive names exactly this source.
     pub fn names(&mut self, source: Option<u32>) -> bool {
-        self.count_up_to(self.queue.len());
+        self.count_up_to(self.tail);
         self.by_source.contains_key(&source)
     }
 
     /// Takes the oldest receive, if it accepts the message and needs no more than that.
     #[inline(always)]
     pub fn take_first(&mut self, peer: u32, envelope: &Envelope) -> Option<u32> {
-        let (slot, filter) = self.queue.front()?;
-        let simple = self.index.is_empty() && self.counted <= self.dequeued;
-        let slot = (simple && filter.accepts(peer, envelope)).then_some(*slot)?;
-        self.queue.pop_front();
-        self.dequeued += 1;
-        Some(slot)
+        let simple = self.simple_from <= self.head && self.head < self.tail;
+        let (slot, filter) = self.entries.get(self.head).filter(|_| simple)?;
+        filter.accepts(peer, envelope).then_some(())?;
+        self.head += 1;
+        Some(*slot)
     }
 
     /// Takes the oldest receive that accepts the message.
+    #[inline]
     pub fn take_match(&mut self, peer: u32, envelope: &Envelope) -> Option<(u32, Posting)> {
         if let Some(slot) = self.index.find(peer, envelope) {
             return Some((slot, self.remove_indexed(slot)?));
         }
-        if !self.skip_to_match(peer, envelope) {
-            return None;
+        self.skip_to_match(peer, envelope).then_some(())?;
+        let (slot, posting) = self.pop()?;
+        if self.head <= self.counted {
+            self.uncount(posting.filter.source);
         }
-        let (slot, filter) = self.queue.pop_front()?;
-        self.dequeued += 1;
-        if self.dequeued <= self.counted {
-            self.uncount(filter.source);
-        }
-        let place = self.dequeued;
+        Some((slot, posting))
+    }
+
+    fn pop(&mut self) -> Option<(u32, Posting)> {
+        let &(slot, filter) = self.queue().first()?;
+        self.head += 1;
+        let place = self.base + self.head as u64;
         Some((slot, Posting { filter, place }))
     }
 
@@ -119,8 +165,9 @@ impl Posted {
     }
 
     /// Indexes the queue's receives until the first of them accepts the message.
+    #[inline]
     fn skip_to_match(&mut self, peer: u32, envelope: &Envelope) -> bool {
-        while let Some((_, filter)) = self.queue.front() {
+        while let Some((_, filter)) = self.queue().first() {
             if filter.accepts(peer, envelope) {
                 return true;
             }
@@ -137,26 +184,28 @@ impl Posted {
     /// Every receive, oldest first.
     pub fn all(&self) -> Vec<(u32, Filter)> {
         let mut all = self.index.all();
-        all.extend(&self.queue);
+        all.extend(self.queue());
         all
     }
 
     /// Gives back the memory of receives that have ended.
     pub fn shrink(&mut self, spare: usize) {
-        if self.queue.len() < self.queue.capacity() / 4 {
-            self.queue.shrink_to(spare.max(2 * self.queue.len()));
+        if self.entries.len() > spare.max(4 * self.queue().len()) {
+            self.move_to_start();
+            self.entries.truncate(2 * self.tail);
+            self.entries.shrink_to_fit();
         }
         if self.index.is_empty() && self.index.postings.len() > spare {
             self.index = Index::default();
         }
     }
 
-    fn count_up_to(&mut self, len: usize) {
-        let done = (self.counted.saturating_sub(self.dequeued) as usize).min(len);
-        for (_, filter) in self.queue.range(done..len) {
+    fn count_up_to(&mut self, end: usize) {
+        for (_, filter) in &self.entries[self.counted.clamp(self.head, end)..end] {
             *self.by_source.entry(filter.source).or_default() += 1;
         }
-        self.counted = self.counted.max(self.dequeued + len as u64);
+        self.counted = self.counted.max(end);
+        self.review();
     }
 
     fn uncount(&mut self, source: Option<u32>) {
@@ -169,20 +218,21 @@ impl Posted {
     fn remove_indexed(&mut self, slot: u32) -> Option<Posting> {
         let posting = self.index.remove(slot)?;
         self.uncount(posting.filter.source);
+        self.review();
         Some(posting)
     }
 
+    #[inline(never)]
     fn index_oldest(&mut self) {
-        self.count_up_to(1);
-        if let Some((slot, filter)) = self.queue.pop_front() {
-            self.dequeued += 1;
-            let place = self.dequeued;
-            self.index.insert(slot, Posting { filter, place });
+        self.count_up_to(self.tail.min(self.head + 1));
+        if let Some((slot, posting)) = self.pop() {
+            self.index.insert(slot, posting);
+            self.review();
         }
     }
 
     fn index_all(&mut self) {
-        (0..self.queue.len()).for_each(|_| self.index_oldest());
+        (self.head..self.tail).for_each(|_| self.index_oldest());
     }
 }
 

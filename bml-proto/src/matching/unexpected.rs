@@ -43,6 +43,10 @@ impl Unexpected {
             let arrival = self.get(*slot);
             filter.accepts(arrival.peer(), &arrival.envelope())
         };
+        // Most programs receive in the order of arrival.
+        if let oldest @ Some(_) = Some(self.in_order.iter(self.all).next()?).filter(accepted) {
+            return oldest;
+        }
         let by_tag = || (self.by_tag.iter(hash(None, filter.wanted.tag))).find(accepted);
         match (filter.source, filter.wanted.ignore) {
             (None, 0) => by_tag(),

@@ -135,8 +135,6 @@ pub(crate) fn hand_over(
             }
         }
     }
-    if let Payload::Stored(bytes) = arrival.into_payload() {
-        pool.give(bytes);
-    }
+    arrival.recycle(pool);
     None
 }

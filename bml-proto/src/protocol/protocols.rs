@@ -138,7 +138,9 @@ impl Protocols {
     pub fn transmit_sends(&mut self, revision: u32, cx: &mut Context<'_>, io: &mut dyn Io) -> bool {
         while let Some((send, framed)) = self.queue.first() {
             let len = send.buffer.bytes().len();
-            let eager = (len <= cx.connection.route().eager_limit()).then_some(len);
+            let eager = (len <= cx.connection.route().eager_limit()
+                && !is_better_read(send.buffer, cx))
+            .then_some(len);
             let sent = match framed.map_or_else(|| cx.connection.allows(eager), |_| Allowed::Eager)
             {
                 Allowed::Eager => self.send_eagerly((0, send), framed, cx, io),
@@ -296,4 +298,14 @@ impl Protocols {
     pub fn detach_assembly(&mut self, cx: &mut Context<'_>) {
         self.assembler.detach(cx);
     }
+}
+
+/// Whether the message is in memory that the peer can read with one copy, and is long enough for it.
+fn is_better_read(buffer: Outgoing, cx: &Context<'_>) -> bool {
+    let (route, len) = (cx.connection.route(), buffer.bytes().len());
+    let from = (route.primary()).and_then(|(path, _)| route[path].limits().read_lasting_from);
+    len > cx.connection.longest_whole_message()
+        && from.is_some_and(|from| len >= from as usize)
+        && buffer.tenure() != Tenure::Revocable
+        && cx.memory.is_lasting(buffer.span())
 }

@@ -122,34 +122,40 @@ impl Requests {
         }
     }
 
-    #[inline(always)]
     pub fn begin_receive(&mut self, buffer: Incoming, notify: Notify) -> Result<Operation> {
-        let (operation, slot) = self.begin(notify)?;
-        (slot.stage, slot.buffer) = (Stage::Posted, buffer);
-        Ok(operation)
+        self.begin(Stage::Posted, buffer, notify)
     }
 
     pub fn begin_send(&mut self, sending: Stage, notify: Notify) -> Result<Operation> {
-        let (operation, slot) = self.begin(notify)?;
-        slot.stage = sending;
-        Ok(operation)
+        self.begin(sending, Incoming::empty(), notify)
     }
 
-    #[inline(always)]
-    fn begin(&mut self, notify: Notify) -> Result<(Operation, &mut Slot)> {
-        if self.room <= self.completions.total() || self.first_free as usize >= self.slots.len() {
-            self.make_room()?;
+    fn begin(&mut self, stage: Stage, buffer: Incoming, notify: Notify) -> Result<Operation> {
+        loop {
+            match self.try_begin(stage, buffer, notify) {
+                Some(operation) => return Ok(operation),
+                None => self.make_room()?,
+            }
         }
+    }
+
+    /// `None` if the table must grow first, or is at its limit.
+    #[inline(always)]
+    pub fn try_begin(
+        &mut self,
+        stage: Stage,
+        buffer: Incoming,
+        notify: Notify,
+    ) -> Option<Operation> {
+        let slot = self.first_free;
+        let entry =
+            (self.slots.get_mut(slot as usize)).filter(|_| self.room > self.completions.total())?;
+        let generation = self.generation.wrapping_add(2);
+        (self.generation, self.first_free) = (generation, entry.next_free);
         self.room -= 1;
-        self.generation = self.generation.wrapping_add(2);
-        let operation = Operation {
-            slot: self.first_free,
-            generation: self.generation,
-        };
-        let slot = &mut self.slots[operation.slot as usize];
-        self.first_free = slot.next_free;
-        (slot.generation, slot.notify) = (operation.generation, notify);
-        Ok((operation, slot))
+        (entry.generation, entry.notify) = (generation, notify);
+        (entry.stage, entry.buffer) = (stage, buffer);
+        Some(Operation { slot, generation })
     }
 
     #[cold]
@@ -187,6 +193,7 @@ impl Requests {
         !self.stage(operation).is_some_and(Stage::is_unfinished)
     }
 
+    #[inline(always)]
     pub fn buffer(&self, slot: u32) -> Incoming {
         self.slots[slot as usize].buffer
     }
@@ -207,17 +214,31 @@ impl Requests {
     }
 
     /// Ends a receive with a message that is here whole.
-    #[inline(always)]
     pub fn fill(&mut self, slot: u32, message: Received, order: u64, payload: &[u8]) {
-        let Received {
-            peer, tag, data, ..
-        } = message;
-        let entry = &mut self.slots[slot as usize];
-        match entry.buffer.part(0, payload.len()) {
-            Some(room) => btl_core::copy(room, payload),
-            None => return self.fill_short(slot, (peer, tag, data), order, payload),
-        }
+        self.fill_in_order(slot, message, || order, payload);
+    }
+
+    /// The same, asking for the message's order only if it could be given back.
+    #[inline(always)]
+    pub fn fill_in_order(
+        &mut self,
+        slot: u32,
+        message: Received,
+        order: impl FnOnce() -> u64,
+        payload: &[u8],
+    ) {
+        let mut buffer = self.buffer(slot);
+        let Some(room) = buffer.part(0, payload.len()) else {
+            return self.fill_short(
+                slot,
+                (message.peer, message.tag, message.data),
+                order(),
+                payload,
+            );
+        };
         self.succeed(slot, message, order);
+        // Last, so that nothing need be kept across a call of `memcpy`.
+        btl_core::copy(room, payload);
     }
 
     #[cold]
@@ -240,21 +261,23 @@ impl Requests {
     pub fn end_receive(&mut self, slot: u32, message: Received, order: u64) {
         let room = self.buffer(slot).len();
         if message.len <= room as u64 {
-            return self.succeed(slot, message, order);
+            return self.succeed(slot, message, || order);
         }
         self.slots[slot as usize].order = order;
         self.end(slot, Err(Error::truncated(message, room)));
     }
 
     #[inline(always)]
-    fn succeed(&mut self, slot: u32, message: Received, order: u64) {
-        self.news += 1;
+    fn succeed(&mut self, slot: u32, message: Received, order: impl FnOnce() -> u64) {
         let entry = &mut self.slots[slot as usize];
+        self.news += 1;
         if let Notify::Queue(queue, token) = entry.notify {
-            self.release(slot);
+            (entry.generation, entry.stage) = (0, Stage::Free);
+            entry.next_free = std::mem::replace(&mut self.first_free, slot);
+            self.room += 1;
             (self.completions).push(queue, || Completion::new(token, Ok(Some(message))));
         } else {
-            (entry.stage, entry.order) = (Stage::Received(message), order);
+            (entry.stage, entry.order) = (Stage::Received(message), order());
             self.wake(slot);
         }
     }
@@ -394,6 +417,12 @@ impl Requests {
     pub fn untaken_errors(&self) -> impl Iterator<Item = &Error> {
         let queued = self.completions.iter();
         (queued.filter_map(|it| it.result.as_ref().err())).chain(self.errors.values())
+    }
+
+    /// Whether any operation is unfinished, or its outcome is held.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.room < self.limit
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = (u32, &Stage)> {

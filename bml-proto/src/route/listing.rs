@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::address::{ip, is_loopback};
 use super::text::{neutralise, shorten};
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 /// The length to which names are cut when a listing has no room for them.
 const SHORT_NAME: usize = 16;
 

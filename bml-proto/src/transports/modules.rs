@@ -15,6 +15,7 @@ use super::batch::Bursts;
 use crate::bits::bits;
 use crate::environment::Environment;
 use crate::io::{Io, Pin};
+use crate::route::listing::Listing;
 use crate::time::{Time, earliest};
 
 /// Cold modules that cost no system call are still polled once in this many fast polls.
@@ -26,12 +27,8 @@ const SLOW: Duration = Duration::from_millis(60);
 
 #[derive(Default)]
 struct Slot {
-    /// Absent when shut.
-    module: Option<Box<dyn Module>>,
     /// Sending and polling make no system call.
     in_memory: bool,
-    /// The same, and its frames can be looked at in place.
-    shares_memory: bool,
     /// Since the last full poll.
     used: bool,
     idle_polls: u32,
@@ -45,6 +42,8 @@ struct Slot {
 
 /// Sets of modules are bits.
 pub(crate) struct Transports {
+    /// Absent when shut. Its fixed length spares the fast path a check of the index.
+    modules: [Option<Box<dyn Module>>; Listing::MAX_MODULES],
     slots: Vec<Slot>,
     open: u32,
     in_memory: u32,
@@ -61,6 +60,7 @@ pub(crate) struct Transports {
 impl Transports {
     pub fn new(count: usize, batches: bool) -> Self {
         Self {
+            modules: Default::default(),
             slots: std::iter::repeat_with(Slot::default).take(count).collect(),
             open: 0,
             in_memory: 0,
@@ -83,8 +83,8 @@ impl Transports {
         }
         let slot = &mut self.slots[usize::from(index)];
         slot.in_memory = module.info().limits.polls_memory;
-        slot.shares_memory = slot.in_memory && module.info().host_only;
-        (slot.label, slot.module) = (label, Some(module));
+        slot.label = label;
+        self.modules[usize::from(index)] = Some(module);
         self.open |= 1 << index;
         self.hot |= 1 << index;
         self.in_memory |= u32::from(slot.in_memory) << index;
@@ -125,7 +125,7 @@ impl Transports {
         ] {
             *set &= !(1 << index);
         }
-        let Some(mut module) = slot.module else {
+        let Some(mut module) = self.modules[usize::from(index)].take() else {
             return Ok(());
         };
         conns.into_iter().for_each(|conn| module.close(conn));
@@ -138,7 +138,7 @@ impl Transports {
 
     /// Drops the modules without relying on any other state, so that none touches a buffer again.
     pub fn drop_all(&mut self) {
-        self.slots.iter_mut().for_each(|slot| slot.module = None);
+        self.modules.fill_with(|| None);
     }
 
     pub fn open(&self) -> u32 {
@@ -151,8 +151,8 @@ impl Transports {
 
     /// The descriptor of each open module, with its index.
     pub fn descriptors(&self) -> impl Iterator<Item = (u8, BorrowedFd<'_>)> {
-        let slots = (0..).zip(&self.slots);
-        slots.filter_map(|(index, slot)| Some((index, slot.module.as_ref()?.descriptor()?)))
+        let modules = (0..).zip(&self.modules);
+        modules.filter_map(|(index, module)| Some((index, module.as_ref()?.descriptor()?)))
     }
 
     pub fn port_fault(&self, index: u8) -> Option<&Fault> {
@@ -166,10 +166,9 @@ impl Transports {
     /// A module that is called on is hot, since the call may have left it work.
     #[inline]
     fn get(&mut self, index: u8) -> Option<&mut dyn Module> {
-        let slot = &mut self.slots[usize::from(index)];
-        let module = slot.module.as_deref_mut()?;
+        let module = self.modules[usize::from(index)].as_deref_mut()?;
         self.hot |= 1 << index;
-        slot.used = true;
+        self.slots[usize::from(index)].used = true;
         Some(module)
     }
 
@@ -216,7 +215,7 @@ impl Transports {
         let slot = &mut self.slots[usize::from(pin.module)];
         if slot.generation == pin.generation
             && slot.regions.remove(&pin.region)
-            && let Some(module) = &mut slot.module
+            && let Some(module) = &mut self.modules[usize::from(pin.module)]
         {
             module.deregister(pin.region);
         }
@@ -227,33 +226,28 @@ impl Transports {
         (self.get(link.module)).is_some_and(|it| it.send(link.conn, frame, false) == Sent::Yes)
     }
 
-    /// The module, if it makes no system call for a frame and so never batches.
+    /// A module for a call that leaves it no work, or whose work any later poll finds soon enough.
     #[inline(always)]
-    fn in_memory(&mut self, index: u8) -> Option<&mut (dyn Module + 'static)> {
-        let slot = (self.slots.get_mut(usize::from(index))).filter(|slot| slot.in_memory)?;
-        slot.used = true;
-        slot.module.as_deref_mut()
+    fn direct(&mut self, index: u8) -> Option<&mut (dyn Module + 'static)> {
+        self.modules[usize::from(index) % Listing::MAX_MODULES].as_deref_mut()
     }
 
-    /// Sends a small message's frame, whose body starts with its tag and any data word. `more`
-    /// says that the caller will send another at once.
+    /// Sends a small message's frame through a module that makes no system call for it. The body
+    /// starts with the message's tag, which is in the header, and any data word.
     #[inline(always)]
-    pub fn send_short(
-        &mut self,
-        (link, header, data): (Link, ShortHeader, Option<u64>),
-        payload: &[u8],
-        more: bool,
-        environment: &dyn Environment,
-    ) -> bool {
-        match (self.in_memory(link.module), data) {
+    pub fn send_short(&mut self, frame: (Link, ShortHeader, Option<u64>), payload: &[u8]) -> bool {
+        let (link, header, data) = frame;
+        match (self.direct(link.module), data) {
             (Some(module), None) => module.send_short(link.conn, header, payload) == Sent::Yes,
-            (Some(module), Some(_)) => send_joined(module, (link, header, data), payload, false),
-            (None, _) => self.send_in_burst((link, header, data), payload, more, environment),
+            (Some(module), Some(_)) => send_joined(module, frame, payload, false),
+            (None, _) => false,
         }
     }
 
-    #[inline(never)]
-    fn send_in_burst(
+    /// The same through any module, which may batch it. `more` says that the caller will send
+    /// another at once.
+    #[inline]
+    pub fn send_in_burst(
         &mut self,
         frame: (Link, ShortHeader, Option<u64>),
         payload: &[u8],
@@ -282,26 +276,34 @@ impl Transports {
         }
     }
 
-    /// Looks up to `tries` times for the link's next frame, and offers it to `take`. With `None`
-    /// the frame stays where it was.
+    /// Offers the link's next frame to `take`, if the module can show it. With `None` the frame stays
+    /// where it was.
     #[inline(always)]
     pub fn take_frame<T>(
         &mut self,
         link: Link,
-        mut tries: u32,
         take: impl FnOnce(&[u8]) -> Option<T>,
     ) -> Option<T> {
-        let slot = (self.slots.get_mut(usize::from(link.module))).filter(|it| it.shares_memory)?;
-        let module = slot.module.as_deref_mut()?;
-        let taken = loop {
-            if let Some(frame) = module.peek(link.conn) {
-                break take(frame)?;
-            }
-            tries = tries.checked_sub(1).filter(|left| *left > 0)?;
-        };
+        let module = self.direct(link.module)?;
+        let taken = take(module.peek(link.conn)?)?;
         module.consume(link.conn);
-        slot.used = true;
         Some(taken)
+    }
+
+    /// Looks up to `tries` times for the link's next frame, if it comes through shared memory.
+    #[inline(always)]
+    pub fn await_frame(&mut self, link: Link, tries: u32) -> bool {
+        let module = self.direct(link.module).filter(|it| it.info().host_only);
+        module.is_some_and(|module| {
+            (0..tries).any(|_| {
+                let found = module.peek(link.conn).is_some();
+                if !found {
+                    // Without it, the reads take the line back from the sender again and again.
+                    std::hint::spin_loop();
+                }
+                found
+            })
+        })
     }
 
     #[inline(always)]
@@ -327,10 +329,7 @@ impl Transports {
         let chosen = self.batched & set;
         self.batched &= !set;
         for index in bits(chosen) {
-            self.slots[index]
-                .module
-                .iter_mut()
-                .for_each(|it| it.flush());
+            self.modules[index].iter_mut().for_each(|it| it.flush());
         }
     }
 
@@ -369,10 +368,9 @@ impl Transports {
     /// True if the module delivered anything.
     #[inline(always)]
     pub fn poll(&mut self, index: usize, sink: &mut dyn Sink, depth: Depth) -> bool {
-        let slot = &mut self.slots[index];
-        let active = (slot.module.as_mut()).is_some_and(|module| module.poll(sink, depth));
+        let active = (self.direct(index as u8)).is_some_and(|module| module.poll(sink, depth));
         if active {
-            slot.used = true;
+            self.slots[index].used = true;
             self.hot |= 1 << index;
         }
         active
@@ -401,7 +399,8 @@ impl Transports {
 
     fn arm(&mut self, index: usize, now: Time) -> bool {
         let slot = &mut self.slots[index];
-        let readiness = (slot.module.as_mut()).map_or(Readiness::Idle, |it| it.prepare_wait());
+        let readiness =
+            (self.modules[index].as_mut()).map_or(Readiness::Idle, |it| it.prepare_wait());
         slot.due = match readiness {
             Readiness::Ready => Some(now),
             Readiness::Idle => None,
@@ -484,13 +483,13 @@ impl Io for Transports {
     }
 
     fn slowness(&self, link: Link) -> Duration {
-        let module = self.slots[usize::from(link.module)].module.as_ref();
+        let module = self.modules[usize::from(link.module)].as_ref();
         let round_trip = module.map(|module| module.round_trip(link.conn));
         round_trip.filter(|time| *time >= SLOW).unwrap_or_default()
     }
 
     fn host_answers(&self, link: Link) -> Option<bool> {
-        let module = self.slots[usize::from(link.module)].module.as_ref()?;
+        let module = self.modules[usize::from(link.module)].as_ref()?;
         module.host_answers(link.conn)
     }
 }

@@ -242,10 +242,10 @@ impl ShortWord {
         Self(self.0 | u64::from(has_data) | u64::from(context) << 8 | u64::from(ack_step) << 16)
     }
 
-    /// Whether this is `bare`, apart from what [`with`](Self::with) fills in.
+    /// The same header with an [`Ack::Step`] of 0.
     #[inline(always)]
-    pub fn matches(self, bare: Self) -> bool {
-        self.0 & !Self(0).with(true, u8::MAX, u8::MAX).0 == bare.0
+    pub fn without_ack(self) -> Self {
+        Self(self.0 & !Self(0).with(false, 0, u8::MAX).0)
     }
 
     /// Whether the handler is [`Handler::MessageWithData`].

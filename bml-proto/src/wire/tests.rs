@@ -129,7 +129,7 @@ fn the_fast_path_predicts_only_what_the_parser_reads_the_same_way() {
     let mut predicted = 0;
     for _ in 0..10_000 {
         let word = ShortWord(bare.0 ^ 1 << rng.u32(..64) ^ 1 << rng.u32(..24));
-        if word.matches(bare) {
+        if word.without_ack() == bare.with(word.has_data(), word.context(), 0) {
             let bytes = word.0.to_le_bytes();
             let Ok(Frame::Numbered(frame)) = Frame::parse(&bytes) else {
                 panic!("{word:?} does not parse");

@@ -3,6 +3,7 @@
 use btl_core::ShortHeader;
 use btl_core::wireup::Link;
 
+use crate::connection::FastPath;
 use crate::matching::Filter;
 use crate::message::{Envelope, Received, Space};
 use crate::peers::Peers;
@@ -11,36 +12,87 @@ use crate::shared::Shared;
 use crate::transports::Transports;
 use crate::wire::{Body, ShortWord};
 
-/// Sends a message if its peer's budget allows, and the transport has room.
+/// Hands a message's frame to `send`, if the peer's budget allows and it is `suitable`.
 #[inline(always)]
-pub(super) fn send(
+fn send_with(
+    (peer, envelope, len): (u32, &Envelope, usize),
+    peers: &mut Peers,
+    suitable: impl FnOnce(&FastPath, usize) -> bool,
+    send: impl FnOnce((Link, ShortHeader, Option<u64>)) -> bool,
+) -> Option<()> {
+    let fast = (peers.table_mut().fast_path(peer)).filter(|fast| suitable(fast, len))?;
+    let word = fast.prepare(envelope.data.is_some(), envelope.space as u8, len)?;
+    let (first, second) = (word.0, envelope.tag);
+    send((fast.link(), ShortHeader { first, second }, envelope.data)).then(|| fast.sent(len))
+}
+
+/// Sends a message through a module that makes no system call for it.
+#[inline(always)]
+pub(super) fn send_direct(
+    (peer, envelope, bytes): (u32, &Envelope, &[u8]),
+    peers: &mut Peers,
+    transports: &mut Transports,
+) -> bool {
+    let send = |frame| transports.send_short(frame, bytes);
+    send_with(
+        (peer, envelope, bytes.len()),
+        peers,
+        FastPath::is_direct,
+        send,
+    )
+    .is_some()
+}
+
+/// Sends a message through any module, perhaps in a batch.
+#[inline(always)]
+pub(super) fn send_in_burst(
     (peer, envelope, bytes): (u32, &Envelope, &[u8]),
     more: bool,
-    (peers, transports, shared): (&mut Peers, &mut Transports, &Shared),
-) -> Option<()> {
-    let fast = peers.table_mut().fast_path(peer)?;
-    let (link, word) = fast.prepare(envelope.data.is_some(), envelope.space as u8, bytes.len())?;
-    let header = ShortHeader {
-        first: word.0,
-        second: envelope.tag,
-    };
-    let frame = (link, header, envelope.data);
-    (transports.send_short(frame, bytes, more, &*shared.environment))
-        .then(|| fast.sent(bytes.len()))
+    (peers, transports, shared): (&mut Peers, &mut Transports, &mut Shared),
+) -> bool {
+    let suitable = |fast: &FastPath, len| fast.fits(len) && !fast.is_direct(len);
+    let send = |frame| transports.send_in_burst(frame, bytes, more, &*shared.environment);
+    send_with((peer, envelope, bytes.len()), peers, suitable, send).is_some()
 }
 
-/// The parts of what would be a message with a short header. The caller checks that it is one.
+/// The parts of a frame, if it is the next that the fast path expects, and a message in this space.
 #[inline(always)]
-fn split(frame: &[u8]) -> Option<(ShortWord, Envelope, &[u8])> {
+fn predict<'a>(
+    fast: &FastPath,
+    frame: &'a [u8],
+    has_data: bool,
+    space: impl FnOnce(ShortWord) -> Option<Space>,
+) -> Option<(ShortWord, Envelope, &'a [u8])> {
     let (word, body) = frame.split_first_chunk()?;
     let word = ShortWord(u64::from_le_bytes(*word));
-    let space = Space::from_context(word.context().into())?;
-    let (envelope, payload) = Body::message(space, word.has_data(), body).ok()?;
-    Some((word, envelope, payload))
+    let space = space(word)?;
+    let (envelope, payload) = Body::message(space, has_data, body).ok()?;
+    (fast.predicts(word, (has_data, space as u8), payload.len()))
+        .then_some((word, envelope, payload))
 }
 
-/// Takes a frame that a poll has found, if it is the message that was expected next. Gives its peer.
+/// Takes a frame that a poll has found, if it is the next from this peer and is for the oldest
+/// receive. Only tagged messages are tried, with or without a data word as `HAS_DATA` says.
 #[inline(always)]
+pub(super) fn deliver_to_oldest<const HAS_DATA: bool>(
+    (peer, link, frame): (u32, Link, &[u8]),
+    peers: &mut Peers,
+    shared: &mut Shared,
+) -> Option<()> {
+    let fast = (peers.table_mut().fast_path(peer)).filter(|fast| fast.link() == link)?;
+    let (word, envelope, payload) = predict(fast, frame, HAS_DATA, |_| Some(Space::Tagged))?;
+    let slot = shared.matcher.take_first_receive(peer, &envelope)?;
+    fast.received(word, payload.len());
+    let (message, matcher) = (
+        Received::new(peer, &envelope, payload.len() as u64),
+        &mut shared.matcher,
+    );
+    (shared.requests).fill_in_order(slot, message, || matcher.next_order(), payload);
+    Some(())
+}
+
+/// The same for any message that is the next from the link's peer. Gives that peer.
+#[inline]
 pub(super) fn deliver(
     link: Link,
     frame: &[u8],
@@ -48,50 +100,52 @@ pub(super) fn deliver(
     shared: &mut Shared,
 ) -> Option<u32> {
     let (peer, _) = peers.links().path_of(link)?;
-    let fast = peers.table_mut().fast_path(peer)?;
-    let (word, envelope, payload) = split(frame)?;
-    (fast.is_on(link) && fast.predicts(word, payload.len())).then_some(())?;
+    let fast = (peers.table_mut().fast_path(peer)).filter(|fast| fast.link() == link)?;
+    let space = |word: ShortWord| Space::from_context(word.context().into());
+    let (word, envelope, payload) = predict(fast, frame, has_data(frame), space)?;
     fast.received(word, payload.len());
     let (matcher, requests) = (&mut shared.matcher, &mut shared.requests);
-    if let Some(slot) = matcher.take_first_receive(peer, &envelope) {
-        let message = Received::new(peer, &envelope, payload.len() as u64);
-        requests.fill(slot, message, matcher.next_order(), payload);
-    } else {
-        // A copy, so that the usual case need not keep the envelope in memory.
-        let envelope = Envelope { ..envelope };
-        protocol::deliver(
-            peer,
-            &envelope,
-            payload,
-            matcher,
-            requests,
-            &mut shared.pool,
-        );
-    }
+    protocol::deliver(
+        peer,
+        &envelope,
+        payload,
+        matcher,
+        requests,
+        &mut shared.pool,
+    );
     Some(peer)
 }
 
-/// Copies a peer's next message straight out of shared memory, if it is for this receive. The
-/// receive is never posted, so it needs no request and no place in the tables.
+/// Whether the frame has a data word, should it be a message with a short header.
+#[inline(always)]
+pub(super) fn has_data(frame: &[u8]) -> bool {
+    frame
+        .first()
+        .is_some_and(|first| ShortWord((*first).into()).has_data())
+}
+
+/// Copies a peer's next message straight out of its transport, if it is for this receive and has
+/// no data word. The receive is never posted, so it needs no request and no place in the tables.
+/// No waiting message may match it. `is_taken` says whether an older receive does.
 #[inline(always)]
 pub(super) fn receive(
     (peer, filter, buffer): (u32, &Filter, &mut [u8]),
-    tries: u32,
-    (peers, transports, shared): (&mut Peers, &mut Transports, &mut Shared),
+    (peers, transports): (&mut Peers, &mut Transports),
+    is_taken: impl FnOnce(&Envelope) -> bool,
 ) -> Option<Received> {
     let fast = peers.table_mut().fast_path(peer)?;
-    if transports.has_batch() || shared.matcher.has_waiting(filter) {
-        return None;
-    }
-    transports.take_frame(fast.receiving_link()?, tries, |frame| {
-        let (word, envelope, payload) = split(frame)?;
-        let room = buffer.get_mut(..payload.len())?;
-        let is_ours = fast.predicts(word, payload.len())
-            && filter.wanted.accepts(&envelope)
-            && !shared.matcher.has_receive(peer, &envelope);
-        is_ours.then_some(())?;
-        fast.received(word, payload.len());
-        btl_core::copy(room, payload);
-        Some(Received::new(peer, &envelope, payload.len() as u64))
-    })
+    let (link, wanted) = (fast.link(), filter.wanted);
+    fast.is_receiving().then_some(())?;
+    transports.take_frame(
+        link,
+        #[inline(always)]
+        |frame| {
+            let (word, envelope, payload) = predict(fast, frame, false, |_| Some(wanted.space))?;
+            let room = buffer.get_mut(..payload.len())?;
+            (wanted.accepts(&envelope) && !is_taken(&envelope)).then_some(())?;
+            fast.received(word, payload.len());
+            btl_core::copy(room, payload);
+            Some(Received::new(peer, &envelope, payload.len() as u64))
+        },
+    )
 }

@@ -81,6 +81,9 @@ impl<'a> Messaging<'a> {
         let Some(peer) = source else {
             return self.expect_anyone();
         };
+        if (self.peers.table_mut().fast_path(peer)).is_some_and(|it| it.is_expectable()) {
+            return Ok(());
+        }
         self.peers.call(peer, self.shared, |channel, shared| {
             channel.silence().map_or(Ok(()), |error| {
                 shared.losses.with(peer, |losses| losses.explain(error));

@@ -29,6 +29,15 @@ impl<'a> ReceiveSink<'a> {
         let module = self.module;
         Link { module, conn }
     }
+
+    #[inline(never)]
+    fn other_frame(&mut self, conn: Conn, frame: &[u8]) {
+        let link = self.link(conn);
+        match fast::deliver(link, frame, self.peers, self.shared) {
+            Some(peer) => self.shared.last_sender = peer,
+            None => self.peers.handle_frame(link, frame, self.shared),
+        }
+    }
 }
 
 /// Part of a data frame's payload: from `offset`, to the end unless it has a `len`.
@@ -46,10 +55,14 @@ fn part(header: &[u8], offset: usize, len: Option<usize>) -> Option<Data> {
 
 impl Sink for ReceiveSink<'_> {
     fn frame(&mut self, conn: Conn, frame: &[u8]) {
-        let link = self.link(conn);
-        match fast::deliver(link, frame, self.peers, self.shared) {
-            Some(peer) => self.shared.last_sender = peer,
-            None => self.peers.handle_frame(link, frame, self.shared),
+        // Frames come in runs from one peer, so the last one's is tried without a look-up.
+        let arrival = (self.shared.last_sender, self.link(conn), frame);
+        let taken = match fast::has_data(frame) {
+            false => fast::deliver_to_oldest::<false>(arrival, self.peers, self.shared),
+            true => fast::deliver_to_oldest::<true>(arrival, self.peers, self.shared),
+        };
+        if taken.is_none() {
+            self.other_frame(conn, frame);
         }
     }
 

@@ -17,10 +17,10 @@ use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{ClaimId, Filter, Matcher};
 use crate::memory::Lasting;
-use crate::message::{Envelope, Operation, Received, Space};
+use crate::message::{Envelope, Match, Operation, Received, Space};
 use crate::peers::Peers;
 use crate::protocol::Recipient;
-use crate::request::{CompletionQueue, Notify, Outcome};
+use crate::request::{CompletionQueue, Notify, Outcome, Stage};
 use crate::route::listing::{Listed, Listing, ModuleState};
 use crate::route::roster::Roster;
 use crate::settings::Settings;
@@ -152,6 +152,17 @@ impl Worker {
 
     // Sending.
 
+    /// The commonest case of [`try_send`](Self::try_send), which needs no system call unless the peer
+    /// must be woken. If false, nothing has happened.
+    #[inline(always)]
+    pub fn send_now(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8]) -> bool {
+        fast::send_direct(
+            (peer, envelope, bytes),
+            &mut self.peers,
+            &mut self.transports,
+        )
+    }
+
     /// Sends a small message at once if nothing stands in its way. The buffer is not kept.
     #[inline(always)]
     pub fn try_send(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8]) -> bool {
@@ -166,14 +177,30 @@ impl Worker {
 
     #[inline(always)]
     fn try_send_as(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8], more: bool) -> bool {
-        let parts = (&mut self.peers, &mut self.transports, &self.shared);
-        fast::send((peer, envelope, bytes), more, parts).is_some()
-            || self.try_send_slowly(peer, Envelope { ..*envelope }, bytes, more)
+        // The envelope goes in parts, or the usual case would have to keep it in memory.
+        self.send_now(peer, envelope, bytes)
+            || self.try_send_slowly(
+                peer,
+                (envelope.space, envelope.tag),
+                envelope.data,
+                bytes,
+                more,
+            )
     }
 
-    #[cold]
     #[inline(never)]
-    fn try_send_slowly(&mut self, peer: u32, envelope: Envelope, bytes: &[u8], more: bool) -> bool {
+    fn try_send_slowly(
+        &mut self,
+        peer: u32,
+        (space, tag): (Space, u64),
+        data: Option<u64>,
+        bytes: &[u8],
+        more: bool,
+    ) -> bool {
+        let envelope = Envelope { space, tag, data };
+        if fast::send_in_burst((peer, &envelope, bytes), more, self.parts()) {
+            return true;
+        }
         let may_fit = self.peers.table().get(peer).is_some_and(|channel| {
             let connection = channel.connection();
             connection.close().is_open()
@@ -246,8 +273,19 @@ impl Worker {
 
     // Receiving.
 
-    /// Receives straight from shared memory, looking up to `tries` times. It polls nothing else.
-    /// With `None` nothing has happened, and the receive must be posted.
+    /// Receives a named peer's next message, if it is in shared memory and the tables are empty. With
+    /// `None` nothing has happened.
+    #[inline(always)]
+    pub fn receive_next(&mut self, filter: &Filter, buffer: &mut [u8]) -> Option<Received> {
+        let matcher = &self.shared.matcher;
+        (matcher.has_no_messages() && matcher.has_no_receives()).then_some(())?;
+        let parts = (&mut self.peers, &mut self.transports);
+        fast::receive((filter.source?, filter, buffer), parts, |_| false)
+    }
+
+    /// Receives a message that waits whole, or else looks up to `tries` times for a named peer's next
+    /// one in shared memory. It polls nothing. With `None` nothing has happened, and the receive must
+    /// be posted.
     #[inline(always)]
     pub fn receive_now(
         &mut self,
@@ -255,8 +293,54 @@ impl Worker {
         buffer: &mut [u8],
         tries: u32,
     ) -> Option<Received> {
-        let peer = filter.source.unwrap_or(self.shared.last_sender);
-        fast::receive((peer, filter, buffer), tries, self.parts())
+        if self.shared.matcher.has_waiting(filter) {
+            return self.receive_waiting(filter, buffer);
+        }
+        // A receive from anyone must not favour one peer.
+        let peer = filter.source?;
+        let fast = (self.peers.table_mut().fast_path(peer)).filter(|it| it.is_receiving())?;
+        let (link, matcher) = (fast.link(), &mut self.shared.matcher);
+        (!self.transports.has_batch() && self.transports.await_frame(link, tries)).then_some(())?;
+        let is_taken = |it: &Envelope| !matcher.has_no_receives() && matcher.has_receive(peer, it);
+        fast::receive(
+            (peer, filter, buffer),
+            (&mut self.peers, &mut self.transports),
+            is_taken,
+        )
+    }
+
+    #[inline(never)]
+    fn receive_waiting(&mut self, filter: &Filter, buffer: &mut [u8]) -> Option<Received> {
+        self.shared.shutdown.check_open().ok()?;
+        let arrival = self.shared.matcher.take_whole(filter, buffer.len())?;
+        let (message, bytes) = (arrival.message(), arrival.payload().bytes()?);
+        btl_core::copy(&mut buffer[..bytes.len()], bytes);
+        arrival.recycle(&mut self.shared.pool);
+        self.driver().drive();
+        Some(message)
+    }
+
+    /// The commonest case of [`receive`](Self::receive), which calls no module. With `None` nothing
+    /// has happened.
+    #[inline(always)]
+    pub fn post_now(
+        &mut self,
+        filter: Filter,
+        buffer: Incoming,
+        notify: Notify,
+    ) -> Option<Operation> {
+        let (table, shared) = (self.peers.table_mut(), &mut self.shared);
+        let is_watched = match filter.source {
+            Some(peer) => table.fast_path(peer).is_some_and(|it| it.is_expectable()),
+            None => shared.any_source.is_expecting() && !shared.shutdown.has_begun(),
+        };
+        (is_watched && shared.matcher.has_no_messages()).then_some(())?;
+        let mut operation = None;
+        shared.matcher.try_post(filter, || {
+            operation = shared.requests.try_begin(Stage::Posted, buffer, notify);
+            Some(operation?.slot)
+        });
+        operation
     }
 
     /// Starts a receive.
@@ -270,27 +354,25 @@ impl Worker {
         buffer: Incoming,
         notify: Notify,
     ) -> Result<Operation> {
-        let (table, shared) = (self.peers.table_mut(), &mut self.shared);
-        let is_watched = match filter.source {
-            Some(peer) => table.fast_path(peer).is_some_and(|it| it.is_expectable()),
-            None => shared.any_source.is_expecting() && !shared.shutdown.has_begun(),
-        };
-        if !is_watched || shared.matcher.has_waiting(&filter) {
-            return self.receive_slowly(Filter { ..filter }, buffer, notify);
+        // The filter goes in parts, or the usual case would have to keep it in memory.
+        let Match { space, tag, ignore } = filter.wanted;
+        match self.post_now(filter, buffer, notify) {
+            Some(operation) => Ok(operation),
+            None => self.receive_slowly(filter.source, space, (tag, ignore), buffer, notify),
         }
-        let operation = shared.requests.begin_receive(buffer, notify)?;
-        shared.matcher.post(operation.slot, filter);
-        Ok(operation)
     }
 
     #[inline(never)]
     fn receive_slowly(
         &mut self,
-        filter: Filter,
+        source: Option<u32>,
+        space: Space,
+        (tag, ignore): (u64, u64),
         buffer: Incoming,
         notify: Notify,
     ) -> Result<Operation> {
-        self.messaging(|it| it.receive(filter, buffer, notify))
+        let wanted = Match { space, tag, ignore };
+        self.messaging(|it| it.receive(Filter { source, wanted }, buffer, notify))
     }
 
     /// The oldest waiting message that the filter accepts.
@@ -474,6 +556,12 @@ impl Worker {
     #[inline(always)]
     pub fn is_urgent(&self) -> bool {
         self.peers.clock().is_urgent()
+    }
+
+    /// Whether any operation is unfinished, or its outcome is held.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.shared.requests.is_busy()
     }
 
     /// Whether only a full poll can find anything soon.

@@ -491,9 +491,7 @@ impl Endpoint {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Incoming::new(buffer, len) };
-        let filter = Filter::new(source, wanted);
-        self.runtime
-            .with(|worker| worker.receive(filter, buffer, Notify::queue(token)))?
+        receive::queued(&self.runtime, Filter::new(source, wanted), buffer, token)
     }
 
     /// [`recv_raw`](Self::recv_raw) for a claimed message.

@@ -6,28 +6,88 @@ use std::time::Instant;
 use bml_proto::{ClaimId, Filter, Incoming, Notify, Outcome, Space, Worker};
 
 use crate::runtime::{Guard, Interest, Runtime, after, wait};
-use crate::{Error, ErrorKind, Operation, Received, Result};
+use crate::{Error, ErrorKind, Match, Operation, Received, Result};
+
+/// Calls `slowly` with the filter put together from its parts, so that the commonest case can keep
+/// those in registers.
+#[inline(always)]
+fn off_the_fast_path<T>(filter: &Filter, slowly: impl FnOnce(&Filter) -> T) -> T {
+    #[cold]
+    #[inline(never)]
+    fn rebuild<T>(
+        source: Option<u32>,
+        space: Space,
+        (tag, ignore): (u64, u64),
+        slowly: impl FnOnce(&Filter) -> T,
+    ) -> T {
+        let wanted = Match::from_parts(space, tag, ignore);
+        slowly(&Filter { source, wanted })
+    }
+    let (space, tag, ignore) = filter.wanted.parts();
+    rebuild(filter.source, space, (tag, ignore), slowly)
+}
+
+/// Starts a receive whose end goes to the completion queue.
+#[inline(always)]
+pub(super) fn queued(
+    runtime: &Runtime,
+    filter: Filter,
+    buffer: Incoming,
+    token: u64,
+) -> Result<Operation> {
+    let posted = runtime.try_with(
+        #[inline(always)]
+        |worker| worker.post_now(filter, buffer, Notify::queue(token)),
+    );
+    match posted {
+        Some(Some(operation)) => Ok(operation),
+        _ => off_the_fast_path(&filter, move |filter| {
+            runtime
+                .enter()?
+                .receive(*filter, buffer, Notify::queue(token))
+        }),
+    }
+}
 
 /// The deadline is for a message to match.
-#[inline]
+#[inline(always)]
 pub(super) fn blocking(
     runtime: &Runtime,
     filter: &Filter,
     buffer: &mut [u8],
     deadline: Option<Instant>,
 ) -> Result<Received> {
-    let direct = runtime.try_with(
+    let next = runtime.try_with(
         #[inline(always)]
         |worker| {
             worker.begin_looking();
+            worker.receive_next(filter, buffer)
+        },
+    );
+    match next {
+        Some(Some(message)) => Ok(message),
+        _ => off_the_fast_path(filter, move |it| {
+            look_then_wait(runtime, it, buffer, deadline)
+        }),
+    }
+}
+
+#[inline(never)]
+fn look_then_wait(
+    runtime: &Runtime,
+    filter: &Filter,
+    buffer: &mut [u8],
+    deadline: Option<Instant>,
+) -> Result<Received> {
+    let found = runtime.with(
+        #[inline(always)]
+        |worker| {
+            worker.send_batch();
             let tries = worker.direct_tries();
             worker.receive_now(filter, buffer, tries)
         },
-    );
-    match direct {
-        Some(Some(message)) => Ok(message),
-        _ => post_and_wait(runtime, filter, buffer, deadline),
-    }
+    )?;
+    found.map_or_else(|| post_and_wait(runtime, filter, buffer, deadline), Ok)
 }
 
 #[inline(never)]

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use bml_proto::{Notify, Outcome, Outgoing, Tenure, Worker};
+use bml_proto::{Notify, Outcome, Outgoing, Space, Tenure, Worker};
 
 use crate::runtime::{Guard, Interest, Runtime, after, wait};
 use crate::{Envelope, Error, ErrorKind, Operation, Peer, Result};
@@ -12,37 +12,73 @@ use crate::{Envelope, Error, ErrorKind, Operation, Peer, Result};
 const LATE: Duration = Duration::from_secs(5);
 const VERY_LATE: Duration = Duration::from_secs(60);
 
-/// The fast path. If false, nothing has happened.
+/// Tries the commonest case, and leaves any other to `slowly`. That gets the envelope from its parts,
+/// so that the commonest case can keep those in registers.
 #[inline(always)]
-pub(super) fn at_once(runtime: &Runtime, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> bool {
+fn now_or<T>(
+    (runtime, peer, envelope, bytes): (&Runtime, Peer, &Envelope, &[u8]),
+    done: T,
+    slowly: impl FnOnce(&Runtime, Peer, &Envelope, &[u8]) -> T,
+) -> T {
+    #[cold]
+    #[inline(never)]
+    fn rebuild<T>(
+        (runtime, peer): (&Runtime, Peer),
+        (space, tag): (Space, u64),
+        data: Option<u64>,
+        bytes: &[u8],
+        slowly: impl FnOnce(&Runtime, Peer, &Envelope, &[u8]) -> T,
+    ) -> T {
+        slowly(
+            runtime,
+            peer,
+            &Envelope::from_parts(space, tag, data),
+            bytes,
+        )
+    }
     let sent = runtime.try_with(
         #[inline(always)]
-        |worker| worker.try_send(peer.index(), envelope, bytes),
+        |worker| worker.send_now(peer.index(), envelope, bytes),
     );
-    sent == Some(true)
+    if sent == Some(true) {
+        return done;
+    }
+    let (space, tag, data) = envelope.parts();
+    rebuild((runtime, peer), (space, tag), data, bytes, slowly)
 }
 
-#[inline]
+/// If false, nothing has happened.
+#[inline(always)]
+pub(super) fn at_once(runtime: &Runtime, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> bool {
+    now_or(
+        (runtime, peer, envelope, bytes),
+        true,
+        |runtime, peer, envelope, bytes| {
+            runtime.try_with(|worker| worker.try_send(peer.index(), envelope, bytes)) == Some(true)
+        },
+    )
+}
+
+#[inline(always)]
 pub(super) fn blocking(
     runtime: &Runtime,
     peer: Peer,
     envelope: &Envelope,
     bytes: &[u8],
 ) -> Result<()> {
-    if at_once(runtime, peer, envelope, bytes) {
-        return Ok(());
-    }
-    post_and_wait(runtime, peer, envelope, bytes)
-}
-
-#[inline(never)]
-fn post_and_wait(runtime: &Runtime, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> Result<()> {
-    let mut worker = runtime.enter()?;
-    // SAFETY: `bytes` is borrowed until `finish` has seen the operation end.
-    let buffer = unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) };
-    let operation = worker.send(peer.index(), *envelope, buffer, Notify::Hold)?;
-    worker.follow_up();
-    finish(&mut worker, operation).map(drop)
+    now_or(
+        (runtime, peer, envelope, bytes),
+        Ok(()),
+        |runtime, peer, envelope, bytes| {
+            let mut worker = runtime.enter()?;
+            // SAFETY: `bytes` is borrowed until `finish` has seen the operation end.
+            let buffer = unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) };
+            match start(&mut worker, peer, envelope, buffer, Notify::Hold)? {
+                Some(operation) => finish(&mut worker, operation).map(drop),
+                None => Ok(()),
+            }
+        },
+    )
 }
 
 pub(super) fn until(
@@ -86,23 +122,18 @@ pub(super) fn queued(
     buffer: Outgoing,
     token: u64,
 ) -> Result<Option<Operation>> {
-    #[inline(never)]
-    fn post(
-        runtime: &Runtime,
-        peer: Peer,
-        envelope: &Envelope,
-        buffer: Outgoing,
-        token: u64,
-    ) -> Result<Option<Operation>> {
-        let mut worker = runtime.enter()?;
-        let operation = worker.send(peer.index(), *envelope, buffer, Notify::queue(token))?;
-        worker.follow_up();
-        Ok(Some(operation))
-    }
-    if at_once(runtime, peer, envelope, buffer.bytes()) {
-        return Ok(None);
-    }
-    post(runtime, peer, envelope, buffer, token)
+    let message = (runtime, peer, envelope, buffer.bytes());
+    now_or(message, Ok(None), move |runtime, peer, envelope, bytes| {
+        // SAFETY: these are the bytes of `buffer`, which was made on the same promise.
+        let buffer = unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) };
+        start(
+            &mut runtime.enter()?,
+            peer,
+            envelope,
+            buffer,
+            Notify::queue(token),
+        )
+    })
 }
 
 /// `None` if the send is complete already.

@@ -412,7 +412,6 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
     /// come to a full poll, for the timers and the other transports.
     #[inline(always)]
     pub fn begin_looking(&mut self) {
-        self.send_batch();
         if self.count_poll() & (P::POLLS_PER_ROUND - 1) == 0 {
             // By value, so that the guard can stay in registers.
             if let Some(held) = self.held.take() {
@@ -428,8 +427,8 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         held: Held<'a, P, State<P, W>>,
     ) -> Option<Held<'a, P, State<P, W>>> {
         // A poll queues the messages that the next receives would have taken directly, so the
-        // progress thread's nudges are often enough.
-        if held.has_progress_thread && !held.worker.is_urgent() {
+        // progress thread's nudges are often enough, unless another operation needs driving.
+        if held.has_progress_thread && !held.worker.is_urgent() && !held.worker.is_busy() {
             return Some(held);
         }
         let mut guard = Self::new(shared, held, true);
@@ -450,8 +449,9 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         polls
     }
 
+    /// Sends what the worker has batched.
     #[inline(always)]
-    fn send_batch(&mut self) {
+    pub fn send_batch(&mut self) {
         if self.has_batch() {
             self.flush();
         }

@@ -20,7 +20,7 @@ const LOST_SLICE: Duration = Duration::from_micros(500);
 const HOG_MEMORY: u32 = 64;
 
 /// How often a blocking receive looks at its one connection before it is posted: a few microseconds.
-const DIRECT_TRIES: u32 = 256;
+const DIRECT_TRIES: u32 = 128;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Idle {

@@ -13,6 +13,7 @@ pub(crate) trait Drive {
     fn prepare_wait(&mut self) -> Rest;
     fn is_urgent(&self) -> bool;
     fn is_cold(&self) -> bool;
+    fn is_busy(&self) -> bool;
     fn has_batch(&self) -> bool;
     fn flush_batch(&mut self);
     fn news(&self) -> u64;
@@ -43,6 +44,7 @@ impl Drive for Worker {
         fn prepare_wait(&mut Self) -> Rest;
         fn is_urgent(&Self) -> bool;
         fn is_cold(&Self) -> bool;
+        fn is_busy(&Self) -> bool;
         fn has_batch(&Self) -> bool;
         fn flush_batch(&mut Self);
         fn news(&Self) -> u64;

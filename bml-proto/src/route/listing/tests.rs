@@ -5,7 +5,7 @@ use crate::route::fixtures::{failed, hex, listing, lo, openib, sm, tcp};
 fn golden_bytes() {
     let listing = listing(7, [tcp("eth0", "10.0.0.1/24")]);
     let fields = [
-        "020000000000078080400001", // version, host, replay limit, revision, count
+        "030000000000078080400001", // version, host, replay limit, revision, count
         "0374637004657468300000",   // component, name, fabric, host_only
         "0100000a000001a01f18",     // addresses
         "6464e807",                 // ranking

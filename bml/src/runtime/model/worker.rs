@@ -67,6 +67,10 @@ impl Drive for Inbox {
         false
     }
 
+    fn is_busy(&self) -> bool {
+        false
+    }
+
     fn is_cold(&self) -> bool {
         false
     }
