@@ -9,7 +9,7 @@
 # make fuzz       each fuzz target for five minutes
 # make api        rewrite bml.h and the listings in api/
 # make bench      the benchmarks, beside Open MPI
-# make simulate   SEEDS=n runs of the engine under simulated faults, or SEED=n for one with a trace
+# make simulate   SEEDS=n runs of the protocols under simulated faults, or SEED=n for one with a trace
 # make explore    every interleaving of wire-up, within wide bounds
 # make planted-bugs  show that the simulator catches bugs
 # make lint       rustfmt, clippy, rustdoc, shellcheck and the listings in api/

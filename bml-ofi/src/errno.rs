@@ -21,7 +21,7 @@ pub fn require(condition: bool, errno: c_int) -> Result<()> {
 impl From<bml::Error> for Errno {
     #[cold]
     fn from(error: bml::Error) -> Self {
-        // The engine has already warned of whatever ended a peer.
+        // The worker has already warned of whatever ended a peer.
         bml_host::log!(DEBUG, "{error}");
         Self(match error.kind() {
             ErrorKind::Parameter | ErrorKind::InvalidArgument => FI_EINVAL,

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::card::Card;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Peer;
-use crate::route::roster::Roster;
+use crate::route::rank_table::RankTable;
 
 /// A peer that is no rank of our job.
 struct Outsider {
@@ -23,7 +23,7 @@ struct Outsider {
 /// A job's ranks come first. An index is never given to a second peer.
 #[derive(Default)]
 pub(crate) struct AddressBook {
-    ranks: Option<Arc<Roster>>,
+    ranks: Option<Arc<RankTable>>,
     outsiders: FxHashMap<u32, Outsider>,
     by_id: FxHashMap<EndpointId, u32>,
     next: u32,
@@ -34,7 +34,7 @@ pub(crate) struct AddressBook {
 }
 
 impl AddressBook {
-    pub fn adopt(&mut self, ranks: Arc<Roster>) {
+    pub fn adopt(&mut self, ranks: Arc<RankTable>) {
         self.next = ranks.size();
         self.neighbours = ranks.has_neighbours().then(|| ranks.id(0).to_string());
         self.ranks = Some(ranks);
@@ -99,7 +99,7 @@ impl AddressBook {
     }
 
     /// The job, if the peer is one of its ranks.
-    pub fn job_of(&self, peer: u32) -> Option<&Roster> {
+    pub fn job_of(&self, peer: u32) -> Option<&RankTable> {
         self.ranks.as_deref().filter(|ranks| peer < ranks.size())
     }
 

@@ -9,7 +9,7 @@
 //!
 //! An entry is a big-endian head (6 bits of component tag, 5 of module id, 5 of form) and an
 //! address in that form. The entries only have to get one connection made, over which the two
-//! ends exchange their whole listings.
+//! ends exchange their whole module lists.
 
 mod entry;
 #[cfg(test)]
@@ -23,7 +23,7 @@ use sha2::{Digest, Sha256};
 
 use self::entry::Entry;
 use crate::route::address::{Closeness, closeness, ip, is_loopback};
-use crate::route::listing::{Listed, Listing, ModuleState};
+use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 
 const VERSION: u8 = 3;
 const SECRET_AT: usize = 1;
@@ -115,9 +115,9 @@ impl Card {
 
     /// The card of an endpoint with this secret, holding as many of its addresses as fit.
     #[doc(hidden)]
-    pub fn new(secret: [u8; 16], listing: &Listing) -> Self {
+    pub fn new(secret: [u8; 16], module_list: &ModuleList) -> Self {
         let mut entries = Vec::with_capacity(ENTRY_ROOM);
-        for entry in entries_by_worth(listing) {
+        for entry in entries_by_worth(module_list) {
             if entries.len() + entry.len() <= ENTRY_ROOM {
                 entries.extend(entry);
             }
@@ -125,7 +125,7 @@ impl Card {
         Self {
             version: VERSION,
             secret,
-            host: listing.host.to_bytes(),
+            host: module_list.host.to_bytes(),
             entries: std::array::from_fn(|i| entries.get(i).copied().unwrap_or(0)),
         }
     }
@@ -150,7 +150,7 @@ impl Card {
 
     /// The card's addresses that `local` can dial, best first, each with the module to use.
     #[doc(hidden)]
-    pub fn first_contacts(&self, local: &Listing) -> Vec<Contact> {
+    pub fn first_contacts(&self, local: &ModuleList) -> Vec<Contact> {
         let same_host = self.host() == local.host;
         // Two hosts can have one id, so an address that is not ours is dialled as another host's.
         let dialler = |entry: &Entry| {
@@ -168,7 +168,7 @@ impl Card {
             .collect();
 
         // Within a host, a component that can use loopback needs none of its other addresses.
-        let over_loopback = |(dialler, entry): &(Dialler<'_>, Entry)| {
+        let over_loopback = |(dialler, entry): &(BestModule<'_>, Entry)| {
             dialler.module.info.host_only && is_loopback(&entry.address)
         };
         let served: Vec<u8> = (found.iter().filter(|found| over_loopback(found)))
@@ -201,14 +201,18 @@ impl fmt::Debug for Card {
 }
 
 /// The local module that is best placed to dial one of a card's addresses.
-struct Dialler<'a> {
+struct BestModule<'a> {
     id: u8,
-    module: &'a Listed,
+    module: &'a ModuleDescriptor,
     closeness: Closeness,
     within_host: bool,
 }
 
-fn best_dialler<'a>(entry: &Entry, local: &'a Listing, same_host: bool) -> Option<Dialler<'a>> {
+fn best_dialler<'a>(
+    entry: &Entry,
+    local: &'a ModuleList,
+    same_host: bool,
+) -> Option<BestModule<'a>> {
     local
         .usable()
         .filter(|(_, module)| same_host || !module.info.host_only)
@@ -218,7 +222,7 @@ fn best_dialler<'a>(entry: &Entry, local: &'a Listing, same_host: bool) -> Optio
                 .filter(|own| same_host || !is_loopback(own))
                 .filter_map(|own| closeness(own, &entry.address))
                 .min()?;
-            Some(Dialler {
+            Some(BestModule {
                 id,
                 module,
                 closeness,
@@ -242,10 +246,10 @@ enum Priority {
 
 /// Every address as an entry, in the order in which they deserve room. At equal priority the least
 /// exclusive component goes first, since it is the one that the others fall back to.
-fn entries_by_worth(listing: &Listing) -> Vec<Vec<u8>> {
+fn entries_by_worth(module_list: &ModuleList) -> Vec<Vec<u8>> {
     let mut entries = Vec::new();
     let mut entered: Vec<&str> = Vec::new();
-    for (id, module) in listing.usable() {
+    for (id, module) in module_list.usable() {
         let mut addresses: Vec<_> = module.info.addresses.iter().collect();
         // An IPv6 address takes the room of two and a half IPv4 ones.
         addresses.sort_by_key(|address| ip(address).is_some_and(|ip| ip.is_ipv6()));

@@ -29,7 +29,7 @@ pub(crate) struct Pinned {
     pub transient: bool,
 }
 
-struct Entry {
+struct Kept {
     memory: Lasting,
     /// Made on first use by each module.
     pins: Vec<(Pin, Access, RemoteKey)>,
@@ -37,7 +37,7 @@ struct Entry {
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    by_start: BTreeMap<usize, Entry>,
+    by_start: BTreeMap<usize, Kept>,
     /// These wait until the connections that could still use them have been closed.
     released: Vec<Pin>,
     retired: Vec<Spill>,
@@ -52,7 +52,7 @@ impl Registry {
             return Err(Error::new(ErrorKind::InvalidArgument, text));
         }
         let pins = Vec::new();
-        self.by_start.insert(start, Entry { memory, pins });
+        self.by_start.insert(start, Kept { memory, pins });
         Ok(())
     }
 
@@ -87,7 +87,7 @@ impl Registry {
         let entry = self
             .start_of(span)
             .and_then(|at| self.by_start.get_mut(&at));
-        let Some(Entry { memory, pins }) = entry else {
+        let Some(Kept { memory, pins }) = entry else {
             let (pin, key) = io.register(module, region)?;
             return Some(Pinned {
                 pin,

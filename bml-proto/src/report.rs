@@ -14,8 +14,8 @@ use crate::address_book::AddressBook;
 use crate::environment::{Environment, LogLease, SAME_FAULT};
 use crate::error::{Error, ErrorKind};
 use crate::message::Peer;
-use crate::path::{Cause, Report};
-use crate::route::listing::Listing;
+use crate::path::{Cause, PathChange};
+use crate::route::module_list::ModuleList;
 use crate::status::{Event, EventKind};
 
 /// Beyond this many unread events, the oldest are dropped.
@@ -25,7 +25,7 @@ const MOST_EVENTS: usize = 4096;
 #[derive(Clone, Copy)]
 pub(crate) struct Scene<'a> {
     pub names: &'a AddressBook,
-    pub local: &'a Listing,
+    pub local: &'a ModuleList,
     pub environment: &'a dyn Environment,
 }
 
@@ -72,8 +72,8 @@ impl Reporter {
         self.events.pop_front()
     }
 
-    pub fn path_changed(&mut self, peer: u32, report: Report, scene: Scene<'_>) {
-        let Report {
+    pub fn path_changed(&mut self, peer: u32, report: PathChange, scene: Scene<'_>) {
+        let PathChange {
             kind,
             from,
             to,

@@ -107,12 +107,12 @@ impl Settings {
 
     /// Without a wire, silence can only be a busy peer, and a handshake that is given up starts
     /// again behind all the others. Several must still fit in the peer timeout.
-    pub fn patience_within_host(&self) -> Duration {
-        self.longest_patience()
+    pub fn timeout_within_host(&self) -> Duration {
+        self.longest_timeout()
     }
 
     /// The most that a connect or a step of a handshake gets, however slow its path.
-    pub fn longest_patience(&self) -> Duration {
+    pub fn longest_timeout(&self) -> Duration {
         (20 * self.connect_timeout)
             .min(self.peer_timeout / 5)
             .max(self.connect_timeout)

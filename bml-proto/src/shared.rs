@@ -17,7 +17,7 @@ use crate::pool::Pool;
 use crate::protocol::Recipient;
 use crate::report::{Advice, Reporter, Scene};
 use crate::request::Requests;
-use crate::route::listing::Listing;
+use crate::route::module_list::ModuleList;
 use crate::route::pairing::RailPlan;
 use crate::settings::Settings;
 use crate::shutdown::Shutdown;
@@ -57,7 +57,7 @@ pub(crate) struct Shared {
     pub names: AddressBook,
     pub id: EndpointId,
     /// This endpoint's modules.
-    pub local: Listing,
+    pub local: ModuleList,
     /// The modules have taken the resources that connections need.
     pub activated: bool,
     pub settings: Settings,
@@ -72,7 +72,7 @@ pub(crate) struct Shared {
 impl Shared {
     /// `budget` is the memory for messages that wait for a receive.
     pub fn new(
-        (id, local): (EndpointId, Listing),
+        (id, local): (EndpointId, ModuleList),
         settings: Settings,
         budget: u64,
         (environment, has_progress_thread): (Box<dyn Environment>, bool),

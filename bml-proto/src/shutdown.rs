@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::connection::Patience;
+use crate::connection::CloseTimeouts;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::time::Time;
@@ -49,7 +49,7 @@ impl Shutdown {
 
     /// A peer is still taking what it is owed, so others may connect meanwhile.
     pub fn extend(&mut self, now: Time, settings: &Settings) {
-        self.deadline = now + self.patience(settings).usual;
+        self.deadline = now + self.timeouts(settings).usual;
     }
 
     /// Returns the time by which every drain must end.
@@ -63,9 +63,9 @@ impl Shutdown {
         !settings.close_timeout_binds && !self.failed
     }
 
-    pub fn patience(&self, settings: &Settings) -> Patience {
+    pub fn timeouts(&self, settings: &Settings) -> CloseTimeouts {
         let limit = if self.failed { BRIEFLY } else { Duration::MAX };
-        Patience {
+        CloseTimeouts {
             usual: settings.close_timeout.min(limit),
             longest: settings.peer_timeout,
         }
@@ -73,7 +73,7 @@ impl Shutdown {
 
     /// The time that a drain was given, and the parameter that set it, for an error's text.
     pub fn describe_limit(&self, settings: &Settings) -> String {
-        let Patience { usual, longest } = self.patience(settings);
+        let CloseTimeouts { usual, longest } = self.timeouts(settings);
         match (self.failed, settings.close_timeout_binds) {
             (true, _) => format!("{usual:?}, which is all that a failed program waits"),
             (false, true) => format!("{usual:?} (bml_close_timeout)"),

@@ -16,10 +16,10 @@ use crate::io::{Io, Pin};
 use crate::matching::Filter;
 use crate::message::{Envelope, Match, Operation};
 use crate::path::PathId;
-use crate::protocol::{self, Recipient, Send};
+use crate::protocol::{self, QueuedSend, Recipient};
 use crate::request::{Notify, Outcome, Stage};
-use crate::route::fixtures::{listing, openib, tcp};
-use crate::route::listing::Listing;
+use crate::route::fixtures::{module_list, openib, tcp};
+use crate::route::module_list::ModuleList;
 use crate::settings::Settings;
 use crate::shared::{Action, Shared};
 use crate::status::{EventKind, PeerStatus};
@@ -114,7 +114,7 @@ pub(crate) fn pattern(len: usize) -> Vec<u8> {
     (0..len).map(|at| (at % 251) as u8).collect()
 }
 
-fn modules(side: u32) -> Listing {
+fn modules(side: u32) -> ModuleList {
     let own = side + 1;
     let mut modules = [
         openib("ib0:1", &format!("10.8.0.{own}/24")),
@@ -124,7 +124,7 @@ fn modules(side: u32) -> Listing {
         (limits.max_frame, limits.eager_limit) = (MAX_FRAME as u32, EAGER_LIMIT as u32 + 32);
         limits.chunk = 4 * MAX_FRAME as u32;
     }
-    listing(side, modules)
+    module_list(side, modules)
 }
 
 /// A receive, with the buffer that it fills.
@@ -221,7 +221,7 @@ impl Side {
             .begin_send(sending, Notify::Hold)
             .unwrap();
         let slot = operation.slot;
-        let send = Send {
+        let send = QueuedSend {
             slot,
             envelope,
             buffer,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bml::{Endpoint, Envelope, ErrorKind, Match, Params, Peer, Source};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn open(settings: &[(&str, &str)]) -> Endpoint {
     let builder = Params::builder().isolated().set("btl_tcp_if_include", "lo");
@@ -53,7 +53,7 @@ fn wait_until(endpoint: &Endpoint, mut done: impl FnMut() -> bool) {
         if done() {
             return;
         }
-        assert!(endpoint.wait_for_activity(seen, Some(PATIENCE)));
+        assert!(endpoint.wait_for_activity(seen, Some(TIMEOUT)));
     }
 }
 
@@ -342,7 +342,7 @@ fn traffic_leaves_a_failed_transport_and_returns() {
             {
                 break;
             }
-            assert!(a.opened().elapsed() < PATIENCE, "{kinds:?}");
+            assert!(a.opened().elapsed() < TIMEOUT, "{kinds:?}");
         }
         assert_eq!(
             kinds[0],

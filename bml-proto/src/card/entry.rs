@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use btl_core::Address;
 
 use crate::route::address::is_loopback;
-use crate::route::listing::Listed;
+use crate::route::module_list::ModuleDescriptor;
 
 // The forms of an address, which are the low five bits of an entry's head.
 const END: u8 = 0;
@@ -26,7 +26,7 @@ pub(super) struct Entry {
 
 /// Six bits that stand for what two modules must share in order to connect. A collision between
 /// components costs one dial that fails.
-pub(super) fn tag(module: &Listed, address: &Address) -> u8 {
+pub(super) fn tag(module: &ModuleDescriptor, address: &Address) -> u8 {
     let name = (module.component.bytes()).fold(0_u8, |hash, byte| hash.wrapping_mul(31) ^ byte);
     // A loopback address shows by itself that it is host-only.
     let confined = module.info.host_only && !is_loopback(address);

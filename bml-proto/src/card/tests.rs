@@ -1,9 +1,9 @@
 use super::*;
-use crate::route::fixtures::{failed, hex, listing, lo, openib, sm, tcp};
+use crate::route::fixtures::{failed, hex, lo, module_list, openib, sm, tcp};
 
 const SECRET: [u8; 16] = *b"0123456789abcdef";
 
-fn node(host: u32) -> Listing {
+fn node(host: u32) -> ModuleList {
     let modules = [
         openib("ib0:1", &format!("10.8.0.{host}/24")),
         openib("ib1:1", &format!("10.9.0.{host}/24")),
@@ -13,11 +13,11 @@ fn node(host: u32) -> Listing {
         tcp("eth1", &format!("10.1.0.{host}/24")),
         lo(),
     ];
-    listing(host, modules)
+    module_list(host, modules)
 }
 
 /// Each as `dialling module > address`.
-fn contacts(from: &Listing, to: &Listing) -> Vec<String> {
+fn contacts(from: &ModuleList, to: &ModuleList) -> Vec<String> {
     let card = Card::from_bytes(&Card::new(SECRET, to).to_bytes()).unwrap();
     let describe = |contact: Contact| {
         let listening = &to.modules[usize::from(contact.remote)].info.addresses;
@@ -43,7 +43,7 @@ fn golden_bytes() {
         tcp("eth0", "10.0.0.1/24"),
         lo(),
     ];
-    let card = Card::new(SECRET, &listing(7, modules));
+    let card = Card::new(SECRET, &module_list(7, modules));
     assert_eq!(size_of::<Card>(), Card::LEN);
     let fields = [
         "03",
@@ -83,7 +83,7 @@ fn the_same_host_uses_loopback_for_tcp() {
 
 #[test]
 fn a_host_with_our_id_and_other_addresses_is_dialled_over_the_network_too() {
-    let clone = Listing {
+    let clone = ModuleList {
         host: node(1).host,
         ..node(2)
     };
@@ -112,7 +112,7 @@ fn a_failed_module_or_another_fabric_does_not_dial() {
 fn with_only_ipv6_both_network_components_fit() {
     let node = |host| {
         let ib = openib("ib0:1", &format!("fd08::{host}/64"));
-        listing(
+        module_list(
             host,
             [ib, sm(), tcp("eth0", &format!("fd00::{host}/64")), lo()],
         )
@@ -121,7 +121,7 @@ fn with_only_ipv6_both_network_components_fit() {
         contacts(&node(1), &node(2)),
         ["ib0:1 > [fd08::2]:4000", "eth0 > [fd00::2]:4000"]
     );
-    assert!(contacts(&listing(3, [tcp("eth0", "10.0.0.3/24")]), &node(2)).is_empty());
+    assert!(contacts(&module_list(3, [tcp("eth0", "10.0.0.3/24")]), &node(2)).is_empty());
 }
 
 #[test]

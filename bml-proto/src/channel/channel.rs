@@ -8,10 +8,10 @@ use crate::connection::{Connection, FastPath, Outlook, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Io;
 use crate::matching::Arrival;
-use crate::path::{self, Cause, Event, PathId, Paths, Route, Waiting};
-use crate::protocol::{self, Inbound, Protocols, Recipient, Scope};
+use crate::path::{self, Cause, PathEvent, PathId, Paths, Route, Waiting};
+use crate::protocol::{self, Inbound, Protocols, Recipient, TransferKind};
 use crate::report::{self, Advice};
-use crate::route::listing::Listing;
+use crate::route::module_list::ModuleList;
 use crate::route::pairing;
 use crate::shared::{Action, Shared};
 use crate::status::{EventKind, PeerState, PeerStatus};
@@ -42,7 +42,7 @@ impl Channel {
         let (paths, local) = (connection.paths_mut(), &shared.local);
         match shared.names.job_of(peer) {
             _ if is_self => {}
-            Some(job) => paths.plan(job.plan(peer), local, job.listing(peer)),
+            Some(job) => paths.plan(job.plan(peer), local, job.module_list(peer)),
             None => (shared.names.card(peer).iter()).for_each(|it| paths.plan_contacts(it, local)),
         }
         Self {
@@ -115,7 +115,7 @@ impl Channel {
     pub fn with_paths<T>(
         &mut self,
         shared: &Shared,
-        call: impl FnOnce(&mut Paths, &path::Context<'_>) -> T,
+        call: impl FnOnce(&mut Paths, &path::PathContext<'_>) -> T,
     ) -> T {
         let (own, work) = ((&shared.settings, &shared.local), self.protocols.work());
         let cx = self.connection.path_context(shared.now, own, work);
@@ -152,29 +152,29 @@ impl Channel {
     pub fn settle(&mut self, shared: &mut Shared) {
         while let Some(event) = self.connection.poll_event() {
             let action = match event {
-                Event::Demoted(path) => {
+                PathEvent::Demoted(path) => {
                     self.with_protocols(shared, |it, cx| it.on_path_lost(path, false, cx));
                     continue;
                 }
-                Event::Disconnected(path, link) => {
+                PathEvent::Disconnected(path, link) => {
                     self.with_protocols(shared, |it, cx| it.on_path_lost(path, true, cx));
                     Action::Retire(self.route()[path].plan(), link, self.epoch)
                 }
-                Event::Changed(report) => {
+                PathEvent::Changed(report) => {
                     self.failovers += u64::from(report.kind == EventKind::Failover);
                     shared.report(|it, scene| it.path_changed(self.peer, report, scene));
                     continue;
                 }
-                Event::Dead(death) => {
+                PathEvent::Dead(death) => {
                     self.give_up(
                         endings::death(self.peer, death, self.route(), shared),
                         shared,
                     );
                     continue;
                 }
-                Event::Dial(path) => Action::Dial(path),
-                Event::CancelDial(plan) => Action::CancelDial(plan),
-                Event::Suspicious(path, evidence) => Action::JudgeDeath(path, evidence),
+                PathEvent::Dial(path) => Action::Dial(path),
+                PathEvent::CancelDial(plan) => Action::CancelDial(plan),
+                PathEvent::Suspicious(path, evidence) => Action::JudgeDeath(path, evidence),
             };
             shared.actions.push_back(action);
         }
@@ -276,7 +276,7 @@ impl Channel {
 
     /// Takes in the peer's description of its modules. The first one fixes the paths.
     pub fn handle_modules(&mut self, bytes: &[u8], shared: &Shared) -> Result<(), Malformed> {
-        let far = Listing::decode(bytes).map_err(|_| Malformed::Modules)?;
+        let far = ModuleList::decode(bytes).map_err(|_| Malformed::Modules)?;
         let paths = self.connection.paths_mut();
         match paths.route().far() {
             None => {
@@ -491,8 +491,8 @@ impl Channel {
         if self.connection.close().is_open() {
             return None;
         }
-        let (outlook, patience) = (self.outlook(), shared.shutdown.patience(&shared.settings));
-        let timeout = (self.connection.close_mut()).handle_timeout(shared.now, &outlook, patience);
+        let (outlook, limits) = (self.outlook(), shared.shutdown.timeouts(&shared.settings));
+        let timeout = (self.connection.close_mut()).handle_timeout(shared.now, &outlook, limits);
         if timeout.patient {
             shared.shutdown.extend(shared.now, &shared.settings);
         }
@@ -501,7 +501,7 @@ impl Channel {
             return None;
         }
         if timeout.slow {
-            let advice = Advice::Lingering(patience.longest);
+            let advice = Advice::Lingering(limits.longest);
             shared.advise(self.peer, &advice);
         }
         timeout.next
@@ -523,7 +523,11 @@ impl Channel {
         if closing.failed && !self.has_heard_of_failure() {
             self.report_end(&error, shared);
         }
-        self.abort(&[Scope::Queued, Scope::Offered], &error, shared);
+        self.abort(
+            &[TransferKind::Queued, TransferKind::Offered],
+            &error,
+            shared,
+        );
         if closing.finished {
             endings::fail_receives(self.peer, &error, shared);
         }
@@ -545,7 +549,11 @@ impl Channel {
         self.connection.close_mut().handle_goodbye(shared.now);
         self.with_paths(shared, |paths, cx| paths.handle_goodbye(cx));
         // Large sends stay until the connections close, since the peer may be reading one.
-        self.abort(&[Scope::Queued, Scope::Incoming], &error, shared);
+        self.abort(
+            &[TransferKind::Queued, TransferKind::Incoming],
+            &error,
+            shared,
+        );
         endings::fail_receives(self.peer, &error, shared);
         if !failed {
             self.report_end(&error, shared);
@@ -590,7 +598,11 @@ impl Channel {
         if self.connection.has_unconfirmed_messages() {
             endings::record_loss(self.peer, &error, false, shared);
         }
-        let everything = [Scope::Queued, Scope::Offered, Scope::Incoming];
+        let everything = [
+            TransferKind::Queued,
+            TransferKind::Offered,
+            TransferKind::Incoming,
+        ];
         self.abort(&everything, &error, shared);
         endings::fail_receives(self.peer, &error, shared);
         shared.matcher.end_epoch(self.peer, &error);
@@ -612,11 +624,11 @@ impl Channel {
         }
     }
 
-    fn abort(&mut self, scopes: &[Scope], error: &Error, shared: &mut Shared) {
+    fn abort(&mut self, scopes: &[TransferKind], error: &Error, shared: &mut Shared) {
         // The peer has not finished with a message that it was still sending.
         let cut_short = error.clone().with_peer_finished(false);
         for &scope in scopes {
-            let is_incoming = scope == Scope::Incoming;
+            let is_incoming = scope == TransferKind::Incoming;
             let error = if is_incoming { &cut_short } else { error };
             let slots = self.with_protocols(shared, |it, cx| it.abort(scope, error, cx));
             match is_incoming {
@@ -636,7 +648,11 @@ impl Channel {
             let what = "will not get them, as this process exited while their sends were \
                         unfinished; wait for sends before exiting";
             let error = shared.names.error(self.peer, ErrorKind::Closed, what);
-            self.abort(&[Scope::Queued, Scope::Offered], &error, shared);
+            self.abort(
+                &[TransferKind::Queued, TransferKind::Offered],
+                &error,
+                shared,
+            );
             endings::record_loss(self.peer, &error, false, shared);
         }
     }

@@ -13,7 +13,7 @@ use crate::wire::Closing;
 const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, Default)]
-enum State {
+enum CloseState {
     #[default]
     Open,
     /// The peer is closing, and we can still take what it has left for us.
@@ -40,7 +40,7 @@ struct Drain {
 
 /// How long a drain may take.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Patience {
+pub(crate) struct CloseTimeouts {
     /// Once every message is delivered.
     pub usual: Duration,
     /// For a peer that takes none of the messages that it is owed.
@@ -90,7 +90,7 @@ pub(crate) struct Timeout {
 
 #[derive(Debug, Default)]
 pub(crate) struct Close {
-    state: State,
+    state: CloseState,
     said_closing: Option<Closing>,
     said_goodbye: bool,
 }
@@ -98,26 +98,26 @@ pub(crate) struct Close {
 impl Close {
     pub(super) fn ended() -> Self {
         Self {
-            state: State::Ended,
+            state: CloseState::Ended,
             ..Self::default()
         }
     }
 
     /// Neither end has begun to close.
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::Open)
+        matches!(self.state, CloseState::Open)
     }
 
     pub fn is_draining(&self) -> bool {
-        matches!(self.state, State::Draining(_))
+        matches!(self.state, CloseState::Draining(_))
     }
 
     pub fn is_lingering(&self) -> bool {
-        matches!(self.state, State::Lingering { .. })
+        matches!(self.state, CloseState::Lingering { .. })
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self.state, State::Ended)
+        matches!(self.state, CloseState::Ended)
     }
 
     pub fn has_said_closing(&self) -> bool {
@@ -131,9 +131,9 @@ impl Close {
     /// Starts to drain, unless that has begun or is too late. With `progress`, the deadline moves
     /// on whenever that reading does.
     pub fn begin(&mut self, now: Time, deadline: Time, progress: Option<u64>) -> bool {
-        let begins = matches!(self.state, State::Open | State::HalfClosed);
+        let begins = matches!(self.state, CloseState::Open | CloseState::HalfClosed);
         if begins {
-            self.state = State::Draining(Drain {
+            self.state = CloseState::Draining(Drain {
                 began: now,
                 deadline,
                 progress,
@@ -145,20 +145,20 @@ impl Close {
 
     /// Ends a drain by `limit` at the latest, whatever the peer does.
     pub fn hurry(&mut self, limit: Time) {
-        if let State::Draining(drain) = &mut self.state {
+        if let CloseState::Draining(drain) = &mut self.state {
             (drain.deadline, drain.progress) = (drain.deadline.min(limit), None);
         }
     }
 
     pub fn handle_closing(&mut self) {
         if self.is_open() {
-            self.state = State::HalfClosed;
+            self.state = CloseState::HalfClosed;
         }
     }
 
     pub fn handle_goodbye(&mut self, now: Time) {
         let until = now + LINGER;
-        self.state = State::Lingering { until };
+        self.state = CloseState::Lingering { until };
     }
 
     /// The next step, if the connection is ready for one. `welcomed` says that a handshake has gone
@@ -166,8 +166,8 @@ impl Close {
     pub fn poll_step(&mut self, outlook: &Outlook, welcomed: bool, failed: bool) -> Option<Step> {
         let acknowledged = self.said_goodbye && outlook.owes_nothing;
         let drain = match self.state {
-            State::Draining(drain) => drain,
-            State::Lingering { .. } if acknowledged || !outlook.connected => {
+            CloseState::Draining(drain) => drain,
+            CloseState::Lingering { .. } if acknowledged || !outlook.connected => {
                 return Some(Step::End);
             }
             _ => return None,
@@ -198,11 +198,16 @@ impl Close {
         leaves.then_some(Step::SayGoodbye)
     }
 
-    pub fn handle_timeout(&mut self, now: Time, outlook: &Outlook, patience: Patience) -> Timeout {
-        let (Patience { usual, longest }, mut timeout) = (patience, Timeout::default());
+    pub fn handle_timeout(
+        &mut self,
+        now: Time,
+        outlook: &Outlook,
+        limits: CloseTimeouts,
+    ) -> Timeout {
+        let (CloseTimeouts { usual, longest }, mut timeout) = (limits, Timeout::default());
         let drain = match &mut self.state {
-            State::Draining(drain) => drain,
-            State::Lingering { until } => {
+            CloseState::Draining(drain) => drain,
+            CloseState::Lingering { until } => {
                 (timeout.expired, timeout.next) = (*until <= now, Some(*until));
                 return timeout;
             }

@@ -12,9 +12,9 @@ use super::fast::{FastPath, OVERHEAD, Terms};
 use super::receiver::{Order, Receiver};
 use super::sender::{Outbound, Sender};
 use crate::io::Io;
-use crate::path::{self, Event, MOST_PADDING, PathId, Paths, Route, challenge_padding};
+use crate::path::{self, MOST_PADDING, PathEvent, PathId, Paths, Route, challenge_padding};
 use crate::pool::Pool;
-use crate::route::listing::Listing;
+use crate::route::module_list::ModuleList;
 use crate::settings::Settings;
 use crate::time::Time;
 use crate::wire::{
@@ -187,10 +187,10 @@ impl Connection {
     pub fn path_context<'a>(
         &self,
         now: Time,
-        (settings, local): (&'a Settings, &'a Listing),
+        (settings, local): (&'a Settings, &'a ModuleList),
         work: Work,
-    ) -> path::Context<'a> {
-        path::Context {
+    ) -> path::PathContext<'a> {
+        path::PathContext {
             now,
             settings,
             local,
@@ -202,11 +202,11 @@ impl Connection {
     }
 
     /// The next thing that the paths ask for, once the stream has acted on it.
-    pub fn poll_event(&mut self) -> Option<Event> {
+    pub fn poll_event(&mut self) -> Option<PathEvent> {
         let event = self.paths.poll_event()?;
         match event {
-            Event::Demoted(path) => self.sender.handle_demoted(path),
-            Event::Disconnected(path, _) => {
+            PathEvent::Demoted(path) => self.sender.handle_demoted(path),
+            PathEvent::Disconnected(path, _) => {
                 self.sender.handle_disconnected(path);
                 self.unblock(path);
             }
@@ -550,11 +550,11 @@ impl Connection {
     /// Sends an acknowledgement that has waited too long for a frame to ride on, or says when to.
     pub fn handle_ack_timeout(&mut self, now: Time, settings: &Settings) -> Option<Time> {
         // After a quiet spell this runs as soon as a message arrives, before any reply is made.
-        let patience = match self.close.is_open() {
+        let timeout = match self.close.is_open() {
             true => settings.tick(),
             false => Duration::ZERO,
         };
-        let due = self.receiver.ack_deadline(now, patience)?;
+        let due = self.receiver.ack_deadline(now, timeout)?;
         if due <= now {
             self.paths.queue_status();
         }

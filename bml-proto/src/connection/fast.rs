@@ -43,7 +43,7 @@ pub(super) struct Usage {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Counters {
+struct Position {
     /// The headers of the next frame in each direction.
     send: ShortWord,
     receive: ShortWord,
@@ -54,7 +54,7 @@ struct Counters {
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct FastPath {
-    now: Counters,
+    now: Position,
     /// Frames that were received since the last numbered frame was sent.
     untold: u64,
     /// Frames that were sent, and that no numbered frame of the peer's has acknowledged.
@@ -66,7 +66,7 @@ pub(crate) struct FastPath {
     /// A frame with less payload than this goes straight to a module that makes no system call.
     direct_below: u32,
     longest: u32,
-    caught_up: Counters,
+    caught_up: Position,
 }
 
 impl FastPath {
@@ -76,7 +76,7 @@ impl FastPath {
         let before_wrap = |budget: u32, next| {
             u64::from(budget).min(ShortWord::run_from(next) * u64::from(OVERHEAD)) as u32
         };
-        self.now = Counters {
+        self.now = Position {
             send: ShortWord::numbered(terms.send_next),
             receive: ShortWord::numbered(terms.receive_next),
             send_budget: before_wrap(terms.send_budget, terms.send_next),

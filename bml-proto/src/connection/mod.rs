@@ -15,7 +15,7 @@ mod sender;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use close::{Outlook, Patience, Step};
+pub(crate) use close::{CloseTimeouts, Outlook, Step};
 pub(crate) use connection::{Connection, Work};
 pub(crate) use credit::Allowed;
 pub(crate) use fast::FastPath;

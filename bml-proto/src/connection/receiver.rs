@@ -83,12 +83,12 @@ impl Receiver {
         Some(frame)
     }
 
-    /// When the acknowledgement that is owed has waited `patience` for a frame to ride on, counted
+    /// When the acknowledgement that is owed has waited `timeout` for a frame to ride on, counted
     /// from the first call that found it owed.
-    pub fn ack_deadline(&mut self, now: Time, patience: Duration) -> Option<Time> {
+    pub fn ack_deadline(&mut self, now: Time, timeout: Duration) -> Option<Time> {
         let waiting = self.lone_ack.filter(|(acked, _)| *acked == self.acked);
         self.lone_ack =
-            (self.acked != self.next).then(|| waiting.unwrap_or((self.acked, now + patience)));
+            (self.acked != self.next).then(|| waiting.unwrap_or((self.acked, now + timeout)));
         self.lone_ack.map(|(_, deadline)| deadline)
     }
 

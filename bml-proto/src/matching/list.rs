@@ -27,9 +27,9 @@ impl Ends {
 
 /// The links of lists that share no slot. Their owner keeps the [`Ends`] of each.
 #[derive(Default)]
-pub(super) struct Links(Vec<Ends>);
+pub(super) struct Neighbours(Vec<Ends>);
 
-impl Links {
+impl Neighbours {
     /// Inserts a slot behind those that are `older`, which must be the first ones. The search
     /// comes from both ends, since new slots go last and those that return mostly go first.
     #[inline]
@@ -87,7 +87,7 @@ impl Links {
 /// Lists that are found by hash.
 pub(super) struct Chains {
     buckets: Vec<Ends>,
-    links: Links,
+    links: Neighbours,
     hashes: Vec<u32>,
     occupied: usize,
 }
@@ -96,7 +96,7 @@ impl Default for Chains {
     fn default() -> Self {
         Self {
             buckets: vec![Ends::default(); FIRST_BUCKETS],
-            links: Links::default(),
+            links: Neighbours::default(),
             hashes: Vec::new(),
             occupied: 0,
         }

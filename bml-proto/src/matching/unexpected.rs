@@ -5,7 +5,7 @@ use slab::Slab;
 
 use super::arrival::Arrival;
 use super::filter::{Filter, hash};
-use super::list::{Chains, Ends, Links};
+use super::list::{Chains, Ends, Neighbours};
 
 /// Tables with room for this many are kept, however few they hold.
 const SPARE: usize = 8192;
@@ -15,9 +15,9 @@ const SPARE: usize = 8192;
 pub(super) struct Unexpected {
     arrivals: Slab<Arrival>,
     by_tag: Chains,
-    by_peer: Links,
+    by_peer: Neighbours,
     peers: FxHashMap<u32, Ends>,
-    in_order: Links,
+    in_order: Neighbours,
     all: Ends,
 }
 

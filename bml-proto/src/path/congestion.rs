@@ -10,7 +10,7 @@ use crate::time::Time;
 /// A fast path is rid of its backlog sooner.
 const LEAST_BACKLOG: Duration = Duration::from_millis(250);
 /// Enough for TCP to repeat a segment twice.
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
 const MEMORY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
@@ -38,11 +38,11 @@ impl Congestion {
 
     /// How long to wait before another failover: as long as the last one kept a link busy. That is
     /// not known yet while its path is still `proving`.
-    pub fn patience(&self, now: Time, proving: bool) -> Duration {
+    pub fn timeout(&self, now: Time, proving: bool) -> Duration {
         if now < self.until {
-            self.backlog.max(LEAST_PATIENCE)
+            self.backlog.max(LEAST_TIMEOUT)
         } else if proving && now < self.draining_until {
-            LEAST_PATIENCE
+            LEAST_TIMEOUT
         } else {
             Duration::ZERO
         }

@@ -4,7 +4,7 @@ use btl_core::wireup::Link;
 
 use super::cause::Cause;
 use super::death::{Evidence, Verdict};
-use crate::route::listing::Listing;
+use crate::route::module_list::ModuleList;
 use crate::route::pairing::RailPlan;
 use crate::settings::Settings;
 use crate::status::EventKind;
@@ -15,11 +15,11 @@ pub(crate) type PathId = usize;
 
 /// The facts that a decision about paths rests on.
 #[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
+pub(crate) struct PathContext<'a> {
     pub now: Time,
     pub settings: &'a Settings,
     /// This endpoint's modules.
-    pub local: &'a Listing,
+    pub local: &'a ModuleList,
     /// The paths with reads in flight.
     pub reading: PathSet,
     /// Nothing is under way in either direction.
@@ -31,7 +31,7 @@ pub(crate) struct Context<'a> {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Event {
+pub(crate) enum PathEvent {
     /// The path is out of use but keeps its connection. Take back what it holds.
     Demoted(PathId),
     /// The path has given up this connection. Take back what it holds, and close it.
@@ -40,13 +40,13 @@ pub(crate) enum Event {
     CancelDial(RailPlan),
     /// A dial failed in a way that may mean the peer has ended. Call `judge_death`.
     Suspicious(PathId, Evidence),
-    Changed(Report),
+    Changed(PathChange),
     Dead(Death),
 }
 
 /// A change that the application is told of. Paths are named by their local modules.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Report {
+pub(crate) struct PathChange {
     pub kind: EventKind,
     pub from: Option<u8>,
     pub to: Option<u8>,

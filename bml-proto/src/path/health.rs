@@ -15,7 +15,7 @@ const LONGEST_RETRY: Duration = Duration::from_millis(400);
 /// For a path that never worked while another does, such as one over a bridge to nowhere.
 const LONGEST_IDLE_RETRY: Duration = Duration::from_secs(30);
 /// TCP waits this long to repeat a lost SYN, and ever longer after that. A new dial is quicker.
-const REDIAL_PATIENCE: Duration = Duration::from_secs(1);
+const REDIAL_TIMEOUT: Duration = Duration::from_secs(1);
 /// A path that fails sooner than this after its return is flapping.
 const STABLE: Duration = Duration::from_secs(5);
 const MOST_DOUBLINGS: u32 = 8;
@@ -199,17 +199,17 @@ impl Health {
 
     /// A connection whose challenge goes unanswered may be wedged for good, so a new one is tried.
     fn redial_at(&self) -> Option<Time> {
-        let patience = REDIAL_PATIENCE * (1 << self.unproven.saturating_sub(1).min(5));
+        let timeout = REDIAL_TIMEOUT * (1 << self.unproven.saturating_sub(1).min(5));
         self.dial_at
-            .or(self.challenge.map(|challenge| challenge.moved + patience))
+            .or(self.challenge.map(|challenge| challenge.moved + timeout))
     }
 
     /// How long a dial may take. `slow` is for transports whose connects take many round trips.
-    pub fn dial_patience(&self, slow: bool, settings: &Settings) -> Duration {
+    pub fn dial_timeout(&self, slow: bool, settings: &Settings) -> Duration {
         match self.ever_up && !slow {
             true => settings
                 .connect_timeout
-                .min(REDIAL_PATIENCE + 4 * self.round_trip),
+                .min(REDIAL_TIMEOUT + 4 * self.round_trip),
             false => settings.connect_timeout,
         }
     }
@@ -219,7 +219,7 @@ impl Health {
         Allowance {
             began: now,
             each_step: settings.connect_timeout * (1 << self.late_handshakes.min(MOST_DOUBLINGS)),
-            longest: settings.longest_patience(),
+            longest: settings.longest_timeout(),
             straggles: !spare || self.ever_up || self.failures < PATIENT_FAILURES,
         }
     }

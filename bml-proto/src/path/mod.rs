@@ -22,7 +22,7 @@ mod watchdog;
 
 pub(crate) use cause::Cause;
 pub(crate) use death::{Evidence, Verdict};
-pub(crate) use event::{Context, Death, Event, PathId, Report, Review};
+pub(crate) use event::{Death, PathChange, PathContext, PathEvent, PathId, Review};
 pub(crate) use health::{MOST_PADDING, challenge_padding};
 pub(crate) use paths::Paths;
 pub(crate) use route::Route;

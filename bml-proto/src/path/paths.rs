@@ -9,16 +9,16 @@ use btl_core::{Fault, FaultKind};
 use super::cause::Cause;
 use super::congestion::Congestion;
 use super::death::{DeathWatch, Evidence};
-use super::event::{Context, Death, Event, PathId, Review};
+use super::event::{Death, PathContext, PathEvent, PathId, Review};
 use super::evidence;
 use super::health::{Answered, Health};
 use super::rail::Path;
 use super::route::{Change, Route};
-use super::watchdog::{Finding, Waiting, Watchdog, slow_patience};
+use super::watchdog::{Finding, Waiting, Watchdog, slow_timeout};
 use crate::bits::bits;
 use crate::card::Card;
 use crate::io::Io;
-use crate::route::listing::{Listing, ModuleState};
+use crate::route::module_list::{ModuleList, ModuleState};
 use crate::route::pairing::RailPlan;
 use crate::time::{Time, earliest};
 use crate::wire::{PathSet, Signal};
@@ -32,7 +32,7 @@ pub(crate) struct Paths {
     /// The paths are being kept connected.
     engaged: bool,
     review: Option<Review>,
-    events: VecDeque<Event>,
+    events: VecDeque<PathEvent>,
 }
 
 impl Paths {
@@ -49,7 +49,7 @@ impl Paths {
         evidence::left_unmet(&self.route)
     }
 
-    pub fn poll_event(&mut self) -> Option<Event> {
+    pub fn poll_event(&mut self) -> Option<PathEvent> {
         self.events.pop_front()
     }
 
@@ -62,23 +62,27 @@ impl Paths {
     }
 
     /// Makes provisional paths from the peer's card.
-    pub fn plan_contacts(&mut self, card: &Card, local: &Listing) {
+    pub fn plan_contacts(&mut self, card: &Card, local: &ModuleList) {
         self.route.plan_contacts(card, local);
     }
 
     /// Fixes the paths, now that the peer's modules are known.
-    pub fn plan(&mut self, plans: Vec<RailPlan>, local: &Listing, far: Listing) {
+    pub fn plan(&mut self, plans: Vec<RailPlan>, local: &ModuleList, far: ModuleList) {
         let dropped = self.route.plan(plans, local, far);
-        (self.events).extend(dropped.iter().map(|path| Event::CancelDial(path.plan())));
+        (self.events).extend(
+            dropped
+                .iter()
+                .map(|path| PathEvent::CancelDial(path.plan())),
+        );
         self.engaged = false;
     }
 
     /// Dials the peer's modules that are back. A dial that is under way may be to an address where
     /// nothing will ever answer, so it starts again.
-    pub fn handle_revision(&mut self, far: Listing, now: Time) {
+    pub fn handle_revision(&mut self, far: ModuleList, now: Time) {
         let returned = self.route.revise(far) & !self.route.connected();
         for id in bits(returned).filter(|_| self.engaged) {
-            (self.events).push_back(Event::CancelDial(self.route[id].plan()));
+            (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
             self.route[id].health_mut().dial_afresh(now);
         }
         self.review_now();
@@ -93,7 +97,7 @@ impl Paths {
         }
     }
 
-    pub fn handle_module_down(&mut self, module: u8, cause: &Cause, cx: &Context<'_>) {
+    pub fn handle_module_down(&mut self, module: u8, cause: &Cause, cx: &PathContext<'_>) {
         // Standbys first, so that traffic does not move to a path that is about to go too.
         for id in (0..self.route.len()).rev() {
             if self.route[id].plan().local == module && self.route[id].link().is_some() {
@@ -104,13 +108,13 @@ impl Paths {
 
     /// Starts keeping the paths connected. The best transport is dialled at once if we are `eager`
     /// to use it. Otherwise the peer is dialling, and we only make up for what it misses.
-    pub fn engage(&mut self, eager: bool, cx: &Context<'_>) {
+    pub fn engage(&mut self, eager: bool, cx: &PathContext<'_>) {
         let pressed = eager && self.route.primary().is_none();
         if cx.stopped || (self.engaged && !pressed) {
             return;
         }
         if self.route.len() == 0 {
-            return self.events.push_back(Event::Dead(Death::NoPath));
+            return self.events.push_back(PathEvent::Dead(Death::NoPath));
         }
         self.engaged = true;
         let delay = if eager || !cx.drained { 0 } else { 2 };
@@ -124,7 +128,7 @@ impl Paths {
     }
 
     /// A handshake has proved a connection for the path, in place of any other.
-    pub fn handle_connected(&mut self, id: PathId, link: Link, cx: &Context<'_>) {
+    pub fn handle_connected(&mut self, id: PathId, link: Link, cx: &PathContext<'_>) {
         self.disconnect(id);
         let stranded = self.route.primary().is_none();
         let path = &mut self.route[id];
@@ -142,7 +146,13 @@ impl Paths {
 
     /// A dialler closes a path's old connection as it takes up the new one, and the close may be
     /// seen first. So with a successor in its handshake, it is a fault only if that fails too.
-    pub fn handle_broken(&mut self, id: PathId, fault: Fault, successor: bool, cx: &Context<'_>) {
+    pub fn handle_broken(
+        &mut self,
+        id: PathId,
+        fault: Fault,
+        successor: bool,
+        cx: &PathContext<'_>,
+    ) {
         match successor {
             true => self.route[id].defer_fault(fault),
             false => self.lose(id, fault.into(), cx),
@@ -150,13 +160,13 @@ impl Paths {
     }
 
     /// The path's last handshake has failed.
-    pub fn handle_no_successor(&mut self, id: PathId, cx: &Context<'_>) {
+    pub fn handle_no_successor(&mut self, id: PathId, cx: &PathContext<'_>) {
         if let Some(fault) = self.route[id].take_deferred_fault() {
             self.lose(id, fault.into(), cx);
         }
     }
 
-    pub fn handle_dial_failed(&mut self, id: PathId, cause: Cause, cx: &Context<'_>) {
+    pub fn handle_dial_failed(&mut self, id: PathId, cause: Cause, cx: &PathContext<'_>) {
         if cx.stopped || !self.engaged {
             return;
         }
@@ -170,7 +180,7 @@ impl Paths {
         }
         let evidence = evidence::of_dial(&self.route, id, kind);
         if self.death.heeds(evidence) {
-            self.events.push_back(Event::Suspicious(id, evidence));
+            self.events.push_back(PathEvent::Suspicious(id, evidence));
         }
         self.reroute(None, cx);
     }
@@ -182,7 +192,7 @@ impl Paths {
         (id, evidence): (PathId, Evidence),
         dials_held: bool,
         io: &dyn Io,
-        cx: &Context<'_>,
+        cx: &PathContext<'_>,
     ) {
         if cx.stopped || !self.engaged {
             return;
@@ -202,18 +212,18 @@ impl Paths {
             self.route[id].health_mut().keep_dialling(cx.now);
         }
         let verdict = (self.death).verdict(cx.now, self.route.was_reached(), cx.settings);
-        (self.events).extend(verdict.map(|verdict| Event::Dead(Death::Refused(verdict))));
+        (self.events).extend(verdict.map(|verdict| PathEvent::Dead(Death::Refused(verdict))));
         self.review_now();
     }
 
     /// Leaves a standby undialled for a while, since descriptors are short.
     pub fn rest(&mut self, id: PathId, now: Time) {
         self.route[id].health_mut().rest(now);
-        (self.events).push_back(Event::CancelDial(self.route[id].plan()));
+        (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
     }
 
     /// Closes a standby that one of its ends has no descriptor for. That is no fault.
-    pub fn give_way(&mut self, id: PathId, cx: &Context<'_>) {
+    pub fn give_way(&mut self, id: PathId, cx: &PathContext<'_>) {
         self.disconnect(id);
         self.rest(id, cx.now);
         self.reroute(None, cx);
@@ -275,7 +285,7 @@ impl Paths {
         self.route[id].pop_signal();
     }
 
-    pub fn handle_signal(&mut self, id: PathId, signal: Signal, cx: &Context<'_>) {
+    pub fn handle_signal(&mut self, id: PathId, signal: Signal, cx: &PathContext<'_>) {
         match signal {
             Signal::Plain | Signal::AckRequest => {}
             Signal::Ping(probe) => {
@@ -311,7 +321,7 @@ impl Paths {
         }
     }
 
-    fn handle_response(&mut self, id: PathId, number: u32, cx: &Context<'_>) {
+    fn handle_response(&mut self, id: PathId, number: u32, cx: &PathContext<'_>) {
         let answered = self.route[id].health_mut().handle_response(cx.now, number);
         if answered != Answered::Stale {
             self.keep_connection(id);
@@ -329,13 +339,13 @@ impl Paths {
     /// The path's connection is alive after all, so it needs no successor.
     fn keep_connection(&mut self, id: PathId) {
         if self.route[id].health_mut().keep_connection() {
-            (self.events).push_back(Event::CancelDial(self.route[id].plan()));
+            (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
         }
     }
 
     /// Takes a path out of use, and tells the peer, which may not have noticed. One that is only
     /// silent keeps its connection if it can, so that a false suspicion costs only duplicates.
-    pub fn lose(&mut self, id: PathId, cause: Cause, cx: &Context<'_>) {
+    pub fn lose(&mut self, id: PathId, cause: Cause, cx: &PathContext<'_>) {
         let broken = cause != Cause::Silent;
         self.demote(id, cause, broken, cx);
         for other in (0..self.route.len()).filter(|other| *other != id) {
@@ -343,7 +353,7 @@ impl Paths {
         }
     }
 
-    fn demote(&mut self, id: PathId, cause: Cause, broken: bool, cx: &Context<'_>) {
+    fn demote(&mut self, id: PathId, cause: Cause, broken: bool, cx: &PathContext<'_>) {
         let path = &self.route[id];
         if path.link().is_none() {
             return;
@@ -368,10 +378,12 @@ impl Paths {
         }
         match closes {
             true => self.disconnect(id),
-            false => self.events.push_back(Event::Demoted(id)),
+            false => self.events.push_back(PathEvent::Demoted(id)),
         }
         if exited && !cx.parting {
-            return self.events.push_back(Event::Dead(Death::Exited(module)));
+            return self
+                .events
+                .push_back(PathEvent::Dead(Death::Exited(module)));
         }
         let lost = (was_up && !cx.parting).then_some(Change::Lost(id, cause));
         self.reroute(lost, cx);
@@ -379,11 +391,11 @@ impl Paths {
 
     fn disconnect(&mut self, id: PathId) {
         let link = self.route[id].disconnect();
-        (self.events).extend(link.map(|link| Event::Disconnected(id, link)));
+        (self.events).extend(link.map(|link| PathEvent::Disconnected(id, link)));
     }
 
     /// The peer has said goodbye. Paths with reads in flight are closed, to stop those.
-    pub fn handle_goodbye(&mut self, cx: &Context<'_>) {
+    pub fn handle_goodbye(&mut self, cx: &PathContext<'_>) {
         for id in bits(cx.reading) {
             *self.route[id].health_mut() = Health::default();
             self.disconnect(id);
@@ -395,7 +407,7 @@ impl Paths {
     pub fn end_epoch(&mut self) {
         (0..self.route.len()).for_each(|id| self.disconnect(id));
         self.route.reset();
-        (self.events).retain(|event| matches!(event, Event::Disconnected(..)));
+        (self.events).retain(|event| matches!(event, PathEvent::Disconnected(..)));
         *self = Self {
             route: std::mem::take(&mut self.route),
             events: std::mem::take(&mut self.events),
@@ -403,7 +415,7 @@ impl Paths {
         };
     }
 
-    fn reroute(&mut self, change: Option<Change>, cx: &Context<'_>) {
+    fn reroute(&mut self, change: Option<Change>, cx: &PathContext<'_>) {
         let head_start = (cx.settings.connect_timeout).min(cx.settings.peer_timeout / 2);
         let primary = |route: &Route| route.primary().map(|(id, _)| id);
         let before = primary(&self.route);
@@ -412,12 +424,12 @@ impl Paths {
         if primary(&self.route) != before {
             self.queue_status();
         }
-        (self.events).extend(report.filter(|_| !cx.parting).map(Event::Changed));
+        (self.events).extend(report.filter(|_| !cx.parting).map(PathEvent::Changed));
         self.review_now();
     }
 
     /// Runs the timers. Called at most once in a full poll, after the transports were polled.
-    pub fn handle_timeout(&mut self, waiting: Waiting, io: &dyn Io, cx: &Context<'_>) {
+    pub fn handle_timeout(&mut self, waiting: Waiting, io: &dyn Io, cx: &PathContext<'_>) {
         if let Some(pong) = self.watchdog.poll_pong(cx.now, cx.settings) {
             self.route.iter_mut().for_each(|path| path.signal(pong));
         }
@@ -434,7 +446,7 @@ impl Paths {
             Some(Finding::Silent(paths)) => {
                 bits(paths).for_each(|id| self.lose(id, Cause::Silent, cx));
             }
-            Some(Finding::Dead) => return self.events.push_back(Event::Dead(Death::Timeout)),
+            Some(Finding::Dead) => return self.events.push_back(PathEvent::Dead(Death::Timeout)),
         }
         if (self.route.head_start_ends()).is_some_and(|end| end <= cx.now) {
             self.reroute(None, cx);
@@ -445,7 +457,7 @@ impl Paths {
         }
     }
 
-    pub fn poll_timeout(&self, cx: &Context<'_>) -> Option<Time> {
+    pub fn poll_timeout(&self, cx: &PathContext<'_>) -> Option<Time> {
         let needed = self.route.primary().is_none();
         let each = self.route.iter().map(|it| it.health().poll_timeout(needed));
         let others = [
@@ -485,7 +497,7 @@ impl Paths {
     }
 
     /// Gives the paths that have not answered a probe longer, if they are known to be slow.
-    fn allow_for_slowness(&mut self, io: &dyn Io, cx: &Context<'_>) {
+    fn allow_for_slowness(&mut self, io: &dyn Io, cx: &PathContext<'_>) {
         let (route, suspects) = (&self.route, self.watchdog.suspects());
         if suspects == 0 {
             return;
@@ -495,24 +507,24 @@ impl Paths {
             times.max().unwrap_or_default()
         };
         let proving = route.select(|path| path.link().is_some() && !path.is_up()) != 0;
-        let mut slack = slow_patience(slowest(suspects), cx.settings);
+        let mut slack = slow_timeout(slowest(suspects), cx.settings);
         // An idle socket may share a queue that only a busy one has measured.
         if suspects & route.select(|path| !path.limits().polls_memory) != 0 {
             slack = slack
                 .max(2 * slowest(route.connected()))
-                .max(self.congestion.patience(cx.now, proving));
+                .max(self.congestion.timeout(cx.now, proving));
         }
         self.watchdog.set_slack(slack, cx.settings);
     }
 
     /// A whole round of probes has drawn nothing on the `silent` paths.
-    fn reconnect(&mut self, probe: u32, silent: PathSet, io: &dyn Io, cx: &Context<'_>) {
+    fn reconnect(&mut self, probe: u32, silent: PathSet, io: &dyn Io, cx: &PathContext<'_>) {
         // Silence within a host means a busy peer, and dials would only make it busier. The same
         // goes for a slow path.
         let silence = self.watchdog.unanswered_for(cx.now);
         let spared = self.route.select(|path| {
-            (path.is_host_only() && silence < cx.settings.patience_within_host())
-                || silence < slow_patience(slowness(path, io), cx.settings)
+            (path.is_host_only() && silence < cx.settings.timeout_within_host())
+                || silence < slow_timeout(slowness(path, io), cx.settings)
         });
         if silent & !spared != 0 || self.route.connected() == 0 {
             (self.route.iter_mut()).for_each(|path| path.health_mut().end_rest(cx.now));
@@ -521,7 +533,7 @@ impl Paths {
     }
 
     /// Pings the connected paths, and dials the others and those in `doubted`.
-    fn probe(&mut self, probe: u32, doubted: PathSet, cx: &Context<'_>) {
+    fn probe(&mut self, probe: u32, doubted: PathSet, cx: &PathContext<'_>) {
         for (id, path) in self.route.iter_mut().enumerate() {
             path.signal(Signal::Ping(probe));
             if path.link().is_none() {
@@ -545,7 +557,7 @@ impl Paths {
             path.signal(Signal::Challenge(number));
         }
         if path.health_mut().poll_dial(now) {
-            self.events.push_back(Event::Dial(id));
+            self.events.push_back(PathEvent::Dial(id));
         }
     }
 }

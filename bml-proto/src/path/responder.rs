@@ -10,7 +10,7 @@ use crate::wire::Signal;
 use crate::wire::precedes;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum Stage {
+enum ResponderState {
     #[default]
     Answered,
     FirstDue,
@@ -26,7 +26,7 @@ enum Stage {
 pub(super) struct Responder {
     /// The latest. The first of a round is even, and the second has the number after it.
     probe: u32,
-    stage: Stage,
+    stage: ResponderState,
     /// The paths heard since the round began.
     heard: u16,
     /// The paths that had no room for the first answer, and have since.
@@ -50,8 +50,8 @@ impl Responder {
         }
         self.probe = probe;
         self.stage = match probe % 2 {
-            0 => Stage::FirstDue,
-            _ => Stage::SecondHeld,
+            0 => ResponderState::FirstDue,
+            _ => ResponderState::SecondHeld,
         };
         true
     }
@@ -59,7 +59,7 @@ impl Responder {
     /// The answer for a path whose ping came after another's. It never goes ahead of the answer on
     /// all the paths, and it never counts as a second one.
     pub fn repeat_pong(&self, probe: u32) -> Option<Signal> {
-        (self.stage != Stage::FirstDue && self.probe / 2 == probe / 2)
+        (self.stage != ResponderState::FirstDue && self.probe / 2 == probe / 2)
             .then(|| self.pong(probe & !1))
     }
 
@@ -70,8 +70,8 @@ impl Responder {
             self.first_left_by = None;
             match self.stage {
                 // This full poll may yet be stopped before it sends, so it cannot start the time.
-                Stage::FirstLeaving => self.stage = Stage::Answered,
-                Stage::SecondDue => self.stage = Stage::SecondHeld,
+                ResponderState::FirstLeaving => self.stage = ResponderState::Answered,
+                ResponderState::SecondDue => self.stage = ResponderState::SecondHeld,
                 _ => {}
             }
         }
@@ -79,32 +79,35 @@ impl Responder {
 
     /// The answer to a new probe, once. Asked once in a full poll, after its polls.
     pub fn poll_pong(&mut self, now: Time, grace: Duration) -> Option<Signal> {
-        let due = matches!(self.stage, Stage::FirstDue | Stage::SecondDue);
+        let due = matches!(
+            self.stage,
+            ResponderState::FirstDue | ResponderState::SecondDue
+        );
         self.stage = match self.stage {
-            Stage::Answered | Stage::SecondDue => Stage::Answered,
-            Stage::FirstDue => Stage::FirstLeaving,
-            Stage::FirstLeaving => {
+            ResponderState::Answered | ResponderState::SecondDue => ResponderState::Answered,
+            ResponderState::FirstDue => ResponderState::FirstLeaving,
+            ResponderState::FirstLeaving => {
                 self.first_left_by = Some(now);
-                Stage::Answered
+                ResponderState::Answered
             }
-            Stage::SecondHeld if now < *self.first_left_by.get_or_insert(now) + grace => {
-                Stage::SecondHeld
+            ResponderState::SecondHeld if now < *self.first_left_by.get_or_insert(now) + grace => {
+                ResponderState::SecondHeld
             }
-            Stage::SecondHeld => Stage::SecondDue,
+            ResponderState::SecondHeld => ResponderState::SecondDue,
         };
         due.then(|| self.pong(self.probe))
     }
 
     pub fn poll_timeout(&self, grace: Duration) -> Option<Time> {
         match (self.stage, self.first_left_by) {
-            (Stage::Answered, _) => None,
-            (Stage::SecondHeld, Some(left)) => Some(left + grace),
+            (ResponderState::Answered, _) => None,
+            (ResponderState::SecondHeld, Some(left)) => Some(left + grace),
             _ => Some(Time::ZERO),
         }
     }
 
     pub fn needs_full_poll(&self) -> bool {
-        self.stage == Stage::SecondDue
+        self.stage == ResponderState::SecondDue
     }
 
     fn pong(&self, probe: u32) -> Signal {

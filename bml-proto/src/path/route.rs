@@ -7,11 +7,11 @@ use btl_core::wireup::Link;
 use btl_core::{Address, Limits};
 
 use super::cause::Cause;
-use super::event::{PathId, Report};
+use super::event::{PathChange, PathId};
 use super::health::{Health, Standing};
 use super::rail::Path;
 use crate::card::Card;
-use crate::route::listing::{Listed, Listing, ModuleState};
+use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 use crate::route::pairing::{self, RailPlan};
 use crate::status::{EventKind, RailState, RailStatus};
 use crate::time::Time;
@@ -47,7 +47,7 @@ pub(crate) struct Route {
     /// Best first.
     paths: Vec<Path>,
     /// The peer's modules, once they are known.
-    far: Option<Listing>,
+    far: Option<ModuleList>,
     window: u32,
     max_frame: usize,
     choice: Choice,
@@ -67,7 +67,7 @@ impl Default for Route {
 
 impl Route {
     /// Makes paths of the addresses in a card, to serve until the peer has described its modules.
-    pub(super) fn plan_contacts(&mut self, card: &Card, local: &Listing) {
+    pub(super) fn plan_contacts(&mut self, card: &Card, local: &ModuleList) {
         let contacts = card.first_contacts(local).into_iter();
         for contact in contacts.take(pairing::MAX_RAILS) {
             let plan = RailPlan {
@@ -86,8 +86,8 @@ impl Route {
     pub(super) fn plan(
         &mut self,
         plans: Vec<RailPlan>,
-        local: &Listing,
-        far: Listing,
+        local: &ModuleList,
+        far: ModuleList,
     ) -> Vec<Path> {
         let mut old = std::mem::take(&mut self.paths);
         let mut components: Vec<&str> = Vec::new();
@@ -114,11 +114,12 @@ impl Route {
     }
 
     /// Takes a later description of the peer's modules. Returns the paths whose far ends are back.
-    pub(super) fn revise(&mut self, far: Listing) -> PathSet {
+    pub(super) fn revise(&mut self, far: ModuleList) -> PathSet {
         let returned = self.select(|path| {
             let is = &far.modules[usize::from(path.plan().remote)];
-            let changed =
-                |was: &Listed| was.state != is.state || was.info.addresses != is.info.addresses;
+            let changed = |was: &ModuleDescriptor| {
+                was.state != is.state || was.info.addresses != is.info.addresses
+            };
             is.state == ModuleState::Up && self.far_module(path).is_some_and(changed)
         });
         self.far = Some(far);
@@ -131,11 +132,11 @@ impl Route {
         (self.paths.iter_mut()).for_each(|path| *path.health_mut() = Health::default());
     }
 
-    pub fn far(&self) -> Option<&Listing> {
+    pub fn far(&self) -> Option<&ModuleList> {
         self.far.as_ref()
     }
 
-    pub fn far_module(&self, path: &Path) -> Option<&Listed> {
+    pub fn far_module(&self, path: &Path) -> Option<&ModuleDescriptor> {
         Some(&self.far.as_ref()?.modules[usize::from(path.plan().remote)])
     }
 
@@ -220,11 +221,18 @@ impl Route {
     }
 
     /// Where to dial a path, after this many failures.
-    pub fn address<'a>(&'a self, id: PathId, local: &Listing, tries: u32) -> Option<&'a Address> {
+    pub fn address<'a>(
+        &'a self,
+        id: PathId,
+        local: &ModuleList,
+        tries: u32,
+    ) -> Option<&'a Address> {
         let path = &self.paths[id];
         let ours = &local.modules[usize::from(path.plan().local)].info;
-        let listed = |far: &'a Listed| pairing::dial_address(ours, &far.info, tries);
-        self.far_module(path).and_then(listed).or(path.contact())
+        let descriptor = |far: &'a ModuleDescriptor| pairing::dial_address(ours, &far.info, tries);
+        self.far_module(path)
+            .and_then(descriptor)
+            .or(path.contact())
     }
 
     /// Chooses the paths again, and says what the application should hear of it.
@@ -233,7 +241,7 @@ impl Route {
         now: Time,
         head_start: Duration,
         change: Option<Change>,
-    ) -> Option<Report> {
+    ) -> Option<PathChange> {
         let was_primary = self.primary().map(|(id, _)| id);
         let (was_active, was_settled) = (self.choice.active, self.choice.settled);
         self.choose(now, head_start);
@@ -270,7 +278,7 @@ impl Route {
             _ => return None,
         };
         let [from, to] = [from, to].map(|id| Some(self.paths[id?].plan().local));
-        Some(Report {
+        Some(PathChange {
             kind,
             from,
             to,
@@ -306,7 +314,7 @@ impl Route {
     }
 
     /// Each path with what became of it, for an error's text.
-    pub fn describe(&self, local: &Listing) -> String {
+    pub fn describe(&self, local: &ModuleList) -> String {
         let describe = |(id, path): (PathId, &Path)| {
             let label = local.modules[usize::from(path.plan().local)].label();
             let address = self.address(id, local, 0).map(Address::to_string);
@@ -324,7 +332,7 @@ impl Route {
         described.join(", ")
     }
 
-    pub fn status(&self, local: &Listing) -> Vec<RailStatus> {
+    pub fn status(&self, local: &ModuleList) -> Vec<RailStatus> {
         let status = |(id, path): (PathId, &Path)| {
             let (ours, health) = (
                 &local.modules[usize::from(path.plan().local)],
@@ -333,7 +341,7 @@ impl Route {
             RailStatus {
                 component: ours.component.clone(),
                 local: ours.label(),
-                remote: self.far_module(path).map(Listed::label),
+                remote: self.far_module(path).map(ModuleDescriptor::label),
                 state: match health.standing() {
                     Standing::Up if self.choice.active & 1 << id != 0 => RailState::Active,
                     Standing::Up => RailState::Standby,

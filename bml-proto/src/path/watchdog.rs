@@ -69,11 +69,11 @@ struct Round {
     probed: u16,
     /// The paths that the peer says it has heard.
     vouched: u16,
-    stage: Stage,
+    stage: WatchdogState,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum WatchdogState {
     Unanswered,
     Grace {
         until: Time,
@@ -176,7 +176,7 @@ impl Watchdog {
     /// The paths that would be demoted if the grace period ended now.
     pub fn suspects(&self) -> u16 {
         match &self.round {
-            Some(round) if matches!(round.stage, Stage::Grace { .. }) => {
+            Some(round) if matches!(round.stage, WatchdogState::Grace { .. }) => {
                 round.probed & !(round.vouched & self.heard_in_our_round)
             }
             _ => 0,
@@ -213,7 +213,7 @@ impl Watchdog {
     /// Whether the next full poll must poll every module in full, and then look at this peer.
     pub fn needs_full_poll(&self) -> bool {
         let stage = self.round.as_ref().map(|round| round.stage);
-        self.responder.needs_full_poll() || stage == Some(Stage::LastLook)
+        self.responder.needs_full_poll() || stage == Some(WatchdogState::LastLook)
     }
 
     /// `lag` is the longest round trip known for any of the other paths.
@@ -231,7 +231,7 @@ impl Watchdog {
         };
         round.vouched |= heard;
         match round.stage {
-            Stage::Unanswered => {
+            WatchdogState::Unanswered => {
                 let suspect = settings.suspect_timeout;
                 self.answer_time = now.saturating_sub(round.began);
                 if self.answer_time < suspect {
@@ -240,9 +240,11 @@ impl Watchdog {
                 let grace = least_grace(settings)
                     + self.answer_time.min(2 * suspect)
                     + (2 * lag).min(longest_round(settings));
-                round.stage = Stage::Grace { until: now + grace };
+                round.stage = WatchdogState::Grace { until: now + grace };
             }
-            Stage::AskedAgain { .. } if probe != self.probe => round.stage = Stage::Answered,
+            WatchdogState::AskedAgain { .. } if probe != self.probe => {
+                round.stage = WatchdogState::Answered
+            }
             _ => {}
         }
     }
@@ -254,7 +256,7 @@ impl Watchdog {
 
     /// The probe that a path which has just connected should carry.
     pub fn open_probe(&self) -> Option<u32> {
-        let asked_again = matches!(self.round.as_ref()?.stage, Stage::AskedAgain { .. });
+        let asked_again = matches!(self.round.as_ref()?.stage, WatchdogState::AskedAgain { .. });
         Some(self.probe + u32::from(asked_again))
     }
 
@@ -300,8 +302,8 @@ impl Watchdog {
         };
         let silent = round.probed & connected & !(round.vouched & self.heard_in_our_round);
         match round.stage {
-            Stage::Unanswered if waiting == Waiting::default() => self.end_round(now),
-            Stage::Unanswered | Stage::AskedAgain { .. }
+            WatchdogState::Unanswered if waiting == Waiting::default() => self.end_round(now),
+            WatchdogState::Unanswered | WatchdogState::AskedAgain { .. }
                 if round.expiry(self.behind_reads + self.slack, length) <= now =>
             {
                 let paths = round.probed & !self.heard_in_our_round;
@@ -312,21 +314,21 @@ impl Watchdog {
                 let probe = self.begin_round(now, connected);
                 return Some(Finding::Reconnect { probe, paths });
             }
-            Stage::Unanswered => {}
+            WatchdogState::Unanswered => {}
             _ if silent == 0 => self.end_round(now),
-            Stage::Grace { until } if until + self.behind_reads + self.slack <= now => {
-                round.stage = Stage::AskedAgain { at: now };
+            WatchdogState::Grace { until } if until + self.behind_reads + self.slack <= now => {
+                round.stage = WatchdogState::AskedAgain { at: now };
                 return Some(Finding::Probe(self.probe + 1));
             }
-            Stage::Answered => round.stage = Stage::LastLook,
-            Stage::LastLook => {
+            WatchdogState::Answered => round.stage = WatchdogState::LastLook,
+            WatchdogState::LastLook => {
                 // The peer may have taken these up only now, so its answer there has had no grace.
                 let late = self.unconfirmed & round.vouched;
                 self.unconfirmed &= !late;
                 self.end_round(now);
                 return (silent & !late != 0).then_some(Finding::Silent(silent & !late));
             }
-            Stage::Grace { .. } | Stage::AskedAgain { .. } => {}
+            WatchdogState::Grace { .. } | WatchdogState::AskedAgain { .. } => {}
         }
         None
     }
@@ -421,7 +423,7 @@ impl Watchdog {
             began: now,
             probed: connected,
             vouched: 0,
-            stage: Stage::Unanswered,
+            stage: WatchdogState::Unanswered,
         });
         self.probe
     }
@@ -441,7 +443,7 @@ fn longest_pause(settings: &Settings) -> Duration {
 }
 
 /// How long a path with this round trip may be silent before it is doubted.
-pub(crate) fn slow_patience(round_trip: Duration, settings: &Settings) -> Duration {
+pub(crate) fn slow_timeout(round_trip: Duration, settings: &Settings) -> Duration {
     (SLOW_ROUND_TRIPS * round_trip).min(longest_round(settings))
 }
 
@@ -454,10 +456,10 @@ fn longest_round(settings: &Settings) -> Duration {
 impl Round {
     fn expiry(&self, extra_grace: Duration, length: Duration) -> Time {
         match self.stage {
-            Stage::Unanswered => self.began + length,
-            Stage::Grace { until } => until + extra_grace,
-            Stage::AskedAgain { at } => at + length,
-            Stage::Answered | Stage::LastLook => self.began,
+            WatchdogState::Unanswered => self.began + length,
+            WatchdogState::Grace { until } => until + extra_grace,
+            WatchdogState::AskedAgain { at } => at + length,
+            WatchdogState::Answered | WatchdogState::LastLook => self.began,
         }
     }
 }

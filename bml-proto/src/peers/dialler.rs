@@ -9,7 +9,7 @@ use super::standby::{self, Need};
 use crate::channel::Channel;
 use crate::io::Io;
 use crate::path::{Cause, Evidence, PathId};
-use crate::route::listing::ModuleState;
+use crate::route::module_list::ModuleState;
 use crate::shared::Shared;
 use crate::time::Time;
 use crate::transports::Transports;
@@ -76,16 +76,16 @@ impl<'a> Dialler<'a> {
         };
         let one_sided = path.limits().one_sided_connect;
         // A first dial through memory is answered as soon as the peer runs.
-        let patience = match path.shares_memory() && !health.was_ever_up() {
-            true => self.peers.wireup().patience(rail.local),
-            false => health.dial_patience(one_sided, settings),
+        let timeout = match path.shares_memory() && !health.was_ever_up() {
+            true => self.peers.wireup().connect_timeout(rail.local),
+            false => health.dial_timeout(one_sided, settings),
         };
         let spare = route.primary().is_some();
         let mut allowance = health.allowance(now, spare, settings);
         // A straggler holds a descriptor. Within a host, or on RDMA, no connect is that slow.
         let is_short = || standby::shortfall(&*self.shared.environment) > 0;
         allowance.straggles &= !(path.is_host_only() || one_sided || (spare && is_short()));
-        Some(self.connect(rail, &address, now + patience, allowance))
+        Some(self.connect(rail, &address, now + timeout, allowance))
     }
 
     fn connect(
@@ -95,19 +95,19 @@ impl<'a> Dialler<'a> {
         deadline: Time,
         allowance: Allowance,
     ) -> Result<(), Fault> {
-        let (module, listed) = (
+        let (module, descriptor) = (
             rail.local,
             &self.shared.local.modules[usize::from(rail.local)],
         );
         if let Some(fault) = self.transports.port_fault(module) {
             return Err(fault.clone());
         }
-        let one_sided = listed.info.limits.one_sided_connect;
+        let one_sided = descriptor.info.limits.one_sided_connect;
         let mut offer = self.peers.wireup_mut().offer(rail, one_sided);
         offer.allowance = allowance;
         let dial = Dial::new(rail.peer, address, offer.greeting);
         let conn = self.transports.connect(module, dial).unwrap_or_else(|| {
-            Err(listed
+            Err(descriptor
                 .failure()
                 .map_or_else(|| Fault::failed(Cause::Suspended), Fault::failed))
         })?;

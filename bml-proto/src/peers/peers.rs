@@ -385,9 +385,9 @@ impl Peers {
                 wireup::Action::Up {
                     link,
                     rail,
-                    listing,
+                    module_list,
                 } => {
-                    if self.attach(link, rail, &listing, shared).is_none() {
+                    if self.attach(link, rail, &module_list, shared).is_none() {
                         self.wireup.handle_rail_closed(rail, link);
                         self.links.defer(Deferred::Close(link));
                     }

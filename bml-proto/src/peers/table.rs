@@ -10,7 +10,7 @@ use crate::time::{Time, earliest};
 const DENSE: usize = 1 << 16;
 
 #[repr(C)]
-struct Entry {
+struct PeerSlot {
     fast: FastPath,
     channel: Channel,
     /// It has had traffic since the last sample, so the next one looks at it.
@@ -24,10 +24,10 @@ struct Entry {
 
 #[derive(Default)]
 pub(crate) struct Table {
-    dense: Vec<Option<Box<Entry>>>,
+    dense: Vec<Option<Box<PeerSlot>>>,
     /// The peers that may have something to transmit.
     active: Vec<u32>,
-    sparse: FxHashMap<u32, Box<Entry>>,
+    sparse: FxHashMap<u32, Box<PeerSlot>>,
     /// In the order of their first use.
     live: Vec<u32>,
     /// The peers that are sampled, or have a deadline.
@@ -36,9 +36,9 @@ pub(crate) struct Table {
 
 impl Table {
     #[inline(always)]
-    fn entry(&mut self, peer: u32) -> Option<&mut Entry> {
+    fn entry(&mut self, peer: u32) -> Option<&mut PeerSlot> {
         #[cold]
-        fn hashed(sparse: &mut FxHashMap<u32, Box<Entry>>, peer: u32) -> Option<&mut Entry> {
+        fn hashed(sparse: &mut FxHashMap<u32, Box<PeerSlot>>, peer: u32) -> Option<&mut PeerSlot> {
             sparse.get_mut(&peer).map(Box::as_mut)
         }
         match self.dense.get_mut(peer as usize) {
@@ -76,7 +76,7 @@ impl Table {
 
     pub(super) fn insert(&mut self, channel: Channel) {
         let peer = channel.peer();
-        let entry = Box::new(Entry {
+        let entry = Box::new(PeerSlot {
             fast: FastPath::default(),
             channel,
             sampled: false,
@@ -147,7 +147,7 @@ impl Table {
         self.watch(peer, |entry| entry.due = due);
     }
 
-    fn watch(&mut self, peer: u32, change: impl FnOnce(&mut Entry)) {
+    fn watch(&mut self, peer: u32, change: impl FnOnce(&mut PeerSlot)) {
         let Some(entry) = self.entry(peer) else {
             return;
         };

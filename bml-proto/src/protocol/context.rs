@@ -23,7 +23,7 @@ pub(super) trait Protocol {
     /// The path is out of use. If it is `disconnected`, nothing more can be sent on it either.
     fn on_path_lost(&mut self, _path: PathId, _disconnected: bool, _cx: &mut Context<'_>) {}
 
-    fn scope(&self) -> Scope;
+    fn scope(&self) -> TransferKind;
 
     /// Drops every transfer, and returns the operations that the caller must now fail.
     fn abort(&mut self, error: &Error, cx: &mut Context<'_>) -> Vec<u32>;
@@ -33,7 +33,7 @@ pub(super) trait Protocol {
 
 /// The kinds of transfer, which are aborted at different points of a close.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scope {
+pub(crate) enum TransferKind {
     /// Sends whose buffers the peer has no access to.
     Queued,
     /// Sends that it may be reading. It must have stopped, or be about to lose its connections.

@@ -3,14 +3,14 @@
 use zerocopy::IntoBytes;
 use zerocopy::little_endian::U64;
 
-use super::context::{Context, Inbound, Protocol, Scope};
+use super::context::{Context, Inbound, Protocol, TransferKind};
 use crate::connection::Outbound;
 use crate::error::Error;
 use crate::io::Io;
 use crate::matching::Payload;
 use crate::message::{Envelope, Received, Space};
 use crate::request::Stage;
-use crate::wire::{Body, Credit, Descriptor, Handler, Malformed};
+use crate::wire::{Body, Credit, Handler, LongMessage, Malformed};
 
 /// Sends the next frame of a message, of which `framed` bytes are in frames already. Returns how
 /// many are now, or `None` if the frame has to wait.
@@ -22,7 +22,7 @@ pub(super) fn send_frame(
 ) -> Option<usize> {
     let room = cx.connection.longest_body();
     let words = [envelope.tag, envelope.data.unwrap_or(0)].map(U64::new);
-    let descriptor = Descriptor::new(envelope, bytes.len() as u64, 0);
+    let descriptor = LongMessage::new(envelope, bytes.len() as u64, 0);
     let (handler, prefix) = match (framed, envelope.data) {
         (Some(_), _) => (Handler::More, &[][..]),
         _ if words.as_bytes().len() + bytes.len() > room => (Handler::First, descriptor.as_bytes()),
@@ -175,8 +175,8 @@ impl Protocol for Assembler {
         }
     }
 
-    fn scope(&self) -> Scope {
-        Scope::Incoming
+    fn scope(&self) -> TransferKind {
+        TransferKind::Incoming
     }
 
     fn abort(&mut self, _: &Error, _: &mut Context<'_>) -> Vec<u32> {

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::context::{Context, Protocol, Recipient, Scope};
-use super::queue::Send;
+use super::context::{Context, Protocol, Recipient, TransferKind};
+use super::queue::QueuedSend;
 use crate::buffer::Outgoing;
 use crate::error::{Error, ErrorKind};
 use crate::matching::{Arrival, Payload};
@@ -15,7 +15,7 @@ pub(super) struct Loopback {
 }
 
 impl Loopback {
-    pub fn send(&mut self, send: Send, cx: &mut Context<'_>) {
+    pub fn send(&mut self, send: QueuedSend, cx: &mut Context<'_>) {
         let (bytes, peer) = (send.buffer.bytes(), cx.peer);
         let len = bytes.len() as u64;
         if cx.matcher.has_receive(peer, &send.envelope) || cx.matcher.budget().admits(peer, len) {
@@ -60,8 +60,8 @@ impl Loopback {
 }
 
 impl Protocol for Loopback {
-    fn scope(&self) -> Scope {
-        Scope::Queued
+    fn scope(&self) -> TransferKind {
+        TransferKind::Queued
     }
 
     fn abort(&mut self, error: &Error, cx: &mut Context<'_>) -> Vec<u32> {

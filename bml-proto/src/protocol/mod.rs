@@ -18,6 +18,6 @@ mod rendezvous;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use context::{Context, Inbound, Recipient, Scope, deliver, hand_over};
+pub(crate) use context::{Context, Inbound, Recipient, TransferKind, deliver, hand_over};
 pub(crate) use protocols::Protocols;
-pub(crate) use queue::Send;
+pub(crate) use queue::QueuedSend;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::context::{Context, Inbound, Protocol, Recipient, Scope};
+use super::context::{Context, Inbound, Protocol, Recipient, TransferKind};
 use super::eager::{self, Assembler};
 use super::loopback::Loopback;
-use super::queue::{Send, SendQueue};
+use super::queue::{QueuedSend, SendQueue};
 use super::rendezvous::{Fetches, MOST_CHUNKS, Offers, Rate};
 use crate::bits::bits;
 use crate::buffer::{Outgoing, Tenure};
@@ -15,7 +15,7 @@ use crate::io::Io;
 use crate::matching::Arrival;
 use crate::message::Envelope;
 use crate::path::{PathId, Route};
-use crate::route::listing::Listing;
+use crate::route::module_list::ModuleList;
 use crate::wire::{Data, Malformed, PathSet};
 
 /// Reads are allowed the time that they would take at this fraction of the port's speed.
@@ -50,7 +50,7 @@ impl Protocols {
     }
 
     /// Drops the transfers of one kind, and returns the operations that the caller must now fail.
-    pub fn abort(&mut self, scope: Scope, error: &Error, cx: &mut Context<'_>) -> Vec<u32> {
+    pub fn abort(&mut self, scope: TransferKind, error: &Error, cx: &mut Context<'_>) -> Vec<u32> {
         let chosen = self.table().into_iter().filter(|it| it.scope() == scope);
         chosen.flat_map(|it| it.abort(error, cx)).collect()
     }
@@ -89,7 +89,7 @@ impl Protocols {
     }
 
     /// The longest that the reads over any path could take, if many peers share its port.
-    pub fn time_for_reads(&self, route: &Route, local: &Listing) -> Duration {
+    pub fn time_for_reads(&self, route: &Route, local: &ModuleList) -> Duration {
         // A receiver reads no more than this many at a time.
         let offered = self.offers.buffers().take(MOST_CHUNKS);
         let offered: usize = offered.map(|buffer| buffer.bytes().len()).sum();
@@ -126,11 +126,11 @@ impl Protocols {
         self.queue.reserve()
     }
 
-    pub fn queue(&mut self, send: Send) {
+    pub fn queue(&mut self, send: QueuedSend) {
         self.queue.push(send);
     }
 
-    pub fn send_to_self(&mut self, send: Send, cx: &mut Context<'_>) {
+    pub fn send_to_self(&mut self, send: QueuedSend, cx: &mut Context<'_>) {
         self.loopback.send(send, cx);
     }
 
@@ -172,7 +172,7 @@ impl Protocols {
 
     fn send_eagerly(
         &mut self,
-        (position, send): (usize, Send),
+        (position, send): (usize, QueuedSend),
         framed: Option<usize>,
         cx: &mut Context<'_>,
         io: &mut dyn Io,

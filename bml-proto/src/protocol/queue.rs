@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 
-use super::context::{Context, Protocol, Scope};
+use super::context::{Context, Protocol, TransferKind};
 use crate::buffer::Outgoing;
 use crate::error::{Error, Result};
 use crate::message::{Envelope, Space};
 
 /// A send that has begun, and has not ended.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Send {
+pub(crate) struct QueuedSend {
     /// Its request's slot.
     pub slot: u32,
     pub envelope: Envelope,
@@ -19,7 +19,7 @@ pub(crate) struct Send {
 #[derive(Default)]
 pub(super) struct SendQueue {
     /// Each with its place among all the sends that were ever queued.
-    sends: VecDeque<(u64, Send)>,
+    sends: VecDeque<(u64, QueuedSend)>,
     queued: u64,
     /// How much of the first is in frames, once it has begun to go eagerly.
     framed: Option<usize>,
@@ -33,7 +33,7 @@ impl SendQueue {
         self.sends.try_reserve(1).map_err(|_| Error::no_memory())
     }
 
-    pub fn push(&mut self, send: Send) {
+    pub fn push(&mut self, send: QueuedSend) {
         self.internal += usize::from(send.envelope.space == Space::Internal);
         self.sends.push_back((self.queued, send));
         self.queued += 1;
@@ -49,7 +49,7 @@ impl SendQueue {
     }
 
     /// The first send, and how much of it is in frames.
-    pub fn first(&self) -> Option<(Send, Option<usize>)> {
+    pub fn first(&self) -> Option<(QueuedSend, Option<usize>)> {
         Some((self.sends.front()?.1, self.framed))
     }
 
@@ -58,7 +58,7 @@ impl SendQueue {
     }
 
     /// The position of the oldest of bml's own sends.
-    pub fn first_internal(&self) -> Option<(usize, Send)> {
+    pub fn first_internal(&self) -> Option<(usize, QueuedSend)> {
         let sends = self.iter().enumerate().take_while(|_| self.internal > 0);
         (sends.map(|(at, send)| (at, *send))).find(|(_, it)| it.envelope.space == Space::Internal)
     }
@@ -86,14 +86,14 @@ impl SendQueue {
         (first.slot == slot && self.framed.is_some()).then_some(&mut first.buffer)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Send> {
+    pub fn iter(&self) -> impl Iterator<Item = &QueuedSend> {
         self.sends.iter().map(|(_, send)| send)
     }
 }
 
 impl Protocol for SendQueue {
-    fn scope(&self) -> Scope {
-        Scope::Queued
+    fn scope(&self) -> TransferKind {
+        TransferKind::Queued
     }
 
     fn abort(&mut self, _: &Error, _: &mut Context<'_>) -> Vec<u32> {

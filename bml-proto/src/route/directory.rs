@@ -1,15 +1,15 @@
-//! Every rank's secret and listing, packed so that a peer which is never used costs little.
+//! Every rank's secret and module list, packed so that a peer which is never used costs little.
 
 use std::mem::take;
 
 use btl_core::{Address, EndpointId, Host};
 
 use super::interner::Interner;
-use super::listing::Listing;
+use super::module_list::ModuleList;
 use super::wire;
 use crate::card::id_of;
 
-/// The part of a rank's listing that differs from rank to rank, and indices for the rest.
+/// The part of a rank's module list that differs from rank to rank, and indices for the rest.
 struct Record {
     secret: [u8; 16],
     host: Host,
@@ -22,9 +22,9 @@ struct Record {
 #[derive(Default)]
 pub(super) struct Directory {
     records: Vec<Record>,
-    /// Listings without their host, module names and addresses.
-    shapes: Vec<Listing>,
-    /// The names of a listing's modules, encoded. They are kept apart from the shape because
+    /// Module lists without their host, module names and addresses.
+    shapes: Vec<ModuleList>,
+    /// The names of a module list's modules, encoded. They are kept apart from the shape because
     /// interfaces may be named after their hardware addresses.
     names: Vec<Box<[u8]>>,
     addresses: Vec<u8>,
@@ -36,14 +36,14 @@ pub(super) struct Directory {
 #[derive(Default)]
 pub(super) struct DirectoryBuilder {
     directory: Directory,
-    shapes: Interner<Listing>,
+    shapes: Interner<ModuleList>,
     names: Interner<Box<[u8]>>,
 }
 
 impl DirectoryBuilder {
-    pub(super) fn push(&mut self, secret: [u8; 16], mut listing: Listing) {
-        let host = std::mem::replace(&mut listing.host, Host::from_bytes([0; 6]));
-        let (names, addresses): (Vec<String>, Vec<Vec<Address>>) = (listing.modules.iter_mut())
+    pub(super) fn push(&mut self, secret: [u8; 16], mut module_list: ModuleList) {
+        let host = std::mem::replace(&mut module_list.host, Host::from_bytes([0; 6]));
+        let (names, addresses): (Vec<String>, Vec<Vec<Address>>) = (module_list.modules.iter_mut())
             .map(|module| &mut module.info)
             .map(|info| (take(&mut info.name), take(&mut info.addresses)))
             .unzip();
@@ -53,7 +53,7 @@ impl DirectoryBuilder {
         directory.records.push(Record {
             secret,
             host,
-            shape: self.shapes.intern(listing),
+            shape: self.shapes.intern(module_list),
             names: self.names.intern(wire::append(Vec::new(), &names).into()),
             addresses: directory.addresses.len(),
         });
@@ -94,19 +94,20 @@ impl Directory {
         at.ok().map(|at| self.ranks_by_id[at].1)
     }
 
-    pub(super) fn listing(&self, rank: u32) -> Listing {
+    pub(super) fn module_list(&self, rank: u32) -> ModuleList {
         const OURS: &str = "the directory reads only what it wrote";
         let record = &self.records[rank as usize];
         let names: Vec<String> =
             postcard::from_bytes(&self.names[record.names as usize]).expect(OURS);
         let addresses: Vec<Vec<Address>> =
             postcard::from_bytes(&self.addresses[record.addresses..]).expect(OURS);
-        let mut listing = self.shapes[record.shape as usize].clone();
-        listing.host = record.host;
-        for ((module, name), addresses) in listing.modules.iter_mut().zip(names).zip(addresses) {
+        let mut module_list = self.shapes[record.shape as usize].clone();
+        module_list.host = record.host;
+        for ((module, name), addresses) in module_list.modules.iter_mut().zip(names).zip(addresses)
+        {
             module.info.name = name;
             module.info.addresses = addresses;
         }
-        listing
+        module_list
     }
 }

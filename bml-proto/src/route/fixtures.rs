@@ -1,8 +1,8 @@
-//! Listings for tests.
+//! Module lists for tests.
 
 use btl_core::{Address, Host, Limits, ModuleInfo, Ranking};
 
-use super::listing::{Listed, Listing, ModuleState};
+use super::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 
 /// From text such as `10.0.0.1/24`, with port 4000.
 pub(crate) fn address(text: &str) -> Address {
@@ -13,9 +13,14 @@ pub(crate) fn address(text: &str) -> Address {
     }
 }
 
-fn module(component: &str, name: &str, addresses: Vec<Address>, ranking: Ranking) -> Listed {
+fn module(
+    component: &str,
+    name: &str,
+    addresses: Vec<Address>,
+    ranking: Ranking,
+) -> ModuleDescriptor {
     let limits = Limits::new(1 << 16, 1 << 12);
-    Listed {
+    ModuleDescriptor {
         component: component.to_owned(),
         info: ModuleInfo::new(name.to_owned(), addresses, ranking, limits),
         state: ModuleState::Up,
@@ -23,37 +28,40 @@ fn module(component: &str, name: &str, addresses: Vec<Address>, ranking: Ranking
 }
 
 /// `addresses` are separated by spaces. An interface named `lo` is host-only.
-pub(crate) fn tcp(name: &str, addresses: &str) -> Listed {
+pub(crate) fn tcp(name: &str, addresses: &str) -> ModuleDescriptor {
     let addresses = addresses.split(' ').map(address).collect();
     let mut tcp = module("tcp", name, addresses, Ranking::new(100, 100, 1000));
     tcp.info.host_only = name == "lo";
     tcp
 }
 
-pub(crate) fn lo() -> Listed {
+pub(crate) fn lo() -> ModuleDescriptor {
     tcp("lo", "127.0.0.1/8")
 }
 
-pub(crate) fn openib(name: &str, addresses: &str) -> Listed {
+pub(crate) fn openib(name: &str, addresses: &str) -> ModuleDescriptor {
     let addresses = addresses.split(' ').map(address).collect();
     module("openib", name, addresses, Ranking::new(1024, 4, 100_000))
 }
 
-pub(crate) fn sm() -> Listed {
+pub(crate) fn sm() -> ModuleDescriptor {
     let addresses = vec![Address::Opaque(Vec::new())];
     let mut sm = module("sm", "sm", addresses, Ranking::new(65535, 1, 200_000));
     sm.info.host_only = true;
     sm
 }
 
-pub(crate) fn failed(mut module: Listed) -> Listed {
+pub(crate) fn failed(mut module: ModuleDescriptor) -> ModuleDescriptor {
     module.state = ModuleState::Failed("ibv_create_cq: Invalid argument".to_owned());
     module
 }
 
-pub(crate) fn listing(host: u32, modules: impl IntoIterator<Item = Listed>) -> Listing {
+pub(crate) fn module_list(
+    host: u32,
+    modules: impl IntoIterator<Item = ModuleDescriptor>,
+) -> ModuleList {
     let [a, b, c, d] = host.to_be_bytes();
-    Listing {
+    ModuleList {
         host: Host::from_bytes([0, 0, a, b, c, d]),
         replay_limit: 1 << 20,
         revision: 0,
@@ -62,7 +70,7 @@ pub(crate) fn listing(host: u32, modules: impl IntoIterator<Item = Listed>) -> L
 }
 
 /// A host with some of everything, some of it useless or oddly ranked.
-pub(crate) fn random_listing(rng: &mut fastrand::Rng, host: u32) -> Listing {
+pub(crate) fn random_module_list(rng: &mut fastrand::Rng, host: u32) -> ModuleList {
     let own = host + 1;
     let all = [
         openib("ib0:1", &format!("10.8.0.{own}/24")),
@@ -76,8 +84,12 @@ pub(crate) fn random_listing(rng: &mut fastrand::Rng, host: u32) -> Listing {
         tcp("docker0", "172.17.0.1/16"),
         lo(),
     ];
-    let mut listing = listing(host, all.into_iter().filter(|_| rng.u8(..8) > 0));
-    for info in listing.modules.iter_mut().map(|module| &mut module.info) {
+    let mut module_list = module_list(host, all.into_iter().filter(|_| rng.u8(..8) > 0));
+    for info in module_list
+        .modules
+        .iter_mut()
+        .map(|module| &mut module.info)
+    {
         match rng.u8(..20) {
             0 => info.fabric = 1,
             1 => info.ranking.exclusivity = rng.u32(..2000),
@@ -86,9 +98,9 @@ pub(crate) fn random_listing(rng: &mut fastrand::Rng, host: u32) -> Listing {
         }
     }
     if rng.bool() {
-        rng.shuffle(&mut listing.modules);
+        rng.shuffle(&mut module_list.modules);
     }
-    listing
+    module_list
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {

@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use btl_core::{Address, EndpointId, ModuleInfo};
 
 use super::address::{Closeness, closeness, ip};
-use super::listing::{Listed, Listing};
+use super::module_list::{ModuleDescriptor, ModuleList};
 
 /// The most rails that may join two endpoints.
 pub const MAX_RAILS: usize = 16;
@@ -40,14 +40,14 @@ impl RailPlan {
 }
 
 /// The rails between two endpoints, best first. The far end gets the same list, mirrored.
-pub fn plan(local: (EndpointId, &Listing), remote: (EndpointId, &Listing)) -> Vec<RailPlan> {
+pub fn plan(local: (EndpointId, &ModuleList), remote: (EndpointId, &ModuleList)) -> Vec<RailPlan> {
     plan_among(local, remote, &|_, _| true)
 }
 
 /// As [`plan`], using only the combinations of a local and a remote module that are `allowed`.
 pub(super) fn plan_among(
-    local: (EndpointId, &Listing),
-    remote: (EndpointId, &Listing),
+    local: (EndpointId, &ModuleList),
+    remote: (EndpointId, &ModuleList),
     allowed: &dyn Fn(u8, u8) -> bool,
 ) -> Vec<RailPlan> {
     if local.0 <= remote.0 {
@@ -58,7 +58,7 @@ pub(super) fn plan_among(
 }
 
 /// Whether two modules are of a kind that can connect, whatever their addresses.
-pub(super) fn compatible(a: &Listed, b: &Listed, same_host: bool) -> bool {
+pub(super) fn compatible(a: &ModuleDescriptor, b: &ModuleDescriptor, same_host: bool) -> bool {
     a.component == b.component
         && a.info.fabric == b.info.fabric
         && (same_host || !(a.info.host_only || b.info.host_only))
@@ -87,7 +87,7 @@ pub fn dial_address<'a>(
 }
 
 /// Why [`plan`] found no rail, in the words of the local end.
-pub fn why_unreachable(local: &Listing, remote: &Listing) -> String {
+pub fn why_unreachable(local: &ModuleList, remote: &ModuleList) -> String {
     let (first, second) = (("this endpoint", local), ("the peer", remote));
     let mut components: Vec<&str> = (first.1.modules.iter().chain(&second.1.modules))
         .map(|module| module.component.as_str())
@@ -106,11 +106,11 @@ pub fn why_unreachable(local: &Listing, remote: &Listing) -> String {
 /// Why one component does not join two named ends.
 pub(super) fn explain_component(
     component: &str,
-    first: (&str, &Listing),
-    second: (&str, &Listing),
+    first: (&str, &ModuleList),
+    second: (&str, &ModuleList),
 ) -> String {
-    let ends = [first, second].map(|(name, listing)| {
-        let modules = listing.modules.iter();
+    let ends = [first, second].map(|(name, module_list)| {
+        let modules = module_list.modules.iter();
         let modules: Vec<_> = modules.filter(|m| m.component == component).collect();
         (name, modules)
     });
@@ -126,11 +126,12 @@ pub(super) fn explain_component(
         modules.retain(|module| module.failure().is_none());
         modules
     });
-    let confined = |modules: &[&Listed]| modules.iter().all(|module| module.info.host_only);
+    let confined =
+        |modules: &[&ModuleDescriptor]| modules.iter().all(|module| module.info.host_only);
     if first.1.host != second.1.host && (confined(&ours) || confined(&theirs)) {
         return format!("{component} is open only within a host, and they are on two");
     }
-    let same_fabric = |a: &&Listed| theirs.iter().any(|b| a.info.fabric == b.info.fabric);
+    let same_fabric = |a: &&ModuleDescriptor| theirs.iter().any(|b| a.info.fabric == b.info.fabric);
     if !ours.iter().any(same_fabric) {
         return format!("their {component} devices are on different kinds of fabric");
     }
@@ -143,7 +144,7 @@ pub(super) fn explain_component(
     )
 }
 
-fn addresses_of(modules: &[&Listed]) -> String {
+fn addresses_of(modules: &[&ModuleDescriptor]) -> String {
     let each = modules.iter().flat_map(|module| {
         let name = &module.info.name;
         (module.info.addresses.iter())
@@ -168,7 +169,11 @@ struct Candidate<'a> {
 }
 
 /// `a` is the endpoint with the lower id.
-fn plan_in_order(a: &Listing, b: &Listing, allowed: &dyn Fn(u8, u8) -> bool) -> Vec<RailPlan> {
+fn plan_in_order(
+    a: &ModuleList,
+    b: &ModuleList,
+    allowed: &dyn Fn(u8, u8) -> bool,
+) -> Vec<RailPlan> {
     let sorted = |same_host| {
         let mut candidates = candidates(a, b, same_host);
         candidates.retain(|c| allowed(c.ids.0, c.ids.1));
@@ -223,8 +228,8 @@ fn by_component<'a, 'b>(all: &'b [Candidate<'a>]) -> impl Iterator<Item = &'b [C
 /// Whether endpoints with the same host id may be on two hosts. Clones of a running machine share
 /// an id, and so do hosts with one name and no `/proc`. So the id is trusted only if some component
 /// has the same network addresses at both ends.
-fn may_be_apart(a: &Listing, b: &Listing) -> bool {
-    fn network<'a>(of: &'a Listing, component: &'a str) -> impl Iterator<Item = IpAddr> {
+fn may_be_apart(a: &ModuleList, b: &ModuleList) -> bool {
+    fn network<'a>(of: &'a ModuleList, component: &'a str) -> impl Iterator<Item = IpAddr> {
         (of.modules.iter())
             .filter(move |module| module.component == component && !module.info.host_only)
             .flat_map(|module| module.info.addresses.iter().filter_map(ip))
@@ -232,12 +237,12 @@ fn may_be_apart(a: &Listing, b: &Listing) -> bool {
     let is_alike = |component: &str| {
         network(a, component).next().is_some() && network(a, component).eq(network(b, component))
     };
-    let reaches_out = |of: &Listing| of.modules.iter().any(|module| !module.info.host_only);
+    let reaches_out = |of: &ModuleList| of.modules.iter().any(|module| !module.info.host_only);
     reaches_out(a) && reaches_out(b) && !a.modules.iter().any(|module| is_alike(&module.component))
 }
 
 /// Every pair of modules that could connect.
-fn candidates<'a>(a: &'a Listing, b: &'a Listing, same_host: bool) -> Vec<Candidate<'a>> {
+fn candidates<'a>(a: &'a ModuleList, b: &'a ModuleList, same_host: bool) -> Vec<Candidate<'a>> {
     let mut found = Vec::new();
     for (i, ours) in a.usable() {
         for (j, theirs) in b.usable() {

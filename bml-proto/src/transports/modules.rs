@@ -15,7 +15,7 @@ use super::batch::Bursts;
 use crate::bits::bits;
 use crate::environment::Environment;
 use crate::io::{Io, Pin};
-use crate::route::listing::Listing;
+use crate::route::module_list::ModuleList;
 use crate::time::{Time, earliest};
 
 /// Cold modules that cost no system call are still polled once in this many fast polls.
@@ -26,7 +26,7 @@ const COOLING_POLLS: u32 = 8;
 const SLOW: Duration = Duration::from_millis(60);
 
 #[derive(Default)]
-struct Slot {
+struct ModuleSlot {
     /// Sending and polling make no system call.
     in_memory: bool,
     /// Since the last full poll.
@@ -43,8 +43,8 @@ struct Slot {
 /// Sets of modules are bits.
 pub(crate) struct Transports {
     /// Absent when shut. Its fixed length spares the fast path a check of the index.
-    modules: [Option<Box<dyn Module>>; Listing::MAX_MODULES],
-    slots: Vec<Slot>,
+    modules: [Option<Box<dyn Module>>; ModuleList::MAX_MODULES],
+    slots: Vec<ModuleSlot>,
     open: u32,
     in_memory: u32,
     /// Recently used, and so part of every fast poll. The others are found by their descriptors.
@@ -61,7 +61,9 @@ impl Transports {
     pub fn new(count: usize, batches: bool) -> Self {
         Self {
             modules: Default::default(),
-            slots: std::iter::repeat_with(Slot::default).take(count).collect(),
+            slots: std::iter::repeat_with(ModuleSlot::default)
+                .take(count)
+                .collect(),
             open: 0,
             in_memory: 0,
             hot: 0,
@@ -112,9 +114,9 @@ impl Transports {
         environment: &dyn Environment,
     ) -> Result<(), Fault> {
         let slot = &mut self.slots[usize::from(index)];
-        let next = Slot {
+        let next = ModuleSlot {
             generation: slot.generation + 1,
-            ..Slot::default()
+            ..ModuleSlot::default()
         };
         let slot = std::mem::replace(slot, next);
         for set in [
@@ -229,7 +231,7 @@ impl Transports {
     /// A module for a call that leaves it no work, or whose work any later poll finds soon enough.
     #[inline(always)]
     fn direct(&mut self, index: u8) -> Option<&mut (dyn Module + 'static)> {
-        self.modules[usize::from(index) % Listing::MAX_MODULES].as_deref_mut()
+        self.modules[usize::from(index) % ModuleList::MAX_MODULES].as_deref_mut()
     }
 
     /// Sends a small message's frame through a module that makes no system call for it. The body

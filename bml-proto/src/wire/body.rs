@@ -61,7 +61,7 @@ impl<'a> Body<'a> {
                 Self::Message(envelope, payload)
             }
             Handler::First => {
-                let (descriptor, payload) = split::<Descriptor>(bytes)?;
+                let (descriptor, payload) = split::<LongMessage>(bytes)?;
                 let len = descriptor.len.get();
                 check(len > payload.len() as u64)?;
                 let envelope = descriptor.envelope(space()?);
@@ -73,7 +73,7 @@ impl<'a> Body<'a> {
             }
             Handler::More => Self::More(bytes),
             Handler::Rts => {
-                let (descriptor, keys) = split::<Descriptor>(bytes)?;
+                let (descriptor, keys) = split::<LongMessage>(bytes)?;
                 check(keys.len() <= MOST_KEYS * size_of::<Key>())?;
                 Self::Rts {
                     envelope: descriptor.envelope(space()?),
@@ -124,7 +124,7 @@ fn whole<T: FromBytes + KnownLayout + Immutable + ?Sized>(bytes: &[u8]) -> Resul
 /// Describes a message that does not fit one frame.
 #[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Descriptor {
+pub struct LongMessage {
     tag: U64,
     data: U64,
     len: U64,
@@ -132,7 +132,7 @@ pub struct Descriptor {
     revision: U32,
 }
 
-impl Descriptor {
+impl LongMessage {
     /// `revision` matters only in an RTS.
     pub fn new(envelope: &Envelope, len: u64, revision: u32) -> Self {
         Self {

@@ -19,7 +19,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-pub use body::{Body, Closing, Descriptor, Key, PathBytes};
+pub use body::{Body, Closing, Key, LongMessage, PathBytes};
 pub use bulk::{Cts, Data};
 pub use frame::Frame;
 pub use kind::Malformed;

@@ -97,7 +97,11 @@ fn bodies_come_back_as_they_were_built() {
         base: 8.into(),
         key: [9; 32],
     }];
-    let rts = [Descriptor::new(&envelope, 6, 3).as_bytes(), keys.as_bytes()].concat();
+    let rts = [
+        LongMessage::new(&envelope, 6, 3).as_bytes(),
+        keys.as_bytes(),
+    ]
+    .concat();
     let expected = Body::Rts {
         envelope,
         len: 6,

@@ -15,7 +15,7 @@ use crate::bits::bits;
 use crate::channel::Channel;
 use crate::path::{Cause, PathId};
 use crate::peers::{Deferred, Dialler, Need, Peers};
-use crate::route::listing::ModuleState;
+use crate::route::module_list::ModuleState;
 use crate::shared::Shared;
 use crate::time::{Time, earliest};
 use crate::transports::Transports;
@@ -264,12 +264,12 @@ impl<'a> Driver<'a> {
             return;
         }
         self.activate();
-        for listed in &self.shared.local.modules {
-            if let Some(cause) = listed.failure() {
+        for descriptor in &self.shared.local.modules {
+            if let Some(cause) = descriptor.failure() {
                 log_later!(
                     WARN,
                     "{} failed in add_procs: {cause}; peers will use the other transports",
-                    listed.label()
+                    descriptor.label()
                 );
             }
         }
@@ -287,7 +287,7 @@ impl<'a> Driver<'a> {
         let local = &mut self.shared.local;
         local.modules[usize::from(module)].state = state;
         local.revision += 1;
-        self.peers.wireup_mut().set_listing(local.encode());
+        self.peers.wireup_mut().set_module_list(local.encode());
     }
 
     /// Moves a module's traffic elsewhere, and drops it. With `finalize`, it says if the device

@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Arrival, ClaimId, Filter, Payload};
 use crate::message::{Envelope, Operation, Space};
 use crate::peers::Peers;
-use crate::protocol::{self, Protocols, Recipient, Send, hand_over};
+use crate::protocol::{self, Protocols, QueuedSend, Recipient, hand_over};
 use crate::report::Advice;
 use crate::request::{Notify, Stage};
 use crate::shared::Shared;
@@ -39,7 +39,7 @@ impl<'a> Messaging<'a> {
                 protocols.reserve()?;
                 let operation =
                     (cx.requests).begin_send(Stage::Sending { peer, tag, len }, notify)?;
-                let send = Send {
+                let send = QueuedSend {
                     slot: operation.slot,
                     envelope,
                     buffer,

@@ -6,22 +6,26 @@ use super::driver::Driver;
 use crate::channel::Channel;
 use crate::path::Cause;
 use crate::peers::Peers;
-use crate::route::listing::{Listed, Listing, ModuleState};
+use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 use crate::shared::Shared;
 use crate::transports::Transports;
 use crate::wire::Handler;
 
-type Parts<'a> = (&'a mut Peers, &'a mut Transports, &'a mut Shared);
+type Borrowed<'a> = (&'a mut Peers, &'a mut Transports, &'a mut Shared);
 
 /// A component's modules that are in the given state.
-fn modules_of(local: &Listing, component: &str, wanted: impl Fn(&ModuleState) -> bool) -> Vec<u8> {
-    let listed = (0..).zip(&local.modules);
-    let chosen = listed.filter(|(_, it)| it.component == component && wanted(&it.state));
+fn modules_of(
+    local: &ModuleList,
+    component: &str,
+    wanted: impl Fn(&ModuleState) -> bool,
+) -> Vec<u8> {
+    let descriptor = (0..).zip(&local.modules);
+    let chosen = descriptor.filter(|(_, it)| it.component == component && wanted(&it.state));
     chosen.map(|(index, _)| index).collect()
 }
 
 /// Announces that a component is about to go, so that peers take its going calmly.
-pub(super) fn begin(component: &str, (peers, transports, shared): Parts<'_>) {
+pub(super) fn begin(component: &str, (peers, transports, shared): Borrowed<'_>) {
     Driver::new(peers, transports, shared).activate_on_first_use();
     for module in modules_of(&shared.local, component, |it| *it == ModuleState::Up) {
         Driver::new(peers, transports, shared).set_state(module, ModuleState::Suspended);
@@ -41,7 +45,10 @@ pub(super) fn has_been_told(channel: &Channel, mark: &mut Option<(u32, u64)>) ->
 }
 
 /// Releases a suspended component's modules. What they had not delivered is replayed.
-pub(super) fn finish(component: &str, (peers, transports, shared): Parts<'_>) -> Result<(), Fault> {
+pub(super) fn finish(
+    component: &str,
+    (peers, transports, shared): Borrowed<'_>,
+) -> Result<(), Fault> {
     let modules = modules_of(&shared.local, component, |it| *it == ModuleState::Suspended);
     let mut driver = Driver::new(peers, transports, shared);
     let release = |module| driver.remove(module, &Cause::Suspended, true);
@@ -49,7 +56,7 @@ pub(super) fn finish(component: &str, (peers, transports, shared): Parts<'_>) ->
 }
 
 /// The component's modules that could be opened again.
-pub(super) fn resumable(component: &str, transports: &Transports, local: &Listing) -> Vec<u8> {
+pub(super) fn resumable(component: &str, transports: &Transports, local: &ModuleList) -> Vec<u8> {
     let is_gone = |it: &ModuleState| matches!(it, ModuleState::Suspended | ModuleState::Lost(_));
     let mut modules = modules_of(local, component, is_gone);
     modules.retain(|module| !transports.is_open(*module));
@@ -60,9 +67,9 @@ pub(super) fn resumable(component: &str, transports: &Transports, local: &Listin
 pub(super) fn resume(
     component: &str,
     mut opened: Vec<Box<dyn Module>>,
-    (peers, transports, shared): Parts<'_>,
+    (peers, transports, shared): Borrowed<'_>,
 ) -> Result<(), Fault> {
-    let is_other = |it: &Listed| it.component != component && it.state == ModuleState::Up;
+    let is_other = |it: &ModuleDescriptor| it.component != component && it.state == ModuleState::Up;
     let alone = !shared.local.modules.iter().any(is_other);
     let (places, mut result) = (resumable(component, transports, &shared.local), Ok(()));
     for index in places
@@ -70,17 +77,17 @@ pub(super) fn resume(
         .filter(|_| !shared.shutdown.has_begun())
         .collect::<Vec<_>>()
     {
-        let listed = &mut shared.local.modules[usize::from(index)];
+        let descriptor = &mut shared.local.modules[usize::from(index)];
         let found = opened
             .iter()
-            .position(|it| it.info().name == listed.info.name);
+            .position(|it| it.info().name == descriptor.info.name);
         let module = found.map(|at| opened.swap_remove(at));
-        let missing = || Fault::failed(format_args!("{} has not come back", listed.label()));
+        let missing = || Fault::failed(format_args!("{} has not come back", descriptor.label()));
         let restored = module.ok_or_else(missing).and_then(|module| {
             let addresses = module.info().addresses.clone();
-            check_successor(listed, module.info(), alone)?;
-            transports.reinstall((index, listed.label()), module, &*shared.environment)?;
-            listed.info.addresses = addresses;
+            check_successor(descriptor, module.info(), alone)?;
+            transports.reinstall((index, descriptor.label()), module, &*shared.environment)?;
+            descriptor.info.addresses = addresses;
             Ok(())
         });
         if restored.is_ok() {
@@ -94,7 +101,7 @@ pub(super) fn resume(
     result
 }
 
-fn check_successor(old: &Listed, new: &ModuleInfo, alone: bool) -> Result<(), Fault> {
+fn check_successor(old: &ModuleDescriptor, new: &ModuleInfo, alone: bool) -> Result<(), Fault> {
     let (label, first) = (old.label(), old.info.addresses.first());
     if let Some(address) = first.filter(|it| alone && !new.addresses.contains(it)) {
         return Err(Fault::failed(format_args!(

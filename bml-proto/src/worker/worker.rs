@@ -21,8 +21,8 @@ use crate::message::{Envelope, Match, Operation, Received, Space};
 use crate::peers::Peers;
 use crate::protocol::Recipient;
 use crate::request::{CompletionQueue, Notify, Outcome, Stage};
-use crate::route::listing::{Listed, Listing, ModuleState};
-use crate::route::roster::Roster;
+use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
+use crate::route::rank_table::RankTable;
 use crate::settings::Settings;
 use crate::shared::Shared;
 use crate::status::{Event, PeerStatus};
@@ -66,16 +66,16 @@ impl Worker {
     /// If a module's descriptor cannot be watched.
     pub fn new(parts: Parts) -> std::io::Result<Self> {
         let (settings, mut modules) = (parts.settings, parts.modules);
-        let listed = modules.iter().map(|(component, module)| Listed {
+        let descriptor = modules.iter().map(|(component, module)| ModuleDescriptor {
             component: component.clone(),
             info: module.info().clone(),
             state: ModuleState::Up,
         });
-        let mut local = Listing {
+        let mut local = ModuleList {
             host: parts.host,
             replay_limit: settings.replay_limit,
             revision: 0,
-            modules: listed.collect(),
+            modules: descriptor.collect(),
         };
         local.trim();
         modules.truncate(local.modules.len());
@@ -83,13 +83,13 @@ impl Worker {
         let id = card.id();
 
         let mut wireup = Wireup::new(id, parts.secret, parts.seed, settings.connect_timeout);
-        wireup.set_listing(local.encode());
+        wireup.set_module_list(local.encode());
         let mut transports = Transports::new(modules.len(), parts.has_progress_thread);
-        for ((index, listed), (_, module)) in (0..).zip(&local.modules).zip(modules) {
-            if listed.info.host_only {
-                wireup.set_patience(index, settings.patience_within_host());
+        for ((index, descriptor), (_, module)) in (0..).zip(&local.modules).zip(modules) {
+            if descriptor.info.host_only {
+                wireup.set_connect_timeout(index, settings.timeout_within_host());
             }
-            transports.install((index, listed.label()), module, &*parts.environment)?;
+            transports.install((index, descriptor.label()), module, &*parts.environment)?;
         }
 
         let budget = settings.budget(parts.memory, parts.local_ranks);
@@ -588,8 +588,8 @@ impl Worker {
     }
 
     /// Makes each rank a peer, with the rank as its index. No peer may have been added before.
-    pub fn adopt(&mut self, ranks: Arc<Roster>) {
-        for (module, agreed) in (0..).zip(ranks.listing(ranks.rank()).modules) {
+    pub fn adopt(&mut self, ranks: Arc<RankTable>) {
+        for (module, agreed) in (0..).zip(ranks.module_list(ranks.rank()).modules) {
             if agreed.failure().is_some() && self.transports.is_open(module) {
                 self.driver().shut(module, agreed.state);
             }
@@ -765,7 +765,7 @@ impl Worker {
     }
 
     /// This endpoint's modules.
-    pub fn listing(&self) -> &Listing {
+    pub fn module_list(&self) -> &ModuleList {
         &self.shared.local
     }
 

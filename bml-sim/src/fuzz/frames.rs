@@ -12,7 +12,7 @@ use bml_proto::Credit;
 use bml_proto::Filter;
 use bml_proto::Settings;
 use bml_proto::wire::{
-    Cts, Data, Descriptor, FIRST_SEQ, Frame, Handler, LongHeader, ShortWord, Signal, Status,
+    Cts, Data, FIRST_SEQ, Frame, Handler, LongHeader, LongMessage, ShortWord, Signal, Status,
 };
 use bml_proto::{Envelope, Match, Source};
 use bml_proto::{Incoming, Notify, Outgoing, Parts, Worker};
@@ -49,7 +49,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let (ack, grant) = (FIRST_SEQ, Credit::INITIAL);
         Status { ack, grant, signal }.to_bytes().into()
     };
-    let long = Descriptor::new(&Envelope::tagged(0), 9000, 0);
+    let long = LongMessage::new(&Envelope::tagged(0), 9000, 0);
     let cts = Cts {
         ticket: 0,
         rts: next,
@@ -61,7 +61,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         offset: 0,
         len: 2,
     };
-    let modules = worker(&Network::default(), 0).listing().encode();
+    let modules = worker(&Network::default(), 0).module_list().encode();
     let frames = [
         [
             &ShortWord::numbered(next).0.to_le_bytes()[..],

@@ -12,7 +12,7 @@ use btl_core::{
 
 use bml_proto::Environment;
 
-/// Two engines with two modules each. A module's port is twice its side, plus its index.
+/// Two workers with two modules each. A module's port is twice its side, plus its index.
 #[derive(Clone, Default)]
 pub(super) struct Network(Arc<Mutex<State>>);
 

@@ -1,18 +1,18 @@
-//! Cards, listings and the rounds of agreement.
+//! Cards, module lists and the rounds of agreement.
 
 use bml_boot::Gathered;
 use btl_core::{Address, Host, Limits, ModuleInfo, Ranking};
 
 use bml_proto::Card;
-use bml_proto::route::agreement::{Advert, AgreementError, Decline, Modex, Offer, Scope};
-use bml_proto::route::listing::{Listed, Listing, ModuleState};
+use bml_proto::route::agreement::{Advert, AgreementError, Contribution, Decline, Modex, Scope};
+use bml_proto::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 use bml_proto::route::pairing;
 
 const RANKS: u32 = 3;
 /// The rank whose part in one round is the input.
 const LIAR: u32 = 1;
 
-fn listing(host: u8) -> Listing {
+fn module_list(host: u8) -> ModuleList {
     let ip = |ip: std::net::IpAddr, prefix| Address::Ip {
         socket: (ip, 4000).into(),
         prefix,
@@ -21,7 +21,7 @@ fn listing(host: u8) -> Listing {
         let (ranking, limits) = (Ranking::new(exclusivity, 1, 1), Limits::new(4096, 1024));
         let mut info = ModuleInfo::new(name.to_owned(), addresses, ranking, limits);
         info.host_only = matches!(name, "sm" | "lo");
-        Listed {
+        ModuleDescriptor {
             component: component.to_owned(),
             info,
             state: ModuleState::Up,
@@ -29,7 +29,7 @@ fn listing(host: u8) -> Listing {
     };
     let v6 = [0xfd00, 0, 0, 0, 0, 0, 0, u16::from(host)];
     let ethernet = vec![ip([10, 0, 0, host].into(), 24), ip(v6.into(), 64)];
-    Listing {
+    ModuleList {
         host: Host::from_bytes([host; 6]),
         replay_limit: 1 << 20,
         revision: 0,
@@ -49,9 +49,9 @@ fn listing(host: u8) -> Listing {
 
 /// Valid cards.
 pub fn card_seeds() -> Vec<[u8; Card::LEN]> {
-    let mut only_ipv6 = listing(2);
+    let mut only_ipv6 = module_list(2);
     only_ipv6.modules[2].info.addresses.remove(0);
-    [listing(1), only_ipv6]
+    [module_list(1), only_ipv6]
         .iter()
         .map(|own| Card::new([7; 16], own).to_bytes())
         .collect()
@@ -63,25 +63,25 @@ pub fn card(bytes: &[u8]) {
         return;
     };
     assert_eq!(card.to_bytes(), bytes);
-    let own = listing(1);
+    let own = module_list(1);
     for contact in card.first_contacts(&own) {
         assert!(usize::from(contact.local) < own.modules.len());
-        assert!(usize::from(contact.remote) < Listing::MAX_MODULES);
+        assert!(usize::from(contact.remote) < ModuleList::MAX_MODULES);
     }
 }
 
 /// Valid inputs for [`modex`].
 pub fn modex_seeds() -> Vec<Vec<u8>> {
-    let mut seeds = vec![[&[0][..], &listing(2).encode()].concat()];
+    let mut seeds = vec![[&[0][..], &module_list(2).encode()].concat()];
     agree(|round, part| seeds.push([&[round][..], part].concat())).expect("an honest job agrees");
     seeds
 }
 
-/// The first byte says what the rest is: 0 a listing, or 1 to 3 a rank's part in that round. Gives
+/// The first byte says what the rest is: 0 a module list, or 1 to 3 a rank's part in that round. Gives
 /// all the text that the job would print.
 pub fn modex(bytes: &[u8]) -> Vec<String> {
     let outcome = match bytes {
-        [0, encoded @ ..] => return Listing::decode(encoded).map_or(Vec::new(), plan_with),
+        [0, encoded @ ..] => return ModuleList::decode(encoded).map_or(Vec::new(), plan_with),
         [wanted @ 1..=3, forged @ ..] => agree(|round, part| {
             if round == *wanted {
                 *part = forged.to_vec();
@@ -92,9 +92,9 @@ pub fn modex(bytes: &[u8]) -> Vec<String> {
     outcome.unwrap_or_else(|error| vec![error.to_string()])
 }
 
-fn plan_with(theirs: Listing) -> Vec<String> {
-    assert!(Listing::decode(&theirs.encode()).is_ok());
-    let ours = listing(1);
+fn plan_with(theirs: ModuleList) -> Vec<String> {
+    assert!(ModuleList::decode(&theirs.encode()).is_ok());
+    let ours = module_list(1);
     let (low, high) = (btl_core::EndpointId::new(1), btl_core::EndpointId::new(2));
     let there = pairing::plan((low, &ours), (high, &theirs));
     let back = pairing::plan((high, &theirs), (low, &ours));
@@ -113,14 +113,14 @@ fn agree(mut tamper: impl FnMut(u8, &mut Vec<u8>)) -> Result<Vec<String>, Agreem
     let adverts = gather(
         1,
         (0..RANKS)
-            .map(|rank| advert(rank, &listing(host(rank))))
+            .map(|rank| advert(rank, &module_list(host(rank))))
             .collect(),
     );
     let modexes = (0..RANKS).map(|rank| Modex::gather(rank, RANKS, &adverts));
     let modexes = modexes.collect::<Result<Vec<_>, _>>()?;
 
     let claim = |(rank, modex): (u32, &Modex)| {
-        let mut own = listing(host(rank));
+        let mut own = module_list(host(rank));
         if rank == LIAR {
             own.modules[0].state = ModuleState::Failed("no memory".to_owned());
         }
@@ -139,10 +139,10 @@ fn agree(mut tamper: impl FnMut(u8, &mut Vec<u8>)) -> Result<Vec<String>, Agreem
     Ok(text)
 }
 
-fn advert(rank: u32, listing: &Listing) -> Vec<u8> {
-    let offer = Offer {
+fn advert(rank: u32, module_list: &ModuleList) -> Vec<u8> {
+    let offer = Contribution {
         secret: [rank as u8; 16],
-        listing: listing.encode(),
+        module_list: module_list.encode(),
         scope: Scope::Pair,
         declines: vec![Decline {
             component: "x".to_owned(),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bml_boot::Gathered;
-use bml_proto::route::agreement::{Advert, Modex, Offer, Scope};
-use bml_proto::route::listing::ModuleState;
+use bml_proto::route::agreement::{Advert, Contribution, Modex, Scope};
+use bml_proto::route::module_list::ModuleState;
 use bml_proto::route::pairing;
 use bml_proto::{Environment, Parts, Worker};
 use btl_core::Host;
@@ -100,9 +100,9 @@ fn start_node(
 fn agree(nodes: &mut [Node]) {
     let size = nodes.len() as u32;
     let advert = |(rank, node): (u32, &mut Node)| {
-        let offer = Offer {
+        let offer = Contribution {
             secret: *node.card.secret(),
-            listing: node.worker().listing().encode(),
+            module_list: node.worker().module_list().encode(),
             scope: Scope::Pair,
             declines: Vec::new(),
             warnings: Vec::new(),
@@ -118,14 +118,14 @@ fn agree(nodes: &mut [Node]) {
     let claim = |(rank, node): (u32, &mut Node)| {
         let modex = Modex::gather(rank, size, &adverts).expect("the adverts are sound");
         node.worker().activate();
-        let claims = modex.claims(node.worker().listing(), &mut |_, _| true);
+        let claims = modex.claims(node.worker().module_list(), &mut |_, _| true);
         (modex, claims)
     };
     let (modexes, claims): (Vec<_>, Vec<_>) = (0..).zip(&mut *nodes).map(claim).unzip();
     let claims: Gathered = claims.into_iter().collect();
     for (node, modex) in nodes.iter_mut().zip(modexes) {
         let draft = modex.reduce(&claims).expect("the claims are sound");
-        node.worker().adopt(Arc::clone(draft.roster()));
+        node.worker().adopt(Arc::clone(draft.rank_table()));
         assert!((0..size).all(|rank| node.learn_peer(rank as usize, rank)));
     }
 }
@@ -133,16 +133,16 @@ fn agree(nodes: &mut [Node]) {
 /// The pairs that no rail will join, once the nodes have tried to activate their modules.
 pub fn unreachable_pairs(nodes: &mut [Node], network: &SharedNetwork) -> Vec<(usize, usize)> {
     let activated = |node: &mut Node| {
-        let mut listing = node.worker().listing().clone();
-        for (listed, port) in listing.modules.iter_mut().zip(node.ports()) {
+        let mut module_list = node.worker().module_list().clone();
+        for (descriptor, port) in module_list.modules.iter_mut().zip(node.ports()) {
             if network.lock().ports[port].hardware.fails_activation {
-                listed.state = ModuleState::Failed(String::new());
+                descriptor.state = ModuleState::Failed(String::new());
             }
         }
-        (node.card.id(), listing)
+        (node.card.id(), module_list)
     };
-    let listings: Vec<_> = nodes.iter_mut().map(activated).collect();
-    let side = |node: usize| (listings[node].0, &listings[node].1);
+    let module_lists: Vec<_> = nodes.iter_mut().map(activated).collect();
+    let side = |node: usize| (module_lists[node].0, &module_lists[node].1);
     let pairs = (0..nodes.len()).flat_map(|a| (0..a).map(move |b| (a, b)));
     pairs
         .filter(|&(a, b)| pairing::plan(side(a), side(b)).is_empty())

@@ -10,7 +10,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Weak};
 
 use bml_proto::Lasting;
-use bml_proto::route::listing::Listed;
+use bml_proto::route::module_list::ModuleDescriptor;
 use btl_core::{Extent, Span};
 use mca_params::{Params, Size};
 
@@ -151,10 +151,11 @@ impl Memory {
                 format_args!("cannot allocate {len} bytes"),
             ));
         }
-        let maps = |listed: &Listed| {
-            listed.info.host_only && listed.info.limits.read_lasting_from.is_some()
+        let maps = |descriptor: &ModuleDescriptor| {
+            descriptor.info.host_only && descriptor.info.limits.read_lasting_from.is_some()
         };
-        let share = len >= LEAST_SHARED && runtime.inspect()?.listing().modules.iter().any(maps);
+        let share =
+            len >= LEAST_SHARED && runtime.inspect()?.module_list().modules.iter().any(maps);
         let shared = share.then(|| {
             fork::watch();
             arena::allocate(len, params.get(&FORK_COPY_LIMIT).bytes())

@@ -124,12 +124,12 @@ impl Job {
 
     /// This process's rank, below [`size`](Self::size).
     pub fn rank(&self) -> u32 {
-        self.agreement.roster().rank()
+        self.agreement.rank_table().rank()
     }
 
     /// The number of ranks.
     pub fn size(&self) -> u32 {
-        self.agreement.roster().size()
+        self.agreement.rank_table().size()
     }
 
     /// The peer that has this rank, which may be this process's own. For a number that is not a

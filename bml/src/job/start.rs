@@ -9,7 +9,7 @@ use mca_params::Params;
 use crate::endpoint::Opening;
 use crate::{Endpoint, Error, ErrorKind, Result};
 use bml_proto::route::agreement::{
-    Advert, Agreement, AgreementError, Decline, FALLBACK_SCOPE, Modex, Offer, Refusal,
+    Advert, Agreement, AgreementError, Contribution, Decline, FALLBACK_SCOPE, Modex, Refusal,
 };
 
 pub(super) fn start(
@@ -29,12 +29,12 @@ pub(super) fn start(
     let (endpoint, _) = opened?;
 
     let runtime = endpoint.runtime();
-    // The listing then shows the modules that failed.
-    let listing = runtime.with(|worker| {
+    // The module list then shows the modules that failed.
+    let module_list = runtime.with(|worker| {
         worker.activate();
-        worker.listing().clone()
+        worker.module_list().clone()
     })?;
-    let claims = modex.claims(&listing, &mut |module, remote| {
+    let claims = modex.claims(&module_list, &mut |module, remote| {
         (runtime.with(|worker| worker.reaches(module, remote))).unwrap_or(false)
     });
     let draft = modex.reduce(&all_gather(claims)?).map_err(disagreement)?;
@@ -44,13 +44,13 @@ pub(super) fn start(
             .warnings()
             .iter()
             .for_each(|warning| bml_host::log!(WARN, "{warning}"));
-        if let Some(listing) = endpoint.params().show_mca_params() {
-            bml_host::log::print(&format!("{}\n", listing.trim_end()));
+        if let Some(shown) = endpoint.params().show_mca_params() {
+            bml_host::log::print(&format!("{}\n", shown.trim_end()));
         }
     }
 
     // No rank leaves the last round before all have entered it, so none is dialled before this.
-    runtime.enter()?.adopt(Arc::clone(draft.roster()));
+    runtime.enter()?.adopt(Arc::clone(draft.rank_table()));
     let reports = all_gather(draft.report())?;
     let agreement = draft.confirm(&reports).map_err(disagreement)?;
     if rank == 0 {
@@ -69,17 +69,17 @@ pub(super) fn start(
 }
 
 fn advert(size: u32, opened: &Result<(Endpoint, Opening)>) -> Advert {
-    let listed = (opened.as_ref().map_err(Error::clone)).and_then(|(endpoint, opening)| {
+    let described = (opened.as_ref().map_err(Error::clone)).and_then(|(endpoint, opening)| {
         Ok((
             endpoint,
             opening,
-            endpoint.runtime().inspect()?.listing().encode(),
+            endpoint.runtime().inspect()?.module_list().encode(),
         ))
     });
-    let offer = match listed {
-        Ok((endpoint, opening, listing)) => Ok(Offer {
+    let offer = match described {
+        Ok((endpoint, opening, module_list)) => Ok(Contribution {
             secret: endpoint.secret(),
-            listing,
+            module_list,
             scope: endpoint.params().get(&FALLBACK_SCOPE),
             declines: (opening.declined().iter())
                 .map(|(component, fault)| Decline {

@@ -9,16 +9,16 @@ use parking_lot::Mutex;
 
 use super::linux::Linux;
 use super::poller::Pollers;
-use super::shared::{Guard, Refusal, Shared};
+use super::shared::{Guard, LockError, SharedWorker};
 
 /// A signal handler that exits may have interrupted the holder of a lock, which then never frees it.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-static OPEN: Mutex<Vec<Weak<Shared<Linux, Worker>>>> = Mutex::new(Vec::new());
+static OPEN: Mutex<Vec<Weak<SharedWorker<Linux, Worker>>>> = Mutex::new(Vec::new());
 
 /// Has the endpoint closed at exit, unless it is dropped first.
-pub(crate) fn close_at_exit(shared: &Arc<Shared<Linux, Worker>>) {
+pub(crate) fn close_at_exit(shared: &Arc<SharedWorker<Linux, Worker>>) {
     bml_host::at_exit(close_all);
     // Only a child that was forked while another thread held this lock waits in vain.
     if let Some(mut open) = OPEN.try_lock_for(LOCK_TIMEOUT) {
@@ -34,13 +34,13 @@ fn close_all(failed: bool) {
     let open = open.iter().flatten().filter_map(Weak::upgrade);
     let open: Vec<_> = open.filter(|shared| !shared.is_forked()).collect();
     let mut closing: Vec<_> = (open.iter())
-        .filter_map(|shared| Closing::begin(shared, failed))
+        .filter_map(|shared| ClosingAtExit::begin(shared, failed))
         .collect();
     let mut closed = Vec::new();
     loop {
-        closed.extend(closing.extract_if(.., Closing::poll));
+        closed.extend(closing.extract_if(.., ClosingAtExit::poll));
         if closing.is_empty() {
-            return closed.into_iter().for_each(Closing::finish);
+            return closed.into_iter().for_each(ClosingAtExit::finish);
         }
         let timeouts = closing.iter_mut().filter_map(|it| it.guard.arm());
         let timeout = timeouts.fold(LONGEST_SLEEP, Duration::min);
@@ -49,17 +49,17 @@ fn close_all(failed: bool) {
     }
 }
 
-struct Closing<'a> {
+struct ClosingAtExit<'a> {
     guard: Guard<'a, Linux, Worker>,
     peers: Vec<u32>,
 }
 
-impl<'a> Closing<'a> {
-    fn begin(shared: &'a Shared<Linux, Worker>, failed: bool) -> Option<Self> {
+impl<'a> ClosingAtExit<'a> {
+    fn begin(shared: &'a SharedWorker<Linux, Worker>, failed: bool) -> Option<Self> {
         let mut guard = match shared.intrude(LOCK_TIMEOUT) {
             Ok(guard) if !guard.is_shut() => guard,
-            Ok(_) | Err(Refusal::Poisoned) => return None,
-            Err(Refusal::Busy) => {
+            Ok(_) | Err(LockError::Poisoned) => return None,
+            Err(LockError::Busy) => {
                 log!(
                     WARN,
                     "the process is exiting from inside a call to bml, so what it sent last may be \

@@ -155,9 +155,9 @@ impl<P: Platform, T> Lock<P, T> {
         unsafe { self.enter_unbiased(earned) }
     }
 
-    /// The lock, ahead of any slice, unless a thread stays inside for longer than `patience`.
-    pub fn lock_within(&self, patience: Duration) -> Option<Held<'_, P, T>> {
-        let deadline = Some(P::now() + patience);
+    /// The lock, ahead of any slice, unless a thread stays inside for longer than `timeout`.
+    pub fn lock_within(&self, timeout: Duration) -> Option<Held<'_, P, T>> {
+        let deadline = Some(P::now() + timeout);
         let take = || {
             self.next_in_line.unpark();
             // SAFETY: the mutex is held once `lock` has said so.

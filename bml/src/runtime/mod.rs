@@ -38,5 +38,5 @@ pub(crate) use progress::ProgressThread;
 pub(crate) use wait::{after, back_off, wait};
 pub(crate) use waiters::Interest;
 
-pub(crate) type Runtime = shared::Shared<Linux, bml_proto::Worker>;
+pub(crate) type Runtime = shared::SharedWorker<Linux, bml_proto::Worker>;
 pub(crate) type Guard<'a> = shared::Guard<'a, Linux, bml_proto::Worker>;

@@ -15,7 +15,7 @@ use bml_proto::Worker;
 
 use super::linux::Linux;
 use super::platform::{Events, Platform};
-use super::shared::{Refusal, Shared};
+use super::shared::{LockError, SharedWorker};
 use super::worker::Drive;
 
 const NAME: &str = "bml-progress";
@@ -24,7 +24,7 @@ const LONE_CHECK: Duration = Duration::from_secs(2);
 /// Naps grow to this while a caller stays inside without answering, as one with no core does.
 const LONGEST_NAP: Duration = Duration::from_millis(32);
 /// How long to wait for the lock, for a batch, before looking whether the thread should stop.
-const BATCH_PATIENCE: Duration = Duration::from_millis(100);
+const BATCH_TIMEOUT: Duration = Duration::from_millis(100);
 
 thread_local! {
     static IS_PROGRESS_THREAD: Cell<bool> = const { Cell::new(false) };
@@ -36,7 +36,7 @@ pub(crate) struct ProgressThread {
 }
 
 impl ProgressThread {
-    pub fn start(shared: &Arc<Shared<Linux, Worker>>) -> std::io::Result<Self> {
+    pub fn start(shared: &Arc<SharedWorker<Linux, Worker>>) -> std::io::Result<Self> {
         shared.events().create_alarm()?;
         let stop = Arc::new(AtomicBool::new(false));
         let (own, stopped) = (Arc::clone(shared), Arc::clone(&stop));
@@ -52,7 +52,7 @@ impl ProgressThread {
         Ok(Self { stop, thread })
     }
 
-    pub fn stop(self, shared: &Shared<Linux, Worker>) {
+    pub fn stop(self, shared: &SharedWorker<Linux, Worker>) {
         if let Some(mut guard) = shared.enter_if_usable() {
             guard.set_progress_thread(false);
         }
@@ -76,7 +76,7 @@ enum Sleep {
 }
 
 pub(super) fn run<P: Platform, W: Drive>(
-    shared: &Shared<P, W>,
+    shared: &SharedWorker<P, W>,
     is_stopped: impl Fn() -> bool,
     is_alone: impl Fn() -> bool,
 ) {
@@ -96,9 +96,9 @@ pub(super) fn run<P: Platform, W: Drive>(
         };
         sleep = match (next, sleep) {
             (Ok(next), _) => next,
-            (Err(Refusal::Busy), Sleep::Nap(time)) => Sleep::Nap(LONGEST_NAP.min(time * 2)),
-            (Err(Refusal::Busy), _) => Sleep::Nap(shared.nap()),
-            (Err(Refusal::Poisoned), _) => return,
+            (Err(LockError::Busy), Sleep::Nap(time)) => Sleep::Nap(LONGEST_NAP.min(time * 2)),
+            (Err(LockError::Busy), _) => Sleep::Nap(shared.nap()),
+            (Err(LockError::Poisoned), _) => return,
         };
         if matches!(sleep, Sleep::Watch(_)) && P::now() - checked >= LONE_CHECK {
             checked = P::now();
@@ -109,8 +109,8 @@ pub(super) fn run<P: Platform, W: Drive>(
     }
 }
 
-fn send_batch<P: Platform, W: Drive>(shared: &Shared<P, W>) -> Result<Sleep, Refusal> {
-    let mut guard = shared.intrude(BATCH_PATIENCE).inspect_err(|_| {
+fn send_batch<P: Platform, W: Drive>(shared: &SharedWorker<P, W>) -> Result<Sleep, LockError> {
+    let mut guard = shared.intrude(BATCH_TIMEOUT).inspect_err(|_| {
         shared.events().set_alarm(Duration::ZERO);
     })?;
     guard.flush();
@@ -119,7 +119,7 @@ fn send_batch<P: Platform, W: Drive>(shared: &Shared<P, W>) -> Result<Sleep, Ref
     Ok(Sleep::Nap(shared.nap()))
 }
 
-fn take_over<P: Platform, W: Drive>(shared: &Shared<P, W>) -> Result<Sleep, Refusal> {
+fn take_over<P: Platform, W: Drive>(shared: &SharedWorker<P, W>) -> Result<Sleep, LockError> {
     let mut guard = shared.intrude(Duration::ZERO)?;
     if !shared.is_nudged() {
         return Ok(Sleep::Nap(shared.nap()));

@@ -58,7 +58,7 @@ struct State<P: Platform, W: Drive> {
     last_full_poll: Instant,
 }
 
-pub(crate) struct Shared<P: Platform, W: Drive> {
+pub(crate) struct SharedWorker<P: Platform, W: Drive> {
     lock: Lock<P, State<P, W>>,
     events: P::Events,
     process: Process,
@@ -78,12 +78,12 @@ pub(crate) struct Shared<P: Platform, W: Drive> {
 
 /// Why the lock could not be had.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Refusal {
+pub(super) enum LockError {
     Busy,
     Poisoned,
 }
 
-impl<P: Platform, W: Drive> Shared<P, W> {
+impl<P: Platform, W: Drive> SharedWorker<P, W> {
     pub fn new(worker: W, events: P::Events, spin_time: Duration) -> Self {
         let state = State {
             worker,
@@ -149,7 +149,7 @@ impl<P: Platform, W: Drive> Shared<P, W> {
     /// The same, with `None` in a forked child.
     #[inline(always)]
     pub fn try_with<T>(&self, call: impl FnOnce(&mut Guard<'_, P, W>) -> T) -> Option<T> {
-        let mut scope = Scope(ManuallyDrop::new(Guard {
+        let mut scope = PoisonOnPanic(ManuallyDrop::new(Guard {
             shared: self,
             held: Some(self.hold(true)?),
             is_call: true,
@@ -169,22 +169,22 @@ impl<P: Platform, W: Drive> Shared<P, W> {
         Some(guard)
     }
 
-    /// The lock, for bml's own purposes. With no patience, a thread that is inside is not disturbed.
-    pub(super) fn intrude(&self, patience: Duration) -> Result<Guard<'_, P, W>, Refusal> {
-        let held = match patience.is_zero() {
+    /// The lock, for bml's own purposes. With a timeout of zero, a thread that is inside is not disturbed.
+    pub(super) fn intrude(&self, timeout: Duration) -> Result<Guard<'_, P, W>, LockError> {
+        let held = match timeout.is_zero() {
             true => self.lock.try_lock(),
-            false => self.lock.lock_within(patience),
+            false => self.lock.lock_within(timeout),
         };
-        self.usable(held.ok_or(Refusal::Busy)?, false)
+        self.usable(held.ok_or(LockError::Busy)?, false)
     }
 
     fn usable<'a>(
         &'a self,
         held: Held<'a, P, State<P, W>>,
         is_call: bool,
-    ) -> Result<Guard<'a, P, W>, Refusal> {
+    ) -> Result<Guard<'a, P, W>, LockError> {
         if held.fate == Fate::Poisoned {
-            return Err(Refusal::Poisoned);
+            return Err(LockError::Poisoned);
         }
         self.attention.store(1, Relaxed);
         Ok(Guard::new(self, held, is_call))
@@ -307,7 +307,7 @@ fn forked() -> Error {
 /// The worker, locked. Wakers and log lines run after the lock is released, since either may be the
 /// application's code.
 pub(crate) struct Guard<'a, P: Platform, W: Drive> {
-    shared: &'a Shared<P, W>,
+    shared: &'a SharedWorker<P, W>,
     /// `None` only while the lock is released.
     held: Option<Held<'a, P, State<P, W>>>,
     /// The application is using the worker, as opposed to looking at it.
@@ -317,7 +317,7 @@ pub(crate) struct Guard<'a, P: Platform, W: Drive> {
 
 impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
     #[inline(always)]
-    fn new(shared: &'a Shared<P, W>, held: Held<'a, P, State<P, W>>, is_call: bool) -> Self {
+    fn new(shared: &'a SharedWorker<P, W>, held: Held<'a, P, State<P, W>>, is_call: bool) -> Self {
         Self {
             shared,
             held: Some(held),
@@ -336,7 +336,7 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         self.held()
     }
 
-    pub(super) fn shared(&self) -> &'a Shared<P, W> {
+    pub(super) fn shared(&self) -> &'a SharedWorker<P, W> {
         self.shared
     }
 
@@ -423,7 +423,7 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
     #[cold]
     #[inline(never)]
     fn end_round(
-        shared: &'a Shared<P, W>,
+        shared: &'a SharedWorker<P, W>,
         held: Held<'a, P, State<P, W>>,
     ) -> Option<Held<'a, P, State<P, W>>> {
         // A poll queues the messages that the next receives would have taken directly, so the
@@ -664,9 +664,9 @@ impl<P: Platform, W: Drive> DerefMut for Guard<'_, P, W> {
 
 /// A guard that still has the lock when it is dropped only if its call has panicked. That takes so
 /// little code that the compiler can keep it in registers.
-struct Scope<'a, P: Platform, W: Drive>(ManuallyDrop<Guard<'a, P, W>>);
+struct PoisonOnPanic<'a, P: Platform, W: Drive>(ManuallyDrop<Guard<'a, P, W>>);
 
-impl<P: Platform, W: Drive> Drop for Scope<'_, P, W> {
+impl<P: Platform, W: Drive> Drop for PoisonOnPanic<'_, P, W> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(held) = self.0.held.take() {

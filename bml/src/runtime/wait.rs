@@ -6,9 +6,9 @@
 use std::time::{Duration, Instant};
 
 use super::platform::{Events, Platform};
-use super::shared::{Guard, Shared};
+use super::shared::{Guard, SharedWorker};
 use super::spin::Idle;
-use super::waiters::{Interest, Order, Signal};
+use super::waiters::{Instruction, Interest, Mailbox};
 use super::worker::Drive;
 
 /// Polls in a round while other threads want this core. A power of two.
@@ -43,7 +43,7 @@ pub(crate) fn wait<P: Platform, W: Drive, T>(
     if let Some(value) = ready(guard) {
         return Some(value);
     }
-    let mut wait = Wait::new(interest, deadline);
+    let mut wait = WaitLoop::new(interest, deadline);
     let mut next = Next::Poll;
     let value = loop {
         next = match next {
@@ -68,7 +68,7 @@ pub(crate) fn wait<P: Platform, W: Drive, T>(
 pub(crate) fn back_off<P: Platform, W: Drive>(guard: &mut Guard<'_, P, W>, empty: usize) -> bool {
     let due = empty >= CROWDED_ROUND && (empty >= CALLERS_ROUND || guard.spin().is_crowded());
     if due {
-        Wait::<W::Operation>::new(Interest::News, None).give_way(guard);
+        WaitLoop::<W::Operation>::new(Interest::News, None).give_way(guard);
     }
     due
 }
@@ -81,7 +81,7 @@ enum Next {
     GiveUp,
 }
 
-struct Wait<O> {
+struct WaitLoop<O> {
     interest: Interest<O>,
     deadline: Option<Instant>,
     /// Something has arrived since the clock was last read.
@@ -97,7 +97,7 @@ struct Wait<O> {
     others_called: bool,
 }
 
-impl<O: Copy> Wait<O> {
+impl<O: Copy> WaitLoop<O> {
     #[inline(always)]
     fn new(interest: Interest<O>, deadline: Option<Instant>) -> Self {
         Self {
@@ -263,8 +263,8 @@ impl<O: Copy> Wait<O> {
 /// Parks a follower until it is called back, or nobody else is polling. `seen` is the count of polls
 /// at its last look, before and after.
 fn park<P: Platform, W: Drive>(
-    shared: &Shared<P, W>,
-    signal: &Signal<P>,
+    shared: &SharedWorker<P, W>,
+    signal: &Mailbox<P>,
     mut seen: Option<usize>,
     deadline: Option<Instant>,
 ) -> Option<usize> {
@@ -272,10 +272,10 @@ fn park<P: Platform, W: Drive>(
     loop {
         let left = time_to::<P>(deadline);
         match signal.order() {
-            Order::Return => return seen,
+            Instruction::Return => return seen,
             _ if left == Some(Duration::ZERO) => return seen,
-            Order::Park => signal.park(left),
-            Order::StandBy => {
+            Instruction::Park => signal.park(left),
+            Instruction::StandBy => {
                 let polls = Some(shared.polls());
                 if std::mem::replace(&mut seen, polls) == polls {
                     return seen;

@@ -25,13 +25,13 @@ pub(crate) enum Interest<O> {
 }
 
 /// An interest, and how things stood when its thread blocked.
-struct Blocked<W: Drive> {
+struct Waiter<W: Drive> {
     thread: usize,
     interest: Interest<W::Operation>,
     seen: u64,
 }
 
-impl<W: Drive> Blocked<W> {
+impl<W: Drive> Waiter<W> {
     fn new(thread: usize, interest: Interest<W::Operation>, worker: &W) -> Self {
         let seen = match interest {
             Interest::Anything => worker.changes(),
@@ -60,47 +60,47 @@ impl<W: Drive> Blocked<W> {
 
 /// What a follower has been told. It only ever rises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Order {
+pub(super) enum Instruction {
     Park,
     StandBy,
     Return,
 }
 
 /// Where a follower waits, without the lock.
-pub(super) struct Signal<P: Platform> {
+pub(super) struct Mailbox<P: Platform> {
     order: P::Word,
     parker: P::Parker,
 }
 
-impl<P: Platform> Signal<P> {
-    pub fn order(&self) -> Order {
-        [Order::Park, Order::StandBy, Order::Return][self.order.load(Acquire)]
+impl<P: Platform> Mailbox<P> {
+    pub fn order(&self) -> Instruction {
+        [Instruction::Park, Instruction::StandBy, Instruction::Return][self.order.load(Acquire)]
     }
 
     pub fn park(&self, timeout: Option<Duration>) {
         self.parker.park(timeout);
     }
 
-    fn give(&self, order: Order) {
+    fn give(&self, order: Instruction) {
         self.order.update(|old| Some(old.max(order as usize)));
         self.parker.unpark();
     }
 }
 
-impl<P: Platform> Wake for Signal<P> {
+impl<P: Platform> Wake for Mailbox<P> {
     fn wake(self: Arc<Self>) {
-        self.give(Order::Return);
+        self.give(Instruction::Return);
     }
 }
 
 struct Follower<P: Platform, W: Drive> {
-    blocked: Blocked<W>,
-    signal: Arc<Signal<P>>,
+    blocked: Waiter<W>,
+    signal: Arc<Mailbox<P>>,
     stands_by: bool,
 }
 
 struct Sleeper<W: Drive> {
-    blocked: Blocked<W>,
+    blocked: Waiter<W>,
     /// The count of polls when it armed the descriptors. Any later poll may have disarmed them.
     polls: usize,
     /// It wakes soon anyway, so a call that only sets a timer need not ring it.
@@ -112,7 +112,7 @@ struct Sleeper<W: Drive> {
 /// Whom to wake once the lock is released.
 pub(super) struct Wakeups<P: Platform> {
     bell: bool,
-    followers: Vec<(Arc<Signal<P>>, Order)>,
+    followers: Vec<(Arc<Mailbox<P>>, Instruction)>,
     wakers: Vec<Waker>,
 }
 
@@ -177,7 +177,7 @@ impl<P: Platform, W: Drive> Waiters<P, W> {
         light: bool,
     ) {
         self.sleeper = Some(Sleeper {
-            blocked: Blocked::new(P::thread(), interest, worker),
+            blocked: Waiter::new(P::thread(), interest, worker),
             polls,
             light,
             disturbed: false,
@@ -203,9 +203,9 @@ impl<P: Platform, W: Drive> Waiters<P, W> {
         interest: Interest<W::Operation>,
         worker: &mut W,
         was_polling: bool,
-    ) -> Arc<Signal<P>> {
-        let signal = Arc::new(Signal {
-            order: P::Word::new(Order::Park as usize),
+    ) -> Arc<Mailbox<P>> {
+        let signal = Arc::new(Mailbox {
+            order: P::Word::new(Instruction::Park as usize),
             parker: P::Parker::default(),
         });
         match interest {
@@ -215,7 +215,7 @@ impl<P: Platform, W: Drive> Waiters<P, W> {
             _ => self.watched += 1,
         }
         let follower = Follower {
-            blocked: Blocked::new(P::thread(), interest, worker),
+            blocked: Waiter::new(P::thread(), interest, worker),
             signal: Arc::clone(&signal),
             stands_by: false,
         };
@@ -228,7 +228,7 @@ impl<P: Platform, W: Drive> Waiters<P, W> {
         &mut self,
         interest: Interest<W::Operation>,
         worker: &mut W,
-        signal: &Arc<Signal<P>>,
+        signal: &Arc<Mailbox<P>>,
     ) {
         if let Interest::Operation(operation) = interest {
             worker.set_waker(operation, None);
@@ -239,11 +239,11 @@ impl<P: Platform, W: Drive> Waiters<P, W> {
     /// A thread that calls while it is blocked is in a signal handler, and nobody may rely on the
     /// interrupted wait. That starts afresh if the handler returns.
     pub fn forget_this_thread(&mut self, ring_bell: impl FnOnce()) {
-        let is_own = |blocked: &Blocked<W>| blocked.thread == P::thread();
+        let is_own = |blocked: &Waiter<W>| blocked.thread == P::thread();
         if (self.sleeper.take_if(|sleeper| is_own(&sleeper.blocked))).is_some() {
             ring_bell();
         }
-        self.remove(|it| is_own(&it.blocked), |it| it.give(Order::Return));
+        self.remove(|it| is_own(&it.blocked), |it| it.give(Instruction::Return));
     }
 
     /// Whether a follower's wait is over, and it has not been told.
@@ -263,7 +263,7 @@ impl<P: Platform, W: Drive> Waiters<P, W> {
             wakeups.wakers = worker.take_woken();
         }
         if self.watched > 0 {
-            let tell = |signal| wakeups.followers.push((signal, Order::Return));
+            let tell = |signal| wakeups.followers.push((signal, Instruction::Return));
             self.remove(
                 |it| it.blocked.needs_watching() && it.blocked.is_due(worker),
                 tell,
@@ -283,7 +283,7 @@ impl<P: Platform, W: Drive> Waiters<P, W> {
             None => {
                 if let Some(heir) = self.followers.last_mut() {
                     heir.stands_by = true;
-                    (wakeups.followers).push((Arc::clone(&heir.signal), Order::StandBy));
+                    (wakeups.followers).push((Arc::clone(&heir.signal), Instruction::StandBy));
                 }
             }
         }
@@ -293,7 +293,10 @@ impl<P: Platform, W: Drive> Waiters<P, W> {
     /// Ends every wait, without asking the worker anything.
     pub fn take_all(&mut self) -> Wakeups<P> {
         let mut followers = Vec::new();
-        self.remove(|_| true, |signal| followers.push((signal, Order::Return)));
+        self.remove(
+            |_| true,
+            |signal| followers.push((signal, Instruction::Return)),
+        );
         Wakeups {
             bell: true,
             followers,
@@ -304,7 +307,7 @@ impl<P: Platform, W: Drive> Waiters<P, W> {
     fn remove(
         &mut self,
         is_chosen: impl Fn(&Follower<P, W>) -> bool,
-        mut each: impl FnMut(Arc<Signal<P>>),
+        mut each: impl FnMut(Arc<Mailbox<P>>),
     ) {
         for follower in self.followers.extract_if(.., |it| is_chosen(it)) {
             self.watched -= usize::from(follower.blocked.needs_watching());

@@ -1,6 +1,6 @@
 //! Sends that have returned arrive, although the sender never calls again.
 
-use crate::{PATIENCE, Pair, open};
+use crate::{Pair, TIMEOUT, open};
 
 fn burst(transport: &str, threaded: &str, connected: bool) {
     let sender = open(transport, &[("bml_progress_thread", threaded)]);
@@ -19,7 +19,7 @@ fn burst(transport: &str, threaded: &str, connected: bool) {
             let mut buffer = [0; 8];
             let outcome =
                 pair.b
-                    .recv_timeout(pair.to_a, bml::Match::any_tag(), &mut buffer, PATIENCE);
+                    .recv_timeout(pair.to_a, bml::Match::any_tag(), &mut buffer, TIMEOUT);
             outcome.unwrap_or_else(|error| panic!("{transport}, {number} of {count}: {error}"));
             assert_eq!(u64::from_le_bytes(buffer), number);
         }

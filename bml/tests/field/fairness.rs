@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bml::Source;
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 use crate::rogue::Control;
 
 #[test]
@@ -26,7 +26,7 @@ fn a_sender_gets_its_turn_between_two_blocked_receivers() {
             }
             done.send(()).ok();
         });
-        let in_time = finished.recv_timeout(PATIENCE).is_ok();
+        let in_time = finished.recv_timeout(TIMEOUT).is_ok();
         control.script().busy = false;
         in_time
     });

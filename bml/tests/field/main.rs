@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use bml::{Endpoint, Params, Peer};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const NO_PROGRESS_THREAD: (&str, &str) = ("bml_progress_thread", "false");
 
 fn open(transports: &str, settings: &[(&str, &str)]) -> Endpoint {
@@ -48,11 +48,7 @@ impl Pair {
     fn drive_until(&self, mut done: impl FnMut() -> bool) {
         let start = Instant::now();
         while !done() {
-            assert!(
-                start.elapsed() < PATIENCE,
-                "{:#?}",
-                self.a.status(self.to_b)
-            );
+            assert!(start.elapsed() < TIMEOUT, "{:#?}", self.a.status(self.to_b));
             self.a.progress();
             self.b.progress();
         }

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use crate::{PATIENCE, Pair, open};
+use crate::{Pair, TIMEOUT, open};
 
 const PARKED: u64 = 8;
 const BUSY_TAG: u64 = 100;
@@ -22,8 +22,7 @@ fn wake_one_by_one(transport: &str, progress_thread: &str) {
     let pair = &Pair::new(blocked, open(transport, &[]));
     pair.settle();
     thread::scope(|scope| {
-        let park =
-            |tag| scope.spawn(move || pair.a.recv_timeout(pair.to_b, tag, &mut [], PATIENCE));
+        let park = |tag| scope.spawn(move || pair.a.recv_timeout(pair.to_b, tag, &mut [], TIMEOUT));
         let parked: Vec<_> = (0..PARKED).map(park).collect();
         for (tag, thread) in (0..).zip(parked) {
             round_trips(pair);
@@ -33,7 +32,7 @@ fn wake_one_by_one(transport: &str, progress_thread: &str) {
                 round_trips(pair);
             }
             assert_eq!(thread.join().unwrap().unwrap().tag, tag);
-            assert!(sent.elapsed() < PATIENCE / 2, "only its deadline woke it");
+            assert!(sent.elapsed() < TIMEOUT / 2, "only its deadline woke it");
         }
     });
 }

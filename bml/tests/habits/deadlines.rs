@@ -120,7 +120,7 @@ fn closing_does_not_wait_for_a_message_that_was_given_up() {
     );
     let start = Instant::now();
     pair.b.close().unwrap();
-    assert!(start.elapsed() < PATIENCE);
+    assert!(start.elapsed() < TIMEOUT);
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn receives_that_are_dropped_at_random_still_get_every_message_in_order() {
                     .map(|n| pair.a.isend(pair.to_b, 0, pattern(len(n), n)))
                     .collect();
                 for mut send in sends {
-                    assert!(send.wait_timeout(PATIENCE));
+                    assert!(send.wait_timeout(TIMEOUT));
                     send.wait().0.unwrap();
                 }
             });
@@ -125,7 +125,7 @@ fn a_claim_outlasts_the_limit_of_operations() {
         Some(ErrorKind::Exhausted)
     );
     pair.b.discard(claim(2));
-    assert!(discarded.wait_timeout(PATIENCE));
+    assert!(discarded.wait_timeout(TIMEOUT));
     drop(filler);
     assert!(pair.next() == (1, pattern(LARGE, 1)));
     kept.wait().0.unwrap();

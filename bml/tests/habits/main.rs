@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use bml::{Endpoint, ErrorKind, Match, Params, Peer, Source};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const LARGE: usize = 3 << 20;
 /// Such an endpoint is frozen while nobody calls it.
 const NO_PROGRESS_THREAD: (&str, &str) = ("bml_progress_thread", "false");
@@ -82,7 +82,7 @@ impl Pair {
 fn eventually(mut done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !done() {
-        assert!(start.elapsed() < PATIENCE, "it never happened");
+        assert!(start.elapsed() < TIMEOUT, "it never happened");
         std::thread::yield_now();
     }
 }

@@ -18,7 +18,7 @@ pub enum Action {
         /// Its rail.
         rail: RailId,
         /// The peer's module descriptors.
-        listing: Vec<u8>,
+        module_list: Vec<u8>,
     },
     /// Our dial of this rail is over, without a connection.
     Failed(RailId, Fault),

@@ -24,7 +24,7 @@ pub struct Allowance {
 
 /// A dial that is ready to be made.
 #[derive(Clone)]
-pub struct Offer {
+pub struct ReadyDial {
     /// To go with the connect.
     pub greeting: Greeting,
     /// None, unless the driver sets it.

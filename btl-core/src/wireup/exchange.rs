@@ -229,7 +229,7 @@ fn establish(
     table.push_action(Action::Up {
         link,
         rail,
-        listing: descriptors,
+        module_list: descriptors,
     });
 }
 

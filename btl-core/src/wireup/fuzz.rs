@@ -51,7 +51,7 @@ pub fn run(mut script: &[u8]) -> usize {
     let end = |side: usize| {
         let mut end = Wireup::new(IDS[side], SECRETS[side], [3; 16], Duration::from_secs(1));
         end.admit(IDS[1 - side], SECRETS[1 - side]);
-        end.set_listing(b"modules".into());
+        end.set_module_list(b"modules".into());
         end
     };
     let mut both = TwoEnds {

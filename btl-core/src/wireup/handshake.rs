@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::dial::{Allowance, Offer};
+use super::dial::{Allowance, ReadyDial};
 use super::greeting::Request;
 use super::ids::RailId;
 use super::key::{Key, Nonce};
@@ -46,7 +46,7 @@ pub(super) struct Handshake {
 }
 
 impl Handshake {
-    pub(super) fn dialled(offer: Offer, deadline: Duration) -> Self {
+    pub(super) fn dialled(offer: ReadyDial, deadline: Duration) -> Self {
         let step = match offer.request.asks_back {
             true => Step::AskingBack,
             false => Step::Connecting,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::action::{Action, Admission};
-use super::dial::{Allowance, Offer};
+use super::dial::{Allowance, ReadyDial};
 use super::exchange::Exchange;
 use super::greeting::{self, Request};
 use super::handshake::{Handshake, Step};
@@ -45,17 +45,17 @@ impl Wireup {
     }
 
     /// Gives the handshakes on one module another timeout.
-    pub fn set_patience(&mut self, module: u8, timeout: Duration) {
+    pub fn set_connect_timeout(&mut self, module: u8, timeout: Duration) {
         self.timeouts.set(module, timeout);
     }
 
     /// How long each step of a handshake on the module may take.
-    pub fn patience(&self, module: u8) -> Duration {
+    pub fn connect_timeout(&self, module: u8) -> Duration {
         self.timeouts.step(module)
     }
 
     /// Sets the module descriptors that later handshakes send.
-    pub fn set_listing(&mut self, descriptors: Vec<u8>) {
+    pub fn set_module_list(&mut self, descriptors: Vec<u8>) {
         self.descriptors = descriptors;
     }
 
@@ -114,7 +114,7 @@ impl Wireup {
 
     /// Prepares a dial. On a `one_sided` transport, the end with the higher id only asks the other
     /// to dial back.
-    pub fn offer(&mut self, rail: RailId, one_sided: bool) -> Offer {
+    pub fn offer(&mut self, rail: RailId, one_sided: bool) -> ReadyDial {
         let attempt = self.peers.rail(rail).next_attempt();
         let (key, diallers_secret) = match self.peers.peer(rail.peer).secret() {
             Some(secret) => (Key::new(secret, self.id), false),
@@ -129,7 +129,7 @@ impl Wireup {
             asks_back: one_sided && self.id > rail.peer,
             diallers_secret,
         };
-        Offer {
+        ReadyDial {
             greeting: greeting::encode(&request, &key),
             allowance: Allowance::default(),
             rail,
@@ -139,7 +139,7 @@ impl Wireup {
     }
 
     /// The module has started the connection for an offer, which must form by `deadline`.
-    pub fn handle_dialled(&mut self, link: Link, offer: Offer, deadline: Duration) {
+    pub fn handle_dialled(&mut self, link: Link, offer: ReadyDial, deadline: Duration) {
         self.table.insert(link, Handshake::dialled(offer, deadline));
     }
 

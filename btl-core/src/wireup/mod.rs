@@ -32,7 +32,7 @@ mod table;
 mod timeouts;
 
 pub use action::{Action, Admission};
-pub use dial::{Allowance, Offer};
+pub use dial::{Allowance, ReadyDial};
 pub use ids::{Link, RailId};
 pub use key::Secret;
 pub use machine::{MAX_PENDING, Wireup};

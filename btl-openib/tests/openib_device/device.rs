@@ -21,7 +21,7 @@ fn link(up: bool) -> &'static str {
     }
 }
 
-/// Waits for an event by sleeping on the descriptor, as the engine does.
+/// Waits for an event by sleeping on the descriptor, as the worker does.
 fn sleep_until(node: &mut Node, what: &str, wanted: fn(&Event) -> bool) {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
     wait_for(what, || {

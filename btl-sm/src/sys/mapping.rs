@@ -115,7 +115,7 @@ pub(crate) struct Owned {
 pub(crate) struct Shared<K = Owned> {
     start: *mut u8,
     len: usize,
-    _keeper: K,
+    _owner: K,
 }
 
 // SAFETY: the pointer is into the mapping, which this keeps alive and any thread may use.
@@ -142,7 +142,7 @@ impl Shared {
         Self {
             start: mapping.start,
             len: mapping.len,
-            _keeper: Owned {
+            _owner: Owned {
                 _mapping: Arc::new(mapping),
             },
         }
@@ -199,7 +199,7 @@ impl<K> Memory for Shared<K> {
         Shared {
             start: self.aligned_range(at, len),
             len,
-            _keeper: &(),
+            _owner: &(),
         }
     }
 

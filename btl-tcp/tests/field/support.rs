@@ -13,7 +13,7 @@ use btl_tcp::Tcp;
 use mca_params::Params;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const HELLO: &[u8] = b"bmltcp?\x01................................";
 const INSIDE: &str = "BTL_TCP_TEST_NAMESPACE";
 
@@ -150,7 +150,7 @@ impl Node {
     /// Polls, only when woken, until `done`.
     #[track_caller]
     pub fn until(&mut self, mut done: impl FnMut(&mut Seen) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !done(&mut self.seen) {
             assert!(Instant::now() < deadline, "saw {:?}", self.seen.events);
             if self.wakes(Duration::from_millis(5)) {
@@ -206,7 +206,7 @@ impl Node {
     pub fn raw_peer(&mut self) -> (TcpStream, Conn) {
         let mut stream = TcpStream::connect(self.socket()).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream.write_all(HELLO).unwrap();
         let conn = self.accept();
         stream.read_exact(&mut [0; 8]).unwrap();

@@ -1,4 +1,4 @@
-//! Listings, and the three rounds of agreement.
+//! Module lists, and the three rounds of agreement.
 #![no_main]
 
 use bml_sim::fuzz::routes;

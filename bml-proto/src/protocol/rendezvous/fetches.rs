@@ -15,7 +15,7 @@ use crate::io::Io;
 use crate::matching::{Arrival, Payload};
 use crate::message::Envelope;
 use crate::path::PathId;
-use crate::protocol::context::{Context, Inbound, Protocol, Recipient, Scope, hand_over};
+use crate::protocol::context::{Context, Inbound, Protocol, Recipient, TransferKind, hand_over};
 use crate::request::Stage;
 use crate::time::Time;
 use crate::wire::{Body, Credit, Cts, Data, Handler, Malformed, PathSet};
@@ -485,8 +485,8 @@ impl Protocol for Fetches {
         }
     }
 
-    fn scope(&self) -> Scope {
-        Scope::Incoming
+    fn scope(&self) -> TransferKind {
+        TransferKind::Incoming
     }
 
     fn abort(&mut self, error: &Error, cx: &mut Context<'_>) -> Vec<u32> {

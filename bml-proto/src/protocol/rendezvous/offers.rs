@@ -12,10 +12,10 @@ use crate::connection::Outbound;
 use crate::error::Error;
 use crate::io::{Io, Pin};
 use crate::path::PathId;
-use crate::protocol::context::{Context, Inbound, Protocol, Scope};
-use crate::protocol::queue::Send;
+use crate::protocol::context::{Context, Inbound, Protocol, TransferKind};
+use crate::protocol::queue::QueuedSend;
 use crate::wire::{
-    Body, Credit, Cts, Data, Descriptor, Handler, Key, Malformed, PathBytes, PathSet,
+    Body, Credit, Cts, Data, Handler, Key, LongMessage, Malformed, PathBytes, PathSet,
 };
 
 /// Far more chunks than a receiver asks for at one time.
@@ -36,21 +36,21 @@ struct Offer {
 }
 
 /// A CTS, and how much of its chunk has been sent.
-struct Request(Cts, u32);
+struct Serving(Cts, u32);
 
 #[derive(Default)]
 pub(crate) struct Offers {
     /// By the number of their RTS.
     offers: FxHashMap<u64, Offer>,
     /// By path, oldest first.
-    requests: Vec<VecDeque<Request>>,
+    requests: Vec<VecDeque<Serving>>,
 }
 
 impl Offers {
     /// Announces a message. False if it has to wait. `revision` is that of our modules.
     pub fn send(
         &mut self,
-        send: &Send,
+        send: &QueuedSend,
         revision: u32,
         cx: &mut Context<'_>,
         io: &mut dyn Io,
@@ -61,7 +61,7 @@ impl Offers {
         }
         let (keys, pins) = expose(send.buffer, cx, io);
         let len = send.buffer.bytes().len() as u64;
-        let descriptor = Descriptor::new(&send.envelope, len, revision);
+        let descriptor = LongMessage::new(&send.envelope, len, revision);
         let frame = Outbound {
             handler: Handler::Rts,
             context: send.envelope.space as u16,
@@ -87,7 +87,7 @@ impl Offers {
     /// Sends the chunks that have been asked for, as far as their paths take them.
     pub fn transmit(&mut self, cx: &mut Context<'_>, io: &mut dyn Io) {
         for (path, requests) in self.requests.iter_mut().enumerate() {
-            requests.retain(|Request(cts, _)| self.offers.contains_key(&cts.rts));
+            requests.retain(|Serving(cts, _)| self.offers.contains_key(&cts.rts));
             while !requests.is_empty() && cx.connection.can_send_bulk(path) {
                 send_batch(path, requests, &self.offers, cx, io);
             }
@@ -139,7 +139,7 @@ impl Offers {
             return Err(Malformed::Unoffered);
         }
         offer.requested = true;
-        self.requests[path].push_back(Request(cts, 0));
+        self.requests[path].push_back(Serving(cts, 0));
         Ok(())
     }
 
@@ -178,8 +178,8 @@ impl Protocol for Offers {
         }
     }
 
-    fn scope(&self) -> Scope {
-        Scope::Offered
+    fn scope(&self) -> TransferKind {
+        TransferKind::Offered
     }
 
     fn abort(&mut self, _: &Error, cx: &mut Context<'_>) -> Vec<u32> {
@@ -224,7 +224,7 @@ fn expose(buffer: Outgoing, cx: &mut Context<'_>, io: &mut dyn Io) -> (Vec<Key>,
 
 fn send_batch(
     path: PathId,
-    requests: &mut VecDeque<Request>,
+    requests: &mut VecDeque<Serving>,
     offers: &FxHashMap<u64, Offer>,
     cx: &mut Context<'_>,
     io: &mut dyn Io,
@@ -234,7 +234,7 @@ fn send_batch(
     let mut headers = [[0; BULK_HEADER]; BATCH];
     let mut payloads: [&[u8]; BATCH] = [&[]; BATCH];
     let (mut count, mut bytes) = (0, 0);
-    for &Request(cts, mut offset) in requests.iter().take(BATCH) {
+    for &Serving(cts, mut offset) in requests.iter().take(BATCH) {
         let chunk = &offers[&cts.rts].buffer.bytes()[cts.offset as usize..];
         while offset < cts.len && count < BATCH && bytes < BATCH_BYTES {
             let (ticket, len) = (cts.ticket, most.min(cts.len - offset));
@@ -256,7 +256,7 @@ fn send_batch(
     let taken = cx.connection.send_bulk(path, &frames[..count], io);
     for payload in &payloads[..taken] {
         (cx.connection.paths_mut()).count_sent(path, payload.len() as u64);
-        if let Some(Request(cts, sent)) = requests.front_mut() {
+        if let Some(Serving(cts, sent)) = requests.front_mut() {
             *sent += payload.len() as u32;
             if *sent == cts.len {
                 requests.pop_front();

@@ -16,16 +16,16 @@ pub struct Advert {
     /// The name of its host, for messages.
     pub hostname: String,
     /// A rank that cannot open still takes part, so that the others need not wait for it.
-    pub offer: Result<Offer, Refusal>,
+    pub offer: Result<Contribution, Refusal>,
 }
 
 /// What a rank that opened its endpoint brings to the job.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Offer {
+pub struct Contribution {
     /// The secret of its endpoint's card.
     pub secret: [u8; 16],
-    /// Its modules, from [`Listing::encode`](crate::route::listing::Listing::encode).
-    pub listing: Vec<u8>,
+    /// Its modules, from [`ModuleList::encode`](crate::route::module_list::ModuleList::encode).
+    pub module_list: Vec<u8>,
     /// Its value of `bml_fallback_scope`.
     pub scope: Scope,
     /// The components that it selected and that offered no module.

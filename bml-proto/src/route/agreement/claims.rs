@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::error::AgreementError;
 use super::message::{Message, garbled, tidy};
 use crate::route::directory::Directory;
-use crate::route::listing::Listing;
+use crate::route::module_list::ModuleList;
 use crate::route::pairing::compatible;
-use crate::route::roster::{Exception, Withdrawn};
+use crate::route::rank_table::{Exception, Withdrawn};
 
 /// Keeps the round linear in the size of the job. A rail whose exception finds no room stays in
 /// the plan at both ends, fails to connect, and is failed over like any other.
@@ -32,7 +32,7 @@ impl Message for Claims {
 }
 
 impl Claims {
-    pub fn new(own: &Listing, exceptions: Vec<Exception>) -> Self {
+    pub fn new(own: &ModuleList, exceptions: Vec<Exception>) -> Self {
         let mut claims = Self {
             exceptions,
             ..Self::default()
@@ -51,7 +51,7 @@ impl Claims {
         let highest = (u32::BITS - self.failed.leading_zeros()) as usize;
         if self.causes.len() != self.failed.count_ones() as usize {
             Err(garbled(from, "its failures and their causes do not match"))
-        } else if highest > 0 && highest > directory.listing(from).modules.len() {
+        } else if highest > 0 && highest > directory.module_list(from).modules.len() {
             Err(garbled(from, "it names a module that it never advertised"))
         } else if self.exceptions.len() > MAX_EXCEPTIONS {
             Err(garbled(from, "it has too many exceptions"))
@@ -79,16 +79,16 @@ impl Claims {
 /// The remote modules that those of rank `me` ought to reach, and say that they do not.
 pub(super) fn exceptions(
     me: u32,
-    own: &Listing,
+    own: &ModuleList,
     directory: &Directory,
     reaches: &mut dyn FnMut(u8, &ModuleInfo) -> bool,
 ) -> Vec<Exception> {
     let mut found: Vec<Exception> = Vec::new();
     for rank in (0..directory.size()).filter(|&rank| rank != me) {
-        let listing = directory.listing(rank);
+        let module_list = directory.module_list(rank);
         for (local, ours) in own.usable() {
-            for (remote, theirs) in listing.usable() {
-                if !compatible(ours, theirs, own.host == listing.host)
+            for (remote, theirs) in module_list.usable() {
+                if !compatible(ours, theirs, own.host == module_list.host)
                     || reaches(local, &theirs.info)
                 {
                     continue;

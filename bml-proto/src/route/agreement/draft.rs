@@ -10,12 +10,12 @@ use super::fallback::Fallback;
 use super::message::{Message, digest, garbled, open_all, tidy};
 use super::outcome::Agreement;
 use super::report::{PAIRS_SHOWN, Report, describe_unreachable};
+use crate::route::rank_table::RankTable;
 use crate::route::ranks::Ranks;
-use crate::route::roster::Roster;
 
 /// The routes as this rank derived them, before it knows that the others derived the same.
 pub struct Draft {
-    roster: Arc<Roster>,
+    rank_table: Arc<RankTable>,
     /// A hash of the first two rounds.
     digest: [u8; 16],
     fallbacks: Vec<Fallback>,
@@ -24,13 +24,13 @@ pub struct Draft {
 
 impl Draft {
     pub(super) fn new(
-        roster: Roster,
+        rank_table: RankTable,
         digest: [u8; 16],
         fallbacks: Vec<Fallback>,
         warnings: Vec<(String, Ranks)>,
     ) -> Self {
         Self {
-            roster: Arc::new(roster),
+            rank_table: Arc::new(rank_table),
             digest,
             fallbacks,
             warnings,
@@ -38,17 +38,17 @@ impl Draft {
     }
 
     /// Every rank's modules, and this rank's rails.
-    pub fn roster(&self) -> &Arc<Roster> {
-        &self.roster
+    pub fn rank_table(&self) -> &Arc<RankTable> {
+        &self.rank_table
     }
 
     /// Each distinct warning of any rank, for one rank to print.
     pub fn warnings(&self) -> Vec<String> {
         let describe = |(text, ranks): &(String, Ranks)| {
-            if ranks.len() == self.roster().size() as usize {
+            if ranks.len() == self.rank_table().size() as usize {
                 text.clone()
             } else {
-                format!("{}: {text}", self.roster().profiles().name(ranks))
+                format!("{}: {text}", self.rank_table().profiles().name(ranks))
             }
         };
         self.warnings.iter().map(describe).collect()
@@ -56,7 +56,7 @@ impl Draft {
 
     /// This rank's part in the third all-gather.
     pub fn report(&self) -> Vec<u8> {
-        Report::new(&self.roster, self.digest).seal(self.roster.rank())
+        Report::new(&self.rank_table, self.digest).seal(self.rank_table.rank())
     }
 
     /// Reads the third all-gather.
@@ -64,7 +64,7 @@ impl Draft {
     /// # Errors
     /// If the ranks derived different routes, some pair has no rail, or a part cannot be read.
     pub fn confirm(mut self, reports: &Gathered) -> Result<Agreement, AgreementError> {
-        let size = self.roster.size();
+        let size = self.rank_table.size();
         let (mut balance, mut unreachable, mut examples) = (0_u64, 0_u64, Vec::new());
         let mut carriers: BTreeMap<u32, Vec<String>> = (self.fallbacks.iter())
             .flat_map(|fallback| fallback.ranks().map(|rank| (rank, Vec::new())))
@@ -93,7 +93,7 @@ impl Draft {
         if unreachable > 0 {
             return Err(AgreementError::Unreachable {
                 pairs: unreachable,
-                causes: describe_unreachable(&self.roster, &examples, unreachable),
+                causes: describe_unreachable(&self.rank_table, &examples, unreachable),
             });
         }
 
@@ -102,6 +102,6 @@ impl Draft {
             fallback.set_carriers(used.cloned().collect());
         }
         let digest = digest(self.digest, reports);
-        Ok(Agreement::new(self.roster, digest, self.fallbacks))
+        Ok(Agreement::new(self.rank_table, digest, self.fallbacks))
     }
 }

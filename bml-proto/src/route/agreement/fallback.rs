@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use crate::route::rank_table::RankTable;
 use crate::route::ranks::{Ranks, by_first_rank};
-use crate::route::roster::Roster;
 
 /// One failure at start-up, on one rank or alike on several.
 ///
@@ -90,8 +90,12 @@ impl fmt::Display for Failure {
 }
 
 /// What failed on one rank itself, each thing once.
-pub(super) fn failures_of(rank: u32, roster: &Roster) -> BTreeSet<Failure> {
-    let broken = roster.profiles().declines(rank).iter().filter(|d| d.failed);
+pub(super) fn failures_of(rank: u32, rank_table: &RankTable) -> BTreeSet<Failure> {
+    let broken = rank_table
+        .profiles()
+        .declines(rank)
+        .iter()
+        .filter(|d| d.failed);
     let mut failures: BTreeSet<_> = broken
         .map(|decline| Failure {
             component: decline.component.clone(),
@@ -101,14 +105,14 @@ pub(super) fn failures_of(rank: u32, roster: &Roster) -> BTreeSet<Failure> {
         })
         .collect();
 
-    let failed: BTreeMap<_, _> = roster.failures(rank).collect();
+    let failed: BTreeMap<_, _> = rank_table.failures(rank).collect();
     if failed.is_empty() {
         return failures;
     }
-    let listing = roster.advertised(rank);
+    let module_list = rank_table.advertised(rank);
     for (&id, &cause) in &failed {
-        let module = &listing.modules[usize::from(id)];
-        let has_another = listing
+        let module = &module_list.modules[usize::from(id)];
+        let has_another = module_list
             .usable()
             .any(|(id, other)| other.component == module.component && !failed.contains_key(&id));
         failures.insert(Failure {
@@ -122,16 +126,16 @@ pub(super) fn failures_of(rank: u32, roster: &Roster) -> BTreeSet<Failure> {
 }
 
 /// Every rank's failures, with identical ones merged.
-pub(super) fn find(roster: &Roster) -> Vec<Fallback> {
+pub(super) fn find(rank_table: &RankTable) -> Vec<Fallback> {
     let mut groups = BTreeMap::<Failure, Ranks>::new();
-    for rank in 0..roster.size() {
-        for failure in failures_of(rank, roster) {
+    for rank in 0..rank_table.size() {
+        for failure in failures_of(rank, rank_table) {
             groups.entry(failure).or_default().push(rank);
         }
     }
     (by_first_rank(groups).into_iter())
         .map(|(failure, ranks)| Fallback {
-            who: roster.profiles().name(&ranks),
+            who: rank_table.profiles().name(&ranks),
             failure,
             ranks,
             job_wide: false,

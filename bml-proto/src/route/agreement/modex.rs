@@ -13,10 +13,10 @@ use super::fallback;
 use super::message::{Message, digest, garbled, open_all};
 use super::scope::Scope;
 use crate::route::directory::{Directory, DirectoryBuilder};
-use crate::route::listing::Listing;
+use crate::route::module_list::ModuleList;
 use crate::route::profiles::{Profiles, ProfilesBuilder};
+use crate::route::rank_table::{RankTable, Withdrawn};
 use crate::route::ranks::{Ranks, by_first_rank};
-use crate::route::roster::{Roster, Withdrawn};
 
 const REFUSALS_SHOWN: usize = 8;
 
@@ -65,8 +65,9 @@ impl Modex {
             advert.tidy();
             let declined = match advert.offer {
                 Ok(offer) => {
-                    let listing = Listing::decode(&offer.listing).map_err(|e| garbled(from, e))?;
-                    directory.push(offer.secret, listing);
+                    let module_list =
+                        ModuleList::decode(&offer.module_list).map_err(|e| garbled(from, e))?;
+                    directory.push(offer.secret, module_list);
                     scope = scope.max(offer.scope);
                     for warning in offer.warnings {
                         warnings.entry(warning).or_default().push(from);
@@ -99,11 +100,11 @@ impl Modex {
         })
     }
 
-    /// This rank's part in the second all-gather. `own` is its listing after `add_procs`, and
+    /// This rank's part in the second all-gather. `own` is its module list after `add_procs`, and
     /// `reaches` asks one of its modules whether it reaches a remote one.
     pub fn claims(
         &self,
-        own: &Listing,
+        own: &ModuleList,
         reaches: &mut dyn FnMut(u8, &ModuleInfo) -> bool,
     ) -> Vec<u8> {
         let exceptions = claims::exceptions(self.rank, own, &self.directory, reaches);
@@ -121,13 +122,13 @@ impl Modex {
             part.check(from, &self.directory)?;
             part.apply(from, self.rank, &mut withdrawn);
         }
-        let mut roster = Roster::new(self.rank, self.directory, self.profiles, withdrawn);
-        let mut fallbacks = fallback::find(&roster);
+        let mut rank_table = RankTable::new(self.rank, self.directory, self.profiles, withdrawn);
+        let mut fallbacks = fallback::find(&rank_table);
         if self.scope == Scope::Job {
-            roster.drop_components(fallback::widen_to_job(&mut fallbacks));
+            rank_table.drop_components(fallback::widen_to_job(&mut fallbacks));
         }
         let digest = digest(self.digest, claims);
-        Ok(Draft::new(roster, digest, fallbacks, self.warnings))
+        Ok(Draft::new(rank_table, digest, fallbacks, self.warnings))
     }
 }
 

@@ -4,27 +4,31 @@ use std::sync::Arc;
 
 use super::fallback::Fallback;
 use super::reason::why_chosen;
-use crate::route::roster::Roster;
+use crate::route::rank_table::RankTable;
 
 /// What every rank of the job holds alike.
 pub struct Agreement {
-    roster: Arc<Roster>,
+    rank_table: Arc<RankTable>,
     digest: [u8; 16],
     fallbacks: Vec<Fallback>,
 }
 
 impl Agreement {
-    pub(super) fn new(roster: Arc<Roster>, digest: [u8; 16], fallbacks: Vec<Fallback>) -> Self {
+    pub(super) fn new(
+        rank_table: Arc<RankTable>,
+        digest: [u8; 16],
+        fallbacks: Vec<Fallback>,
+    ) -> Self {
         Self {
-            roster,
+            rank_table,
             digest,
             fallbacks,
         }
     }
 
     /// Every rank's modules, and this rank's rails.
-    pub fn roster(&self) -> &Roster {
-        &self.roster
+    pub fn rank_table(&self) -> &RankTable {
+        &self.rank_table
     }
 
     /// A hash of all three rounds, in hexadecimal.
@@ -34,7 +38,7 @@ impl Agreement {
 
     /// The name of a rank's host.
     pub fn hostname(&self, rank: u32) -> &str {
-        self.roster.hostname(rank)
+        self.rank_table.hostname(rank)
     }
 
     /// What failed at start-up, and what the job did about it.
@@ -44,6 +48,6 @@ impl Agreement {
 
     /// Why this rank's traffic to `rank` takes the transport that was agreed.
     pub fn reason(&self, rank: u32) -> String {
-        why_chosen(&self.roster, rank)
+        why_chosen(&self.rank_table, rank)
     }
 }

@@ -3,39 +3,41 @@
 use std::collections::BTreeSet;
 
 use super::fallback::failures_of;
-use crate::route::listing::{Listed, Listing};
+use crate::route::module_list::{ModuleDescriptor, ModuleList};
 use crate::route::pairing::{RailPlan, explain_component, plan};
-use crate::route::roster::Roster;
+use crate::route::rank_table::RankTable;
 
 /// One rank of a pair.
 struct End {
     rank: u32,
-    listing: Listing,
+    module_list: ModuleList,
 }
 
 impl End {
-    fn modules<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a Listed> {
-        (self.listing.modules.iter()).filter(move |module| module.component == component)
+    fn modules<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a ModuleDescriptor> {
+        (self.module_list.modules.iter()).filter(move |module| module.component == component)
     }
 }
 
 /// Why this rank's traffic to `rank` takes the transport that was agreed.
-pub(super) fn why_chosen(roster: &Roster, rank: u32) -> String {
-    let me = roster.rank();
-    let rails = roster.plan(rank);
+pub(super) fn why_chosen(rank_table: &RankTable, rank: u32) -> String {
+    let me = rank_table.rank();
+    let rails = rank_table.plan(rank);
     let Some(best) = rails.first().filter(|_| rank != me) else {
         return "a rank needs no transport to reach itself".to_owned();
     };
-    let ends = ends_of(roster, me, rank);
-    let [ours, theirs] = [me > rank, rank > me].map(|at| &ends[usize::from(at)].listing.modules);
+    let ends = ends_of(rank_table, me, rank);
+    let [ours, theirs] =
+        [me > rank, rank > me].map(|at| &ends[usize::from(at)].module_list.modules);
     let component_of = |rail: &RailPlan| ours[usize::from(rail.local)].component.as_str();
-    let exclusivity = |of: &[Listed], id: u8| of[usize::from(id)].info.ranking.exclusivity;
+    let exclusivity =
+        |of: &[ModuleDescriptor], id: u8| of[usize::from(id)].info.ranking.exclusivity;
     let exclusivity = exclusivity(ours, best.local).min(exclusivity(theirs, best.remote));
     let chosen = component_of(best);
 
-    let same_host = ends[0].listing.host == ends[1].listing.host;
+    let same_host = ends[0].module_list.host == ends[1].module_list.host;
     let mut reasons = Vec::new();
-    for component in components(roster, &ends) {
+    for component in components(rank_table, &ends) {
         let mut modules = ends
             .iter()
             .flat_map(|end| end.modules(component))
@@ -46,13 +48,13 @@ pub(super) fn why_chosen(roster: &Roster, rank: u32) -> String {
             module.info.ranking.exclusivity > exclusivity && (same_host || !module.info.host_only)
         });
         if component == chosen || unranked {
-            reasons.extend(failures(roster, component, &ends));
+            reasons.extend(failures(rank_table, component, &ends));
         } else if outranks && rails.iter().any(|rail| component_of(rail) == component) {
             reasons.push(format!(
                 "{component} stands by, at the lower of their exclusivities"
             ));
         } else if outranks {
-            reasons.extend(obstacles(roster, component, &ends));
+            reasons.extend(obstacles(rank_table, component, &ends));
         }
     }
     if reasons.is_empty() {
@@ -62,10 +64,10 @@ pub(super) fn why_chosen(roster: &Roster, rank: u32) -> String {
 }
 
 /// Why two ranks have no rail. Any rank can tell, and all say the same.
-pub(super) fn why_unreachable(roster: &Roster, a: u32, b: u32) -> String {
-    let ends = ends_of(roster, a, b);
-    let reasons: Vec<_> = (components(roster, &ends).into_iter())
-        .flat_map(|component| obstacles(roster, component, &ends))
+pub(super) fn why_unreachable(rank_table: &RankTable, a: u32, b: u32) -> String {
+    let ends = ends_of(rank_table, a, b);
+    let reasons: Vec<_> = (components(rank_table, &ends).into_iter())
+        .flat_map(|component| obstacles(rank_table, component, &ends))
         .collect();
     if reasons.is_empty() {
         return "neither has a transport open".to_owned();
@@ -74,28 +76,28 @@ pub(super) fn why_unreachable(roster: &Roster, a: u32, b: u32) -> String {
 }
 
 /// The lower rank comes first, so that both ends word things alike.
-fn ends_of(roster: &Roster, a: u32, b: u32) -> [End; 2] {
+fn ends_of(rank_table: &RankTable, a: u32, b: u32) -> [End; 2] {
     [a.min(b), a.max(b)].map(|rank| End {
         rank,
-        listing: roster.listing(rank),
+        module_list: rank_table.module_list(rank),
     })
 }
 
 /// The components that either end selected.
-fn components<'a>(roster: &'a Roster, ends: &'a [End; 2]) -> BTreeSet<&'a str> {
-    let opened = ends.iter().flat_map(|end| &end.listing.modules);
+fn components<'a>(rank_table: &'a RankTable, ends: &'a [End; 2]) -> BTreeSet<&'a str> {
+    let opened = ends.iter().flat_map(|end| &end.module_list.modules);
     let declined = ends
         .iter()
-        .flat_map(|end| roster.profiles().declines(end.rank));
+        .flat_map(|end| rank_table.profiles().declines(end.rank));
     (opened.map(|module| module.component.as_str()))
         .chain(declined.map(|decline| decline.component.as_str()))
         .collect()
 }
 
-fn failures(roster: &Roster, component: &str, ends: &[End; 2]) -> Vec<String> {
+fn failures(rank_table: &RankTable, component: &str, ends: &[End; 2]) -> Vec<String> {
     let of_end = |end: &End| {
         let rank = end.rank;
-        (failures_of(rank, roster).into_iter())
+        (failures_of(rank, rank_table).into_iter())
             .filter(|failure| failure.component == component)
             .map(move |failure| format!("rank {rank}: {failure}"))
     };
@@ -103,18 +105,18 @@ fn failures(roster: &Roster, component: &str, ends: &[End; 2]) -> Vec<String> {
 }
 
 /// Why a component does not carry the pair's traffic. Never empty.
-fn obstacles(roster: &Roster, component: &str, ends: &[End; 2]) -> Vec<String> {
-    let failures = failures(roster, component, ends);
+fn obstacles(rank_table: &RankTable, component: &str, ends: &[End; 2]) -> Vec<String> {
+    let failures = failures(rank_table, component, ends);
     if !failures.is_empty() {
         return failures;
     }
-    if let Some(reason) = roster.why_dropped(component) {
+    if let Some(reason) = rank_table.why_dropped(component) {
         return vec![reason.clone()];
     }
     let absences: Vec<_> = (ends.iter())
         .filter(|end| end.modules(component).next().is_none())
         .map(|&End { rank, .. }| {
-            let mut declines = roster.profiles().declines(rank).iter();
+            let mut declines = rank_table.profiles().declines(rank).iter();
             match declines.find(|decline| decline.component == component) {
                 Some(decline) => {
                     format!("rank {rank}: {component} declined: {}", decline.cause)
@@ -126,17 +128,21 @@ fn obstacles(roster: &Roster, component: &str, ends: &[End; 2]) -> Vec<String> {
     if !absences.is_empty() {
         return absences;
     }
-    vec![mismatch(roster, component, ends)]
+    vec![mismatch(rank_table, component, ends)]
 }
 
 /// Why a component that works at both ends is still passed over.
-fn mismatch(roster: &Roster, component: &str, [a, b]: &[End; 2]) -> String {
-    let id = |end: &End| roster.id(end.rank);
-    let expected = plan((id(a), &a.listing), (id(b), &b.listing));
-    let is_ours = |local: u8| a.listing.modules[usize::from(local)].component == component;
+fn mismatch(rank_table: &RankTable, component: &str, [a, b]: &[End; 2]) -> String {
+    let id = |end: &End| rank_table.id(end.rank);
+    let expected = plan((id(a), &a.module_list), (id(b), &b.module_list));
+    let is_ours = |local: u8| a.module_list.modules[usize::from(local)].component == component;
     if expected.iter().any(|rail| is_ours(rail.local)) {
         return format!("{component} reports no path between them");
     }
     let names = [a, b].map(|end| format!("rank {}", end.rank));
-    explain_component(component, (&names[0], &a.listing), (&names[1], &b.listing))
+    explain_component(
+        component,
+        (&names[0], &a.module_list),
+        (&names[1], &b.module_list),
+    )
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::message::Message;
 use super::reason::why_unreachable;
 use crate::route::pairing::RailPlan;
-use crate::route::roster::Roster;
+use crate::route::rank_table::RankTable;
 
 /// The most unreachable pairs that an error names.
 pub(super) const PAIRS_SHOWN: usize = 16;
@@ -34,18 +34,19 @@ impl Message for Report {
 }
 
 impl Report {
-    pub fn new(roster: &Roster, digest: [u8; 16]) -> Self {
-        let (me, listing) = (roster.rank(), roster.listing(roster.rank()));
-        let own = (roster.id(me), &listing);
+    pub fn new(rank_table: &RankTable, digest: [u8; 16]) -> Self {
+        let (me, module_list) = (rank_table.rank(), rank_table.module_list(rank_table.rank()));
+        let own = (rank_table.id(me), &module_list);
         let mut report = Self {
             digest,
             ..Self::default()
         };
         let mut carriers = BTreeSet::new();
-        for rank in (0..roster.size()).filter(|&rank| rank != me) {
-            let rails = roster.plan_from(own, rank);
+        for rank in (0..rank_table.size()).filter(|&rank| rank != me) {
+            let rails = rank_table.plan_from(own, rank);
             let active = rails.iter().filter(|rail| rail.tier == 0);
-            carriers.extend(active.map(|rail| &listing.modules[usize::from(rail.local)].component));
+            carriers
+                .extend(active.map(|rail| &module_list.modules[usize::from(rail.local)].component));
             if rank < me {
                 let mirrored = rails.into_iter().map(RailPlan::mirrored);
                 report.balance = report.balance.wrapping_sub(fingerprint(rank, me, mirrored));
@@ -74,11 +75,15 @@ fn fingerprint(low: u32, high: u32, rails: impl IntoIterator<Item = RailPlan>) -
 }
 
 /// A line for each cause, with the pairs that it leaves unreachable.
-pub(super) fn describe_unreachable(roster: &Roster, examples: &[(u32, u32)], total: u64) -> String {
+pub(super) fn describe_unreachable(
+    rank_table: &RankTable,
+    examples: &[(u32, u32)],
+    total: u64,
+) -> String {
     let mut groups: Vec<(String, Vec<String>)> = Vec::new();
     for &(a, b) in examples {
-        let cause = why_unreachable(roster, a, b);
-        let (host_a, host_b) = (roster.hostname(a), roster.hostname(b));
+        let cause = why_unreachable(rank_table, a, b);
+        let (host_a, host_b) = (rank_table.hostname(a), rank_table.hostname(b));
         let pair = format!("rank {a} ({host_a}) and rank {b} ({host_b})");
         match groups.iter_mut().find(|group| group.0 == cause) {
             Some(group) => group.1.push(pair),

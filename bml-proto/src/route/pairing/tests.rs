@@ -1,13 +1,13 @@
 use super::*;
-use crate::route::fixtures::{failed, listing, lo, openib, random_listing, sm, tcp};
-use crate::route::listing::ModuleState;
+use crate::route::fixtures::{failed, lo, module_list, openib, random_module_list, sm, tcp};
+use crate::route::module_list::ModuleState;
 
 const A: EndpointId = EndpointId::new(1);
 const B: EndpointId = EndpointId::new(2);
 
 /// Each as `tier local remote`.
-fn rails(a: &Listing, b: &Listing) -> Vec<String> {
-    let name = |of: &Listing, id: u8| of.modules[usize::from(id)].info.name.clone();
+fn rails(a: &ModuleList, b: &ModuleList) -> Vec<String> {
+    let name = |of: &ModuleList, id: u8| of.modules[usize::from(id)].info.name.clone();
     (plan((A, a), (B, b)).into_iter())
         .map(|rail| {
             format!(
@@ -20,7 +20,7 @@ fn rails(a: &Listing, b: &Listing) -> Vec<String> {
         .collect()
 }
 
-fn node(host: u32) -> Listing {
+fn node(host: u32) -> ModuleList {
     let modules = [
         openib("ib0", &format!("10.8.0.{host}/24")),
         openib("ib1", &format!("10.8.0.1{host}/24")),
@@ -29,7 +29,7 @@ fn node(host: u32) -> Listing {
         tcp("eth0", &format!("10.0.0.{host}/24")),
         lo(),
     ];
-    listing(host, modules)
+    module_list(host, modules)
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn within_a_host_modules_pair_by_address_and_loopback_serves_alone() {
 
 #[test]
 fn one_host_id_with_other_addresses_gets_the_network_too() {
-    let clone = Listing {
+    let clone = ModuleList {
         host: node(1).host,
         ..node(2)
     };
@@ -80,8 +80,8 @@ fn ranks_with_an_adapter_each_are_still_on_one_host() {
 
 #[test]
 fn different_interfaces_of_one_host_pair_as_a_last_resort() {
-    let other = listing(1, [tcp("eth0", "10.0.0.1/24")]);
-    assert_eq!(rails(&listing(1, [lo()]), &other), ["0 lo eth0"]);
+    let other = module_list(1, [tcp("eth0", "10.0.0.1/24")]);
+    assert_eq!(rails(&module_list(1, [lo()]), &other), ["0 lo eth0"]);
 }
 
 #[test]
@@ -99,11 +99,11 @@ fn only_failure_in_add_procs_removes_rails() {
 
 #[test]
 fn modules_with_no_subnet_partner_are_routed_below_those_with_one() {
-    let a = listing(1, [tcp("wan", "10.1.0.1/24"), tcp("lan", "10.0.0.1/24")]);
-    let b = listing(2, [tcp("lan", "10.0.0.2/24"), tcp("wan", "10.2.0.2/24")]);
+    let a = module_list(1, [tcp("wan", "10.1.0.1/24"), tcp("lan", "10.0.0.1/24")]);
+    let b = module_list(2, [tcp("lan", "10.0.0.2/24"), tcp("wan", "10.2.0.2/24")]);
     assert_eq!(rails(&a, &b), ["0 lan lan", "1 wan wan"]);
     assert_eq!(
-        rails(&a, &listing(2, [tcp("wan", "10.2.0.2/24")])),
+        rails(&a, &module_list(2, [tcp("wan", "10.2.0.2/24")])),
         ["0 wan wan", "1 lan wan"]
     );
 }
@@ -123,7 +123,7 @@ fn the_worse_end_sets_the_order() {
 fn the_cap_leaves_every_component_a_rail() {
     let big = |host: u32| {
         let ports = (0..20).map(|n| openib(&format!("ib{n}"), &format!("10.8.{n}.{host}/16")));
-        listing(
+        module_list(
             host,
             ports.chain([tcp("eth0", &format!("10.0.0.{host}/24"))]),
         )
@@ -143,7 +143,10 @@ fn the_cap_leaves_every_component_a_rail() {
 fn random_plans_are_mirrored_gapless_and_blind_to_ports() {
     for seed in 0..1000 {
         let rng = &mut fastrand::Rng::with_seed(seed);
-        let (a, mut b) = (random_listing(rng, 0), random_listing(rng, seed as u32 % 2));
+        let (a, mut b) = (
+            random_module_list(rng, 0),
+            random_module_list(rng, seed as u32 % 2),
+        );
         let rails = plan((A, &a), (B, &b));
         assert!(
             rails.first().is_none_or(|rail| rail.tier == 0),
@@ -178,7 +181,7 @@ fn dialling_starts_on_the_subnet_and_rotates_past_addresses_of_this_host() {
 
 #[test]
 fn an_empty_plan_is_explained_for_each_component() {
-    let a = listing(
+    let a = module_list(
         1,
         [
             openib("ib0", "10.8.0.1/24"),
@@ -186,7 +189,7 @@ fn an_empty_plan_is_explained_for_each_component() {
             tcp("eth0", "10.0.0.1/24"),
         ],
     );
-    let b = listing(
+    let b = module_list(
         2,
         [
             failed(openib("ib0", "10.8.0.2/24")),

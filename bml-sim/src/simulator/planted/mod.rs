@@ -1,4 +1,4 @@
-//! The patches here put bugs into a copy of the engine, for `make planted-bugs` to find.
+//! The patches here put bugs into a copy of the worker, for `make planted-bugs` to find.
 
 use std::fs;
 use std::path::Path;

@@ -18,11 +18,11 @@ use self::worker::Inbox;
 use super::lock::Lock;
 use super::platform::{Events, Platform};
 use super::progress;
-use super::shared::Shared;
+use super::shared::SharedWorker;
 use super::wait::wait;
-use super::waiters::{Interest, Order, Waiters};
+use super::waiters::{Instruction, Interest, Waiters};
 
-type Runtime<const BUG: u8> = Arc<Shared<Model<BUG>, Inbox>>;
+type Runtime<const BUG: u8> = Arc<SharedWorker<Model<BUG>, Inbox>>;
 
 fn check(preemptions: usize, scenario: fn()) {
     let mut builder = loom::model::Builder::new();
@@ -83,7 +83,7 @@ fn one_thread_is_inside_while_the_bias_moves() {
 /// A runtime whose lock is biased to the calling thread.
 fn open<const BUG: u8>(spin_time: Duration) -> (Runtime<BUG>, Wire) {
     let wire = Wire::new(BUG);
-    let shared = Shared::new(Inbox::new(wire.clone()), wire.clone(), spin_time);
+    let shared = SharedWorker::new(Inbox::new(wire.clone()), wire.clone(), spin_time);
     (0..Model::<BUG>::RUN).for_each(|_| drop(shared.enter()));
     (Arc::new(shared), wire)
 }
@@ -156,10 +156,19 @@ fn only_the_follower_whose_operation_ended_is_woken() {
             wakeups.deliver(|| panic!("nobody sleeps on the descriptors"));
             signals.each_ref().map(|signal| signal.order())
         };
-        assert_eq!(orders(&mut inbox), [Order::Park, Order::StandBy]);
-        assert_eq!(orders(&mut inbox), [Order::Park, Order::StandBy]);
+        assert_eq!(
+            orders(&mut inbox),
+            [Instruction::Park, Instruction::StandBy]
+        );
+        assert_eq!(
+            orders(&mut inbox),
+            [Instruction::Park, Instruction::StandBy]
+        );
         inbox.complete(0);
-        assert_eq!(orders(&mut inbox), [Order::Return, Order::StandBy]);
+        assert_eq!(
+            orders(&mut inbox),
+            [Instruction::Return, Instruction::StandBy]
+        );
     });
 }
 

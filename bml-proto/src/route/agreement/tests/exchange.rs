@@ -5,7 +5,7 @@ use super::super::message::Message;
 use super::super::report::Report;
 use super::*;
 use crate::route::fixtures::hex;
-use crate::route::roster::Exception;
+use crate::route::rank_table::Exception;
 
 fn apart(parts: Gathered) -> Vec<Vec<u8>> {
     parts.iter().map(<[u8]>::to_vec).collect()
@@ -13,12 +13,12 @@ fn apart(parts: Gathered) -> Vec<Vec<u8>> {
 
 #[test]
 fn golden_bytes() {
-    let mut process = Process::new(listing(7, []));
+    let mut process = Process::new(module_list(7, []));
     process.warnings.push("w".to_owned());
     let fields = [
         "01010203056e6f646537",               // version, round, rank, size, hostname
         "0002000000000000000000000000000000", // an offer, and its secret
-        "0c020000000000078080400000",         // listing
+        "0c020000000000078080400000",         // module_list
         "0000010177",                         // scope, declines, warnings
     ];
     assert_eq!(hex(&process.advert(2, 3)), fields.concat());
@@ -81,7 +81,7 @@ fn no_flipped_bit_in_any_round_panics_or_leaves_a_route_changed_unnoticed() {
     job[1].failing.push(0);
     let reports = drafts(&job).iter().map(Draft::report).collect();
     let rounds = [adverts(&job), first_round(&job).1, reports].map(apart);
-    let rails = agree(&job).unwrap()[0].roster().plan(1);
+    let rails = agree(&job).unwrap()[0].rank_table().plan(1);
     for round in 0..3 {
         for bit in 0..rounds[round][1].len() * 8 {
             let mut rounds = rounds.clone();
@@ -93,7 +93,7 @@ fn no_flipped_bit_in_any_round_panics_or_leaves_a_route_changed_unnoticed() {
                     draft.confirm(&rounds[2].iter().collect())
                 });
             if let Ok(agreed) = end {
-                assert_eq!((round, agreed.roster().plan(1)), (2, rails.clone()));
+                assert_eq!((round, agreed.rank_table().plan(1)), (2, rails.clone()));
             }
         }
     }

@@ -9,13 +9,13 @@ use bml_boot::Gathered;
 use btl_core::ModuleInfo;
 
 use super::*;
-use crate::route::fixtures::{failed, listing, openib, tcp};
-use crate::route::listing::Listing;
+use crate::route::fixtures::{failed, module_list, openib, tcp};
+use crate::route::module_list::ModuleList;
 
 /// A rank, and what is going to happen to it.
 #[derive(Clone)]
 struct Process {
-    advertised: Listing,
+    advertised: ModuleList,
     /// The modules that fail in `add_procs`.
     failing: Vec<u8>,
     /// Its own modules, each with a remote one that it does not reach.
@@ -27,7 +27,7 @@ struct Process {
 }
 
 impl Process {
-    fn new(advertised: Listing) -> Self {
+    fn new(advertised: ModuleList) -> Self {
         Self {
             advertised,
             failing: Vec::new(),
@@ -41,9 +41,9 @@ impl Process {
 
     fn advert(&self, rank: u32, size: u32) -> Vec<u8> {
         let [.., a, b, c, d] = self.advertised.host.to_bytes();
-        let offer = Offer {
+        let offer = Contribution {
             secret: u128::from(rank).to_le_bytes(),
-            listing: self.advertised.encode(),
+            module_list: self.advertised.encode(),
             scope: self.scope,
             declines: self.declines.clone(),
             warnings: self.warnings.clone(),
@@ -77,7 +77,7 @@ fn cluster(size: u32) -> Vec<Process> {
     let process = |host: u32| {
         let [.., high, low] = (host + 1).to_be_bytes();
         let ib = openib("ib0:1", &format!("10.8.{high}.{low}/16"));
-        Process::new(listing(
+        Process::new(module_list(
             host,
             [ib, tcp("eth0", &format!("10.0.{high}.{low}/16"))],
         ))
@@ -134,10 +134,10 @@ fn agree(job: &[Process]) -> Result<Vec<Agreement>, AgreementError> {
 }
 
 fn transport(agreement: &Agreement, to: u32) -> String {
-    let roster = agreement.roster();
-    let best = usize::from(roster.plan(to)[0].local);
-    roster
-        .listing(roster.rank())
+    let rank_table = agreement.rank_table();
+    let best = usize::from(rank_table.plan(to)[0].local);
+    rank_table
+        .module_list(rank_table.rank())
         .modules
         .swap_remove(best)
         .component

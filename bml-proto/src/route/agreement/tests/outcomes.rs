@@ -64,7 +64,7 @@ fn a_fallback_says_who_what_and_what_was_done() {
     let reason = format!("ranks 1-2: {CAUSE} (bml_fallback_scope = job drops it everywhere)");
     assert_eq!(agreed[0].reason(3), reason);
     assert_eq!(
-        agreed[0].roster().listing(0).modules[0].failure(),
+        agreed[0].rank_table().module_list(0).modules[0].failure(),
         Some(&*reason)
     );
 }
@@ -79,7 +79,7 @@ fn a_rank_that_loses_one_of_two_devices_stays_on_the_other_in_either_scope() {
         }
         job[1].failing.push(0);
         let agreed = agree(&job).unwrap();
-        let best = agreed[0].roster().plan(1)[0];
+        let best = agreed[0].rank_table().plan(1)[0];
         assert_eq!((best.local, best.remote), (2, 2));
         let fallback = &agreed[0].fallbacks()[0];
         assert_eq!(fallback.module(), Some("ib0:1"));
@@ -146,8 +146,8 @@ mend the cause, or allow another transport with the `btl` parameter"
 
 #[test]
 fn a_job_of_one_needs_no_transport() {
-    let agreed = agree(&[Process::new(listing(0, []))]).unwrap();
-    assert_eq!(agreed[0].roster().size(), 1);
+    let agreed = agree(&[Process::new(module_list(0, []))]).unwrap();
+    assert_eq!(agreed[0].rank_table().size(), 1);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::*;
 use crate::counting::live_bytes;
 use crate::route::fixtures::{lo, sm};
 
-/// What the engine keeps for a rank that it has not used.
+/// What the worker keeps for a rank that it has not used.
 const ENGINE_BYTES: usize = 16;
 
 struct Cost {
@@ -29,7 +29,7 @@ fn process(rank: u32) -> Process {
         tcp("eth1", &both(12)),
         lo(),
     ];
-    Process::new(listing(rank, modules))
+    Process::new(module_list(rank, modules))
 }
 
 fn claims_of(rank: u32) -> Vec<u8> {
@@ -87,9 +87,14 @@ fn measure(size: u32) -> Cost {
         [transport(&agreed, 101), transport(&agreed, last)],
         ["tcp", "openib"]
     );
-    assert_eq!(agreed.roster().listing(last), process(last).advertised);
     assert_eq!(
-        agreed.roster().rank_of(agreed.roster().card(last).id()),
+        agreed.rank_table().module_list(last),
+        process(last).advertised
+    );
+    assert_eq!(
+        agreed
+            .rank_table()
+            .rank_of(agreed.rank_table().card(last).id()),
         Some(last)
     );
     Cost {

@@ -4,7 +4,7 @@ use super::super::claims::Claims;
 use super::super::message::Message;
 use super::super::report::Report;
 use super::*;
-use crate::route::fixtures::random_listing;
+use crate::route::fixtures::random_module_list;
 use crate::route::pairing::RailPlan;
 
 const SEEDS: u64 = 300;
@@ -13,7 +13,7 @@ fn random_job(seed: u64) -> Vec<Process> {
     let rng = &mut fastrand::Rng::with_seed(seed);
     let hosts = rng.u32(1..5);
     let mut job: Vec<_> = (0..rng.u32(2..8))
-        .map(|rank| Process::new(random_listing(rng, rank % hosts)))
+        .map(|rank| Process::new(random_module_list(rng, rank % hosts)))
         .collect();
     let everyone: Vec<_> = job
         .iter()
@@ -36,9 +36,9 @@ fn random_job(seed: u64) -> Vec<Process> {
 
 fn is_symmetric(drafts: &[Draft]) -> bool {
     pairs(drafts.len()).all(|(a, b)| {
-        let back = drafts[b].roster().plan(a as u32).into_iter();
+        let back = drafts[b].rank_table().plan(a as u32).into_iter();
         back.map(RailPlan::mirrored)
-            .eq(drafts[a].roster().plan(b as u32))
+            .eq(drafts[a].rank_table().plan(b as u32))
     })
 }
 
@@ -64,7 +64,7 @@ fn routes_are_symmetric_and_use_only_what_both_ends_claim() {
         assert!(is_symmetric(&drafts), "seed {seed}");
         let mut parted = 0;
         for (a, b) in pairs(job.len()) {
-            let rails = drafts[a].roster().plan(b as u32);
+            let rails = drafts[a].rank_table().plan(b as u32);
             parted += u64::from(a < b && rails.is_empty());
             for rail in rails {
                 let far = &job[b].advertised.modules[usize::from(rail.remote)].info;

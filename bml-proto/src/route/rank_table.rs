@@ -7,7 +7,7 @@ use btl_core::EndpointId;
 use serde::{Deserialize, Serialize};
 
 use super::directory::Directory;
-use super::listing::{Listing, ModuleState};
+use super::module_list::{ModuleList, ModuleState};
 use super::pairing::{RailPlan, plan_among};
 use super::profiles::Profiles;
 use crate::card::Card;
@@ -15,9 +15,9 @@ use crate::card::Card;
 /// A job's table of ranks, as one rank holds it.
 ///
 /// Methods that take a rank panic unless it is below [`size`](Self::size).
-pub struct Roster {
+pub struct RankTable {
     rank: u32,
-    /// The listings as they were advertised.
+    /// The module lists as they were advertised.
     directory: Directory,
     profiles: Profiles,
     withdrawn: Withdrawn,
@@ -44,7 +44,7 @@ pub(super) struct Exception {
     pub ranks: Range<u32>,
 }
 
-impl Roster {
+impl RankTable {
     pub(super) fn new(
         rank: u32,
         directory: Directory,
@@ -77,8 +77,8 @@ impl Roster {
     }
 
     /// A rank's modules before any of them failed.
-    pub(super) fn advertised(&self, rank: u32) -> Listing {
-        self.directory.listing(rank)
+    pub(super) fn advertised(&self, rank: u32) -> ModuleList {
+        self.directory.module_list(rank)
     }
 
     /// The modules that failed in a rank's own `add_procs`, each with the cause.
@@ -116,7 +116,7 @@ impl Roster {
 
     /// The card of a rank's endpoint.
     pub fn card(&self, rank: u32) -> Card {
-        Card::new(self.directory.secret(rank), &self.listing(rank))
+        Card::new(self.directory.secret(rank), &self.module_list(rank))
     }
 
     /// The id of a rank's endpoint.
@@ -130,24 +130,24 @@ impl Roster {
     }
 
     /// A rank's modules. Those that the agreement dropped are `Failed`.
-    pub fn listing(&self, rank: u32) -> Listing {
-        let mut listing = self.directory.listing(rank);
-        for (id, module) in (0..).zip(&mut listing.modules) {
+    pub fn module_list(&self, rank: u32) -> ModuleList {
+        let mut module_list = self.directory.module_list(rank);
+        for (id, module) in (0..).zip(&mut module_list.modules) {
             let own = self.withdrawn.failures.get(&(rank, id));
             if let Some(cause) = own.or_else(|| self.dropped.get(&module.component)) {
                 module.state = ModuleState::Failed(cause.clone());
             }
         }
-        listing
+        module_list
     }
 
     /// The agreed rails from this process to `rank`.
     pub fn plan(&self, rank: u32) -> Vec<RailPlan> {
-        self.plan_from((self.id(self.rank), &self.listing(self.rank)), rank)
+        self.plan_from((self.id(self.rank), &self.module_list(self.rank)), rank)
     }
 
     /// As [`plan`](Self::plan), for a caller that goes through many ranks.
-    pub(super) fn plan_from(&self, own: (EndpointId, &Listing), rank: u32) -> Vec<RailPlan> {
+    pub(super) fn plan_from(&self, own: (EndpointId, &ModuleList), rank: u32) -> Vec<RailPlan> {
         let both_claim = |local, remote| {
             let ours =
                 |e: &Exception| (e.local, e.remote) == (local, remote) && e.ranks.contains(&rank);
@@ -157,6 +157,6 @@ impl Roster {
                 .binary_search(&(rank, local, remote));
             theirs.is_err() && !self.withdrawn.own_exceptions.iter().any(ours)
         };
-        plan_among(own, (self.id(rank), &self.listing(rank)), &both_claim)
+        plan_among(own, (self.id(rank), &self.module_list(rank)), &both_claim)
     }
 }

@@ -1,6 +1,6 @@
 //! An endpoint's modules, as it tells them to its peers.
 //!
-//! On the wire a listing is a version byte and then the [`Listing`] in postcard's format.
+//! On the wire a module list is a version byte and then the [`ModuleList`] in postcard's format.
 
 #[cfg(test)]
 mod tests;
@@ -12,12 +12,12 @@ use super::address::{ip, is_loopback};
 use super::text::{neutralise, shorten};
 
 const VERSION: u8 = 3;
-/// The length to which names are cut when a listing has no room for them.
+/// The length to which names are cut when a module list has no room for them.
 const SHORT_NAME: usize = 16;
 
 /// All that a peer needs to know of an endpoint to plan rails to it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Listing {
+pub struct ModuleList {
     /// The host that the endpoint runs on.
     pub host: Host,
     /// The endpoint's bound on what it keeps for replay to one peer.
@@ -25,12 +25,12 @@ pub struct Listing {
     /// Rises with each change, so that a late copy cannot undo a newer one.
     pub revision: u32,
     /// A module's id is its index here.
-    pub modules: Vec<Listed>,
+    pub modules: Vec<ModuleDescriptor>,
 }
 
-/// One module in a [`Listing`].
+/// One module in a [`ModuleList`].
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Listed {
+pub struct ModuleDescriptor {
     /// The transport that it belongs to, such as `tcp`.
     pub component: String,
     /// Its addresses, ranking and limits.
@@ -52,9 +52,9 @@ pub enum ModuleState {
     Failed(String),
 }
 
-/// Why some bytes are not a [`Listing`].
+/// Why some bytes are not a [`ModuleList`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum ListingError {
+pub enum ModuleListError {
     /// They begin with this unknown version.
     #[error(
         "its module list has version {0} and this bml reads version {VERSION}; \
@@ -66,7 +66,7 @@ pub enum ListingError {
     Malformed(&'static str),
 }
 
-impl Listed {
+impl ModuleDescriptor {
     /// The module's name for people, such as `openib:rxe0:1`.
     pub fn label(&self) -> String {
         format!("{}:{}", self.component, self.info.name)
@@ -111,14 +111,14 @@ impl Listed {
     }
 }
 
-impl Listing {
+impl ModuleList {
     /// The most modules that an endpoint may have.
     pub const MAX_MODULES: usize = 32;
     /// The longest encoding. It leaves room for a handshake's other fields in the smallest frame.
     pub const MAX_ENCODED: usize = 3500;
 
     /// The modules that get rails, with their ids.
-    pub fn usable(&self) -> impl Iterator<Item = (u8, &Listed)> {
+    pub fn usable(&self) -> impl Iterator<Item = (u8, &ModuleDescriptor)> {
         (0..Self::MAX_MODULES as u8)
             .zip(&self.modules)
             .filter(|(_, module)| module.failure().is_none())
@@ -132,7 +132,7 @@ impl Listing {
     }
 
     /// Drops what could not be encoded: spare addresses, then the ends of long names, then the
-    /// last modules. An endpoint does this to its own listing once, so that it plans from what
+    /// last modules. An endpoint does this to its own module list once, so that it plans from what
     /// its peers see. The result still fits after any change of state or revision.
     pub fn trim(&mut self) {
         self.modules.truncate(Self::MAX_MODULES);
@@ -158,7 +158,10 @@ impl Listing {
                 return bytes;
             }
             limit = limit * 7 / 8;
-            let causes = sent.modules.iter_mut().filter_map(Listed::cause_mut);
+            let causes = sent
+                .modules
+                .iter_mut()
+                .filter_map(ModuleDescriptor::cause_mut);
             causes.for_each(|cause| shorten(cause, limit));
         }
     }
@@ -167,31 +170,31 @@ impl Listing {
     ///
     /// # Errors
     /// If the version is another, or the bytes are malformed.
-    pub fn decode(bytes: &[u8]) -> Result<Self, ListingError> {
-        use ListingError::Malformed;
+    pub fn decode(bytes: &[u8]) -> Result<Self, ModuleListError> {
+        use ModuleListError::Malformed;
         let body = match bytes {
             [] => return Err(Malformed("it is empty")),
             [VERSION, body @ ..] => body,
-            [version, ..] => return Err(ListingError::Version(*version)),
+            [version, ..] => return Err(ModuleListError::Version(*version)),
         };
         if bytes.len() > Self::MAX_ENCODED {
             return Err(Malformed("it is too long"));
         }
-        let (mut listing, rest) = postcard::take_from_bytes::<Self>(body)
+        let (mut module_list, rest) = postcard::take_from_bytes::<Self>(body)
             .map_err(|_| Malformed("it is cut short or garbled"))?;
         if !rest.is_empty() {
             return Err(Malformed("bytes follow its end"));
         }
-        if listing.modules.len() > Self::MAX_MODULES {
+        if module_list.modules.len() > Self::MAX_MODULES {
             return Err(Malformed("it has too many modules"));
         }
-        for module in &mut listing.modules {
+        for module in &mut module_list.modules {
             module.check().map_err(Malformed)?;
             neutralise(&mut module.component);
             neutralise(&mut module.info.name);
             module.cause_mut().map(neutralise);
         }
-        Ok(listing)
+        Ok(module_list)
     }
 
     fn to_wire(&self) -> Vec<u8> {

@@ -1,9 +1,9 @@
 use super::*;
-use crate::route::fixtures::{failed, hex, listing, lo, openib, sm, tcp};
+use crate::route::fixtures::{failed, hex, lo, module_list, openib, sm, tcp};
 
 #[test]
 fn golden_bytes() {
-    let listing = listing(7, [tcp("eth0", "10.0.0.1/24")]);
+    let module_list = module_list(7, [tcp("eth0", "10.0.0.1/24")]);
     let fields = [
         "030000000000078080400001", // version, host, replay limit, revision, count
         "0374637004657468300000",   // component, name, fabric, host_only
@@ -12,17 +12,17 @@ fn golden_bytes() {
         "8080048020808020ffffffff0fffffffff0f0000000000", // limits
         "00",                       // state
     ];
-    assert_eq!(hex(&listing.encode()), fields.concat());
-    assert_eq!(Listing::decode(&listing.encode()), Ok(listing));
+    assert_eq!(hex(&module_list.encode()), fields.concat());
+    assert_eq!(ModuleList::decode(&module_list.encode()), Ok(module_list));
 }
 
 #[test]
 fn long_causes_are_shortened_and_nothing_else_is() {
     let mut module = openib("mlx5_0:1", "10.8.0.1/24 fd08::1/64");
     module.state = ModuleState::Lost("é".repeat(5000));
-    let bytes = listing(1, vec![module.clone(); 32]).encode();
-    assert!(bytes.len() <= Listing::MAX_ENCODED);
-    let decoded = Listing::decode(&bytes).unwrap();
+    let bytes = module_list(1, vec![module.clone(); 32]).encode();
+    assert!(bytes.len() <= ModuleList::MAX_ENCODED);
+    let decoded = ModuleList::decode(&bytes).unwrap();
     assert_eq!(decoded.modules.len(), 32);
     for got in decoded.modules {
         assert_eq!(got.info, module.info);
@@ -33,18 +33,18 @@ fn long_causes_are_shortened_and_nothing_else_is() {
 }
 
 #[test]
-fn a_trimmed_listing_is_what_peers_see() {
+fn a_trimmed_module_list_is_what_peers_see() {
     let addresses = ["fd00::1/64"; 9].join(" ");
-    let mut own = listing(1, vec![tcp(&"n".repeat(200), &addresses); 40]);
+    let mut own = module_list(1, vec![tcp(&"n".repeat(200), &addresses); 40]);
     let bytes = own.encode();
     own.trim();
     assert_eq!(own.modules.len(), 32);
-    assert_eq!(Listing::decode(&bytes), Ok(own));
+    assert_eq!(ModuleList::decode(&bytes), Ok(own));
 }
 
 #[test]
 fn values_that_the_engine_cannot_use_are_refused() {
-    let spoilers: [fn(&mut Listed); 6] = [
+    let spoilers: [fn(&mut ModuleDescriptor); 6] = [
         |m| m.info.limits.max_frame = Limits::MIN_FRAME - 1,
         |m| m.info.limits.max_frame = Limits::MAX_FRAME + 1,
         |m| m.info.limits.chunk = 0,
@@ -55,34 +55,34 @@ fn values_that_the_engine_cannot_use_are_refused() {
     for spoil in spoilers {
         let mut module = lo();
         spoil(&mut module);
-        let decoded = Listing::decode(&listing(1, [module]).encode());
-        assert!(matches!(decoded, Err(ListingError::Malformed(_))));
+        let decoded = ModuleList::decode(&module_list(1, [module]).encode());
+        assert!(matches!(decoded, Err(ModuleListError::Malformed(_))));
     }
-    let crowded = Listing::decode(&listing(1, vec![sm(); 33]).to_wire());
+    let crowded = ModuleList::decode(&module_list(1, vec![sm(); 33]).to_wire());
     assert_eq!(
         crowded,
-        Err(ListingError::Malformed("it has too many modules"))
+        Err(ModuleListError::Malformed("it has too many modules"))
     );
 }
 
 #[test]
 fn only_the_exact_bytes_decode() {
-    let mut bytes = listing(1, [sm(), failed(lo())]).encode();
-    assert!((0..bytes.len()).all(|len| Listing::decode(&bytes[..len]).is_err()));
+    let mut bytes = module_list(1, [sm(), failed(lo())]).encode();
+    assert!((0..bytes.len()).all(|len| ModuleList::decode(&bytes[..len]).is_err()));
     bytes.push(0);
     assert_eq!(
-        Listing::decode(&bytes),
-        Err(ListingError::Malformed("bytes follow its end"))
+        ModuleList::decode(&bytes),
+        Err(ModuleListError::Malformed("bytes follow its end"))
     );
     bytes[0] = 1;
-    assert_eq!(Listing::decode(&bytes), Err(ListingError::Version(1)));
+    assert_eq!(ModuleList::decode(&bytes), Err(ModuleListError::Version(1)));
 }
 
 #[test]
 fn text_cannot_steer_a_terminal() {
     let mut module = tcp("eth\x1b[2J", "10.0.0.1/24");
     module.state = ModuleState::Failed("a\nb\u{202e}".to_owned());
-    let decoded = Listing::decode(&listing(1, [module]).encode()).unwrap();
+    let decoded = ModuleList::decode(&module_list(1, [module]).encode()).unwrap();
     assert_eq!(decoded.modules[0].label(), "tcp:eth?[2J");
     assert_eq!(decoded.modules[0].failure(), Some("a?b?"));
 }
