@@ -34,3 +34,10 @@ pub use thread::{Uncancellable, only_threads_named, spawn};
 
 #[doc(hidden)]
 pub use tracing;
+
+mca_params::declare! {
+    /// Whether bml may use the membarrier system call, in place of an atomic instruction in each
+    /// call and a fence for each frame in shared memory. Turn it off where a sandbox kills a process
+    /// for that call.
+    pub static MEMBARRIER: bool = "bml_membarrier", default "true";
+}

@@ -70,7 +70,7 @@ pub use matching::{ClaimId, Filter};
 pub use memory::Lasting;
 pub use message::{Envelope, Match, Operation, Peer, Received, Source, Space};
 pub use request::{Completion, CompletionQueue, Notify, Outcome, QueueId};
-pub use settings::Settings;
+pub use settings::{MemoryLimits, Settings};
 pub use status::{Event, EventKind, PeerState, PeerStatus, RailState, RailStatus};
 pub use wire::Credit;
 pub use worker::{Parts, Rest, Worker};

@@ -103,8 +103,8 @@ impl Reporter {
         self.push(event);
     }
 
-    /// Only one side of a pair warns: the one that saw the error, or else the lower rank. Its first
-    /// peer stands for those that follow.
+    /// Only one side of a pair warns: the one that saw the error, or else the lower rank. If a module
+    /// loses several peers at once, only the first is warned of.
     fn warns_of_path(
         &mut self,
         module: u8,

@@ -33,17 +33,35 @@ mca_params::declare! {
     static FAILBACK_DELAY: Duration = "bml_failback_delay", default "100ms", range Duration::ZERO..=YEAR;
     /// The most that is kept for replay to one peer. A pair uses the smaller of its two values.
     static REPLAY_LIMIT: Size = "bml_replay_limit", default "4M", range MIN_WINDOW as u64..=1 << 30;
-    /// The most memory for messages that wait for a receive, from all peers together. Past three
-    /// quarters of it peers send headers only, and past all of it their sends wait. 0 means a quarter
-    /// of the memory that the process may use, divided among the ranks on its host.
+    /// The memory for messages that wait for a receive, from all peers together, beyond a small reserve
+    /// for each. Past three quarters of it peers send headers only, and past all of it their sends
+    /// wait. 0 means a quarter of the memory that the process may use, divided among its host's ranks.
     static UNEXPECTED_BUDGET: Size = "bml_unexpected_budget", default "0", range 0..=1 << 46;
     /// The most payload from one peer that may wait for a receive. Beyond it the peer sends
-    /// headers only, and its sends complete when they are received.
+    /// headers only, and its sends complete when they are received. If it is lowered, it also replaces
+    /// 8M as the longest message that survives a shorter receive which is given up.
     static UNEXPECTED_LIMIT: Size = "bml_unexpected_limit", default "1024G", range Credit::INITIAL.bytes..=NO_LIMIT;
     /// The most messages from one peer that may wait for a receive. Beyond it the peer's sends wait.
     static UNEXPECTED_MESSAGES: u64 = "bml_unexpected_messages", default "1073741824", range Credit::INITIAL.messages..=1 << 30;
     /// The most sends and receives that may be unfinished at one time.
     static MAX_OPERATIONS: u32 = "bml_max_operations", default "4194304", range 1..=1 << 30;
+}
+
+/// The memory that a process may use, in bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct MemoryLimits {
+    /// Together with the other ranks on its host.
+    pub shared: u64,
+    /// Whatever they use.
+    pub own: u64,
+}
+
+impl MemoryLimits {
+    /// For a process with no limit of its own.
+    pub fn shared(shared: u64) -> Self {
+        let own = u64::MAX;
+        Self { shared, own }
+    }
 }
 
 /// The values of the `bml_*` parameters above, under their names.
@@ -89,10 +107,10 @@ impl Settings {
         }
     }
 
-    /// The budget for unexpected messages, if this much memory is shared by that many ranks.
-    pub(crate) fn budget(&self, memory: u64, local_ranks: u32) -> u64 {
+    /// The budget for unexpected messages, if this many ranks share the host.
+    pub(crate) fn budget(&self, memory: MemoryLimits, local_ranks: u32) -> u64 {
         LARGEST_BUDGET.min(match self.unexpected_budget {
-            0 => memory / 4 / u64::from(local_ranks.max(1)),
+            0 => (memory.shared / u64::from(local_ranks.max(1))).min(memory.own) / 4,
             chosen => chosen,
         })
     }

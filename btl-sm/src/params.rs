@@ -26,9 +26,6 @@ mca_params::declare! {
     /// Whether a long stream may be written with non-temporal stores when a trial shows them to be
     /// faster, as they are between cores that share no cache.
     static NONTEMPORAL: bool = "btl_sm_nontemporal", default "true";
-    /// Whether busy connections may use the membarrier system call in place of a fence for each
-    /// frame. Turn it off where a sandbox kills a process for that call.
-    static MEMBARRIER: bool = "btl_sm_membarrier", default "true";
     /// Whether a receiver may copy straight out of the sender's memory.
     static SINGLE_COPY: bool = "btl_sm_single_copy", default "true";
     /// Messages from alloc_mem buffers are copied directly from this length on. 0 means never.
@@ -93,7 +90,7 @@ impl Settings {
             region,
             growth_limit: usize::try_from(params.get(&GROWTH_LIMIT).bytes()).unwrap_or(usize::MAX),
             nontemporal: params.get(&NONTEMPORAL),
-            membarrier: params.get(&MEMBARRIER),
+            membarrier: params.get(&bml_host::MEMBARRIER),
             single_copy,
         }
     }

@@ -113,16 +113,17 @@ unsafe extern "C" fn close(ep: *mut fid) -> c_int {
         closed
     };
     // SAFETY: the caller's promise.
-    let status = unsafe { destroy::<fid_ep>(ep, release) };
+    let result = unsafe { destroy::<fid_ep>(ep, release) };
     if lost {
         // The endpoint is closed, but after an error its caller may try again. So its struct stays.
         // SAFETY: it was not freed, and with these operations nothing reads its private part again.
-        unsafe {
+        status(|| unsafe {
             (*ep).ops = &CLOSED;
             (&raw mut (*ep.cast::<Object<fid_ep>>()).private).drop_in_place();
-        }
+            Ok(())
+        });
     }
-    status
+    result
 }
 
 unsafe extern "C" fn close_again(_: *mut fid) -> c_int {

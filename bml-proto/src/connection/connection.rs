@@ -222,7 +222,7 @@ impl Connection {
             return;
         }
         let route = self.route();
-        let unhindered = quiet && self.control.is_empty() && !self.sender.has_backlog();
+        let unhindered = quiet && self.control.is_empty() && !self.sender.has_replay();
         fast.open(route.primary().filter(|_| unhindered).map(|(path, link)| {
             let in_frames = |count: u64| count.saturating_mul(OVERHEAD.into());
             let (frames, bytes) = self.sender.until_next_ack(route, path);
@@ -245,8 +245,8 @@ impl Connection {
                 longest: self.longest_whole_message() as u32,
                 receive_next: self.receiver.next(),
                 receive_budget: allow(!self.receiver.has_gap(), receive_budget),
-                untold: self.receiver.next() - self.ack_told,
-                unheard: self.next() - self.ack_heard,
+                acks_owed: self.receiver.next() - self.ack_told,
+                unacked: self.next() - self.ack_heard,
             }
         }));
     }
@@ -272,9 +272,9 @@ impl Connection {
             self.paths.count_received(path, received.bytes, false);
             self.note_received(received);
         }
-        self.ack_told = self.receiver.next() - usage.untold;
+        self.ack_told = self.receiver.next() - usage.acks_owed;
         self.receiver.note_ack_sent(self.ack_told);
-        self.ack_heard = self.next() - usage.unheard;
+        self.ack_heard = self.next() - usage.unacked;
         // The fast path has checked that it acknowledges no unsent frame.
         self.handle_ack(self.ack_heard).ok();
         true

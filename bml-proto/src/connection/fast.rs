@@ -23,8 +23,8 @@ pub(super) struct Terms {
     pub longest: u32,
     pub receive_next: u64,
     pub receive_budget: u32,
-    pub untold: u64,
-    pub unheard: u64,
+    pub acks_owed: u64,
+    pub unacked: u64,
 }
 
 /// The frames that have passed in one direction.
@@ -38,8 +38,8 @@ pub(super) struct Passed {
 pub(super) struct Usage {
     pub sent: Passed,
     pub received: Passed,
-    pub untold: u64,
-    pub unheard: u64,
+    pub acks_owed: u64,
+    pub unacked: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -56,9 +56,9 @@ struct Position {
 pub(crate) struct FastPath {
     now: Position,
     /// Frames that were received since the last numbered frame was sent.
-    untold: u64,
+    acks_owed: u64,
     /// Frames that were sent, and that no numbered frame of the peer's has acknowledged.
-    unheard: u64,
+    unacked: u64,
     conn: u32,
     module: u8,
     /// The peer is open and being watched, so a receive can name it without further ado.
@@ -83,7 +83,7 @@ impl FastPath {
             receive_budget: before_wrap(terms.receive_budget, terms.receive_next),
         };
         self.caught_up = self.now;
-        (self.untold, self.unheard) = (terms.untold, terms.unheard);
+        (self.acks_owed, self.unacked) = (terms.acks_owed, terms.unacked);
         (self.conn, self.module) = (terms.link.conn.0, terms.link.module);
         self.longest = terms.longest;
         self.direct_below = if terms.in_memory {
@@ -114,8 +114,8 @@ impl FastPath {
         (sent.frames + received.frames > 0).then_some(Usage {
             sent,
             received,
-            untold: self.untold,
-            unheard: self.unheard,
+            acks_owed: self.acks_owed,
+            unacked: self.unacked,
         })
     }
 
@@ -151,7 +151,7 @@ impl FastPath {
     /// [`sent`](Self::sent) must follow if the transport takes it.
     #[inline(always)]
     pub fn prepare(&self, has_data: bool, context: u8, len: usize) -> Option<ShortWord> {
-        let step = u8::try_from(self.untold).ok()?;
+        let step = u8::try_from(self.acks_owed).ok()?;
         (len as u32 + OVERHEAD <= self.now.send_budget)
             .then(|| self.now.send.with(has_data, context, step))
     }
@@ -160,8 +160,8 @@ impl FastPath {
     pub fn sent(&mut self, len: usize) {
         self.now.send = self.now.send.next();
         self.now.send_budget -= len as u32 + OVERHEAD;
-        self.untold = 0;
-        self.unheard += 1;
+        self.acks_owed = 0;
+        self.unacked += 1;
     }
 
     /// Header prediction, as in TCP: whether this is the next frame, and needs no more than
@@ -170,14 +170,14 @@ impl FastPath {
     pub fn predicts(&self, header: ShortWord, (has_data, context): (bool, u8), len: usize) -> bool {
         header.without_ack() == self.now.receive.with(has_data, context, 0)
             && len + OVERHEAD as usize <= self.now.receive_budget as usize
-            && u64::from(header.ack_step()) <= self.unheard
+            && u64::from(header.ack_step()) <= self.unacked
     }
 
     #[inline(always)]
     pub fn received(&mut self, header: ShortWord, len: usize) {
         self.now.receive = self.now.receive.next();
         self.now.receive_budget -= len as u32 + OVERHEAD;
-        self.untold += 1;
-        self.unheard -= u64::from(header.ack_step());
+        self.acks_owed += 1;
+        self.unacked -= u64::from(header.ack_step());
     }
 }

@@ -1,7 +1,7 @@
 //! The sending half of a connection: numbers, the replay window, and who holds each frame.
 //!
 //! A transport keeps a frame in the buffer that it was sent from, so there is no second copy. Only
-//! frames that no path holds, before the first connection or after a failover, wait in the backlog.
+//! frames that no path holds, before the first connection or after a failover, wait in the replay queue.
 
 use std::collections::VecDeque;
 
@@ -44,12 +44,12 @@ pub(super) struct Sender {
     asked: Mark,
     /// The acknowledgement that the transports were last told of.
     released: u64,
-    backlog: VecDeque<(u64, Vec<u8>)>,
+    replay: VecDeque<(u64, Vec<u8>)>,
     /// The paths that may hold frames.
     keeping: PathSet,
     /// Those that are to give them back.
     salvaging: PathSet,
-    /// Those whose frames may be later ones than the backlog's.
+    /// Those whose frames may be later ones than the replay queue's.
     ahead: PathSet,
     /// Those that have refused a frame.
     blocked: PathSet,
@@ -70,7 +70,7 @@ impl Default for Sender {
             total_acked: 0,
             asked: first,
             released: FIRST_SEQ,
-            backlog: VecDeque::new(),
+            replay: VecDeque::new(),
             keeping: 0,
             salvaging: 0,
             ahead: 0,
@@ -101,13 +101,13 @@ impl Sender {
         self.keeping
     }
 
-    pub fn has_backlog(&self) -> bool {
-        !self.backlog.is_empty() || self.salvaging != 0
+    pub fn has_replay(&self) -> bool {
+        !self.replay.is_empty() || self.salvaging != 0
     }
 
     /// Whether a new frame would go straight to this path, if the window has room.
     pub fn is_clear(&self, path: PathId) -> bool {
-        self.blocked & 1 << path == 0 && !self.has_backlog()
+        self.blocked & 1 << path == 0 && !self.has_replay()
     }
 
     /// The frames, and their cost, that may follow before an acknowledgement must be asked for.
@@ -234,7 +234,7 @@ impl Sender {
         self.asked_for_room.take_if(|(asked, ..)| *asked == path);
     }
 
-    /// Moves the unacknowledged frames that a link holds to the backlog, and counts them.
+    /// Moves the unacknowledged frames that a link holds to the replay queue, and counts them.
     pub fn salvage(&mut self, link: Link, io: &mut dyn Io, pool: &mut Pool) -> u64 {
         let mut count = 0;
         io.release(link, self.acked as u32);
@@ -251,20 +251,20 @@ impl Sender {
         if seq >= self.acked {
             let mut frame = pool.take(parts[0].len() + parts[1].len());
             parts.iter().for_each(|part| frame.extend_from_slice(part));
-            let place = self.backlog.partition_point(|(held, _)| *held < seq);
-            self.backlog.insert(place, (seq, frame));
+            let place = self.replay.partition_point(|(held, _)| *held < seq);
+            self.replay.insert(place, (seq, frame));
         }
     }
 
-    /// Frees what has been acknowledged, and replays the backlog. Counts the frames taken back.
+    /// Frees what has been acknowledged, and replays the replay queue. Counts the frames taken back.
     pub fn transmit(&mut self, paths: &mut Paths, io: &mut dyn Io, pool: &mut Pool) -> u64 {
         self.release(paths.route(), io);
-        if !self.has_backlog() {
+        if !self.has_replay() {
             return 0;
         }
         let mut salvaged = self.salvage_demoted(paths.route(), io, pool);
         let primary = paths.route().primary();
-        let Some((path, link)) = primary.filter(|_| self.has_backlog()) else {
+        let Some((path, link)) = primary.filter(|_| self.has_replay()) else {
             return salvaged;
         };
         // The peer cannot acknowledge past a gap, so buffers that hold later frames never come free.
@@ -276,7 +276,7 @@ impl Sender {
         if self.blocked & 1 << path != 0 {
             return salvaged;
         }
-        while let Some((seq, bytes)) = self.backlog.front() {
+        while let Some((seq, bytes)) = self.replay.front() {
             if *seq >= self.acked {
                 let (header, class) = (&bytes[..], Class::Kept(*seq as u32));
                 let sent = io.send(
@@ -297,10 +297,10 @@ impl Sender {
                 self.keeping |= 1 << path;
                 self.asked_for_room = None;
             }
-            (self.backlog.pop_front().into_iter()).for_each(|(_, bytes)| pool.give(bytes));
+            (self.replay.pop_front().into_iter()).for_each(|(_, bytes)| pool.give(bytes));
         }
-        if self.backlog.is_empty() {
-            self.backlog.shrink_to(16);
+        if self.replay.is_empty() {
+            self.replay.shrink_to(16);
         }
         self.ask_for_room(path, paths);
         salvaged

@@ -1,7 +1,10 @@
 //! Many ordered lists over one set of slots. Adding at the end and removing take constant time.
 
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
 const NONE: u32 = u32::MAX;
-const FIRST_BUCKETS: usize = 64;
 
 /// The two ends of a list, or the two neighbours of a slot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,76 +87,32 @@ impl Neighbours {
     }
 }
 
-/// Lists that are found by hash.
+/// Lists that are found by hash. Each hash has its own, so a long list delays no search of another.
+#[derive(Default)]
 pub(super) struct Chains {
-    buckets: Vec<Ends>,
+    lists: FxHashMap<u32, Ends>,
     links: Neighbours,
-    hashes: Vec<u32>,
-    occupied: usize,
-}
-
-impl Default for Chains {
-    fn default() -> Self {
-        Self {
-            buckets: vec![Ends::default(); FIRST_BUCKETS],
-            links: Neighbours::default(),
-            hashes: Vec::new(),
-            occupied: 0,
-        }
-    }
 }
 
 impl Chains {
-    /// `older` must order all slots, whatever their hashes.
     #[inline]
     pub fn insert(&mut self, slot: u32, hash: u32, older: impl Fn(u32) -> bool) {
-        if self.occupied > self.buckets.len() / 4 * 3 {
-            self.grow();
-        }
-        if slot as usize >= self.hashes.len() {
-            self.hashes.resize(slot as usize + 1, 0);
-        }
-        self.hashes[slot as usize] = hash;
-        self.link(slot, older);
+        (self.links).insert(self.lists.entry(hash).or_default(), slot, older);
     }
 
     #[inline]
-    pub fn remove(&mut self, slot: u32) {
-        let bucket = self.bucket(self.hashes[slot as usize]);
-        self.links.remove(&mut self.buckets[bucket], slot);
-        self.occupied -= usize::from(self.buckets[bucket].is_empty());
+    pub fn remove(&mut self, slot: u32, hash: u32) {
+        if let Entry::Occupied(mut list) = self.lists.entry(hash) {
+            self.links.remove(list.get_mut(), slot);
+            if list.get().is_empty() {
+                list.remove();
+            }
+        }
     }
 
     /// The slots with this hash, oldest first.
     #[inline]
     pub fn iter(&self, hash: u32) -> impl Iterator<Item = u32> {
-        let slots = self.links.iter(self.buckets[self.bucket(hash)]);
-        slots.filter(move |slot| self.hashes[*slot as usize] == hash)
-    }
-
-    #[inline]
-    fn bucket(&self, hash: u32) -> usize {
-        hash as usize & (self.buckets.len() - 1)
-    }
-
-    #[inline]
-    fn link(&mut self, slot: u32, older: impl Fn(u32) -> bool) {
-        let bucket = self.bucket(self.hashes[slot as usize]);
-        self.occupied += usize::from(self.buckets[bucket].is_empty());
-        self.links.insert(&mut self.buckets[bucket], slot, older);
-    }
-
-    /// Each bucket splits in two, so both halves stay in order.
-    #[cold]
-    fn grow(&mut self) {
-        let larger = vec![Ends::default(); self.buckets.len() * 2];
-        self.occupied = 0;
-        for mut list in std::mem::replace(&mut self.buckets, larger) {
-            while !list.is_empty() {
-                let slot = list.first;
-                self.links.remove(&mut list, slot);
-                self.link(slot, |_| true);
-            }
-        }
+        (self.links).iter(self.lists.get(&hash).copied().unwrap_or_default())
     }
 }

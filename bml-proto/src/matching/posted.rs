@@ -243,6 +243,10 @@ struct Index {
     chains: Chains,
 }
 
+fn hash_of(filter: &Filter) -> u32 {
+    hash(filter.source, filter.wanted.space, filter.wanted.tag)
+}
+
 impl Index {
     #[inline(always)]
     fn is_empty(&self) -> bool {
@@ -256,7 +260,7 @@ impl Index {
         self.postings[slot as usize] = Some(posting);
         let Posting { filter, place } = posting;
         let older = |other: u32| self.postings[other as usize].is_some_and(|it| it.place <= place);
-        (self.chains).insert(slot, hash(filter.source, filter.wanted.tag), older);
+        (self.chains).insert(slot, hash_of(&filter), older);
         let shape = Shape::of(&filter);
         match self.shapes.iter_mut().find(|(known, _)| *known == shape) {
             Some((_, count)) => *count += 1,
@@ -269,7 +273,9 @@ impl Index {
     fn find(&self, peer: u32, envelope: &Envelope) -> Option<u32> {
         let oldest_of = |(shape, _): &(Shape, u32)| {
             let source = (!shape.any_source).then_some(peer);
-            let mut slots = self.chains.iter(hash(source, envelope.tag & !shape.ignore));
+            let mut slots =
+                self.chains
+                    .iter(hash(source, envelope.space, envelope.tag & !shape.ignore));
             slots.find_map(|slot| {
                 let posting = self.postings[slot as usize].as_ref()?;
                 (posting.filter.accepts(peer, envelope)).then_some((posting.place, slot))
@@ -280,7 +286,7 @@ impl Index {
 
     fn remove(&mut self, slot: u32) -> Option<Posting> {
         let posting = self.postings.get_mut(slot as usize)?.take()?;
-        self.chains.remove(slot);
+        self.chains.remove(slot, hash_of(&posting.filter));
         let shape = Shape::of(&posting.filter);
         if let Some(at) = self.shapes.iter().position(|(known, _)| *known == shape) {
             self.shapes[at].1 -= 1;

@@ -163,3 +163,27 @@ fn a_claim_hides_its_message_and_is_found_by_its_key_once() {
     assert!(matcher.take_claimed(claim, true).is_none() && matcher.find_claim(77).is_none());
     assert_eq!(matcher.budget().held(3), Credit::default());
 }
+
+/// Each search here would take a step for every waiting message, if it went by the wrong list.
+#[test]
+fn a_backlog_of_other_messages_is_not_searched() {
+    const COUNT: u32 = 300_000;
+    let (mut matcher, mut pool) = (matcher(1 << 30), Pool::default());
+    let mut store = |peer, tag| {
+        let it = arrival(&mut matcher, peer, tag, Payload::copy_of(&[], &mut pool));
+        matcher.store(it);
+    };
+    (0..2).for_each(|peer| store(peer, 1));
+    (0..2 * COUNT).for_each(|n| store(n / COUNT, 0));
+    let first = matcher.take_waiting(&ANYTHING).unwrap().order();
+    let filter = |source, wanted| Filter { source, wanted };
+    for n in 0..COUNT {
+        assert_eq!(matcher.peek(&filter(None, Match::untagged())), None);
+        assert_eq!(
+            matcher.peek(&filter(None, Match::tag(2 + u64::from(n % 500)))),
+            None
+        );
+        let taken = matcher.take_waiting(&filter(Some(1), Match::tag(0)));
+        assert_eq!(taken.unwrap().order(), u64::from(2 + COUNT + n) + first);
+    }
+}

@@ -21,6 +21,11 @@ pub(super) struct Unexpected {
     all: Ends,
 }
 
+fn hash_of(arrival: &Arrival) -> u32 {
+    let envelope = arrival.envelope();
+    hash(None, envelope.space, envelope.tag)
+}
+
 impl Unexpected {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
@@ -29,10 +34,10 @@ impl Unexpected {
 
     /// Puts a message behind those that came before it.
     pub fn insert(&mut self, arrival: Arrival) {
-        let (peer, tag, order) = (arrival.peer(), arrival.envelope().tag, arrival.order());
+        let (peer, hash, order) = (arrival.peer(), hash_of(&arrival), arrival.order());
         let slot = self.arrivals.insert(arrival) as u32;
         let older = |other: u32| self.arrivals[other as usize].order() < order;
-        self.by_tag.insert(slot, hash(None, tag), older);
+        self.by_tag.insert(slot, hash, older);
         (self.by_peer).insert(self.peers.entry(peer).or_default(), slot, older);
         self.in_order.insert(&mut self.all, slot, older);
     }
@@ -47,14 +52,13 @@ impl Unexpected {
         if let oldest @ Some(_) = Some(self.in_order.iter(self.all).next()?).filter(accepted) {
             return oldest;
         }
-        let by_tag = || (self.by_tag.iter(hash(None, filter.wanted.tag))).find(accepted);
+        let by_tag = || (self.by_tag).iter(hash(None, filter.wanted.space, filter.wanted.tag));
         match (filter.source, filter.wanted.ignore) {
-            (None, 0) => by_tag(),
+            (None, 0) => by_tag().find(accepted),
             (None, _) => self.in_order.iter(self.all).find(accepted),
-            // Many peers often send one tag, and then the peer's own oldest is the answer.
-            (Some(peer), 0) => Some(self.from(peer).next()?)
-                .filter(accepted)
-                .or_else(by_tag),
+            // The answer is on both lists, and either may be long, so they are walked side by side.
+            (Some(peer), 0) => (self.from(peer).zip(by_tag()))
+                .find_map(|pair| <[u32; 2]>::from(pair).into_iter().find(accepted)),
             (Some(peer), _) => self.from(peer).find(accepted),
         }
     }
@@ -78,7 +82,7 @@ impl Unexpected {
 
     pub fn take(&mut self, slot: u32) -> Arrival {
         let arrival = self.arrivals.remove(slot as usize);
-        self.by_tag.remove(slot);
+        self.by_tag.remove(slot, hash_of(&arrival));
         self.in_order.remove(&mut self.all, slot);
         if let Some(list) = self.peers.get_mut(&arrival.peer()) {
             self.by_peer.remove(list, slot);

@@ -156,9 +156,9 @@ impl Health {
         self.dial_at = earliest([self.dial_at, Some(at)]);
     }
 
-    /// Asks for a dial at `now`, in place of any that is under way.
-    pub fn dial_afresh(&mut self, now: Time) {
-        (self.dial_at, self.dialling) = (Some(now), false);
+    /// Asks for a dial at `at`, in place of any that is due or under way.
+    pub fn dial_afresh(&mut self, at: Time) {
+        (self.dial_at, self.dialling) = (Some(at), false);
     }
 
     /// Has a refused dial repeated, even while the path keeps an old connection.
@@ -186,6 +186,13 @@ impl Health {
 
     pub fn is_in_first_dial(&self) -> bool {
         self.dialling && !self.ever_up && self.failures == 0
+    }
+
+    /// Whether a first connection is on its way, and nothing worse than a crossed dial has met it.
+    pub fn is_still_meeting(&self) -> bool {
+        let crossed = |cause: &Cause| cause.kind() == FaultKind::Interrupted;
+        let harmless = self.failures < PATIENT_FAILURES && self.cause.as_ref().is_none_or(crossed);
+        !self.ever_up && (self.dialling || self.dial_at.is_some()) && harmless
     }
 
     /// True once for each dial that is due. It ends in `handle_connected` or `handle_dial_failed`.

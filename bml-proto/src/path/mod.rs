@@ -25,5 +25,6 @@ pub(crate) use death::{Evidence, Verdict};
 pub(crate) use event::{Death, PathChange, PathContext, PathEvent, PathId, Review};
 pub(crate) use health::{MOST_PADDING, challenge_padding};
 pub(crate) use paths::Paths;
+pub(crate) use rail::Path;
 pub(crate) use route::Route;
 pub(crate) use watchdog::Waiting;

@@ -23,6 +23,9 @@ use crate::route::pairing::RailPlan;
 use crate::time::{Time, earliest};
 use crate::wire::{PathSet, Signal};
 
+/// How long a caller's handshake is left to itself between two looks, in suspect timeouts.
+const CALLER_TIME: u32 = 10;
+
 #[derive(Default)]
 pub(crate) struct Paths {
     route: Route,
@@ -130,6 +133,9 @@ impl Paths {
     /// A handshake has proved a connection for the path, in place of any other.
     pub fn handle_connected(&mut self, id: PathId, link: Link, cx: &PathContext<'_>) {
         self.disconnect(id);
+        if !self.route.was_reached() {
+            self.watchdog.handle_first_contact();
+        }
         let stranded = self.route.primary().is_none();
         let path = &mut self.route[id];
         let was_up = path.is_up();
@@ -216,7 +222,14 @@ impl Paths {
         self.review_now();
     }
 
-    /// Leaves a standby undialled for a while, since descriptors are short.
+    /// The peer is dialling this path. Our own dial follows only if that comes to nothing.
+    pub fn await_caller(&mut self, id: PathId, cx: &PathContext<'_>) {
+        (self.route[id].health_mut())
+            .dial_afresh(cx.now + CALLER_TIME * cx.settings.suspect_timeout);
+        self.review_now();
+    }
+
+    /// Leaves a standby undialled until it is needed, or for a while.
     pub fn rest(&mut self, id: PathId, now: Time) {
         self.route[id].health_mut().rest(now);
         (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
@@ -526,7 +539,10 @@ impl Paths {
             (path.is_host_only() && silence < cx.settings.timeout_within_host())
                 || silence < slow_timeout(slowness(path, io), cx.settings)
         });
-        if silent & !spared != 0 || self.route.connected() == 0 {
+        // A standby that was left undialled is the only way to tell a busy peer from a broken ring.
+        let is_long = silent != 0 && silence >= cx.settings.connect_timeout;
+        let is_meeting = (self.route.iter()).any(|it| it.shares_memory() && it.can_serve());
+        if silent & !spared != 0 || is_long || (self.route.connected() == 0 && !is_meeting) {
             (self.route.iter_mut()).for_each(|path| path.health_mut().end_rest(cx.now));
         }
         self.probe(probe, silent & !spared, cx);

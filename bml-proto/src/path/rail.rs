@@ -104,6 +104,13 @@ impl Path {
         !self.limits.polls_memory
     }
 
+    /// Whether it is up, or is likely to be soon.
+    pub fn can_serve(&self) -> bool {
+        self.is_up()
+            || self.health.is_in_first_dial()
+            || (self.shares_memory() && self.health.is_still_meeting())
+    }
+
     pub fn health(&self) -> &Health {
         &self.health
     }

@@ -216,8 +216,7 @@ impl Route {
 
     /// Whether the path is a standby that a better one, working or in its first dial, covers for.
     pub fn can_spare(&self, id: PathId) -> bool {
-        let serves = |path: &Path| path.is_up() || path.health().is_in_first_dial();
-        self.paths[id].could_give_way() && self.paths[..id].iter().any(serves)
+        self.paths[id].could_give_way() && self.paths[..id].iter().any(Path::can_serve)
     }
 
     /// Where to dial a path, after this many failures.

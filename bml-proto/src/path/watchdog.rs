@@ -27,7 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_ROUND: Duration = Duration::from_secs(32);
 /// A slow path may be silent for this many of its round trips, as when TCP loses a repeat too.
 const SLOW_ROUND_TRIPS: u32 = 16;
-/// After this many such connections, the bytes that each one carries are not progress.
+/// After this many new connections with no work finished, arriving bytes no longer count as progress.
 const MOST_FRUITLESS: u32 = 8;
 /// The most that reads in flight add to the grace period.
 const LONGEST_READS: Duration = Duration::from_secs(3);
@@ -145,7 +145,7 @@ impl Watchdog {
         self.chunks_moved |= 1 << path;
     }
 
-    /// Passes what has been heard on to each of those who count from a moment of their own.
+    /// Adds the newly heard paths to each record of them: our round's, the responder's and the unreported.
     fn spread(&mut self) {
         let fresh = std::mem::take(&mut self.fresh);
         self.heard |= fresh != 0;
@@ -258,6 +258,11 @@ impl Watchdog {
     pub fn open_probe(&self) -> Option<u32> {
         let asked_again = matches!(self.round.as_ref()?.stage, WatchdogState::AskedAgain { .. });
         Some(self.probe + u32::from(asked_again))
+    }
+
+    /// The probes so far had no connection to go on, so their silence says nothing.
+    pub fn handle_first_contact(&mut self) {
+        self.unanswered_since = None;
     }
 
     /// A path has a new connection.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::path::Review;
 use crate::time::{Time, earliest};
 
-/// Hot modules never get to state their deadlines, so all are polled in full this often.
+/// A busy module is never armed, so it never reports its deadline. All are polled in full this often.
 const FULL_POLL_PERIOD: Duration = Duration::from_millis(100);
 /// Time beyond this that passes after a deadline, with nobody driving the worker, is not counted.
 const LONGEST_LATENESS: Duration = Duration::from_secs(1);

@@ -14,6 +14,9 @@ use crate::shared::Shared;
 use crate::time::Time;
 use crate::transports::Transports;
 
+/// Between so many dials comes a poll, which finds the peers that are dialling us meanwhile.
+const DIALS_PER_POLL: u32 = 8;
+
 pub(crate) struct Dialler<'a> {
     peers: &'a mut Peers,
     transports: &'a mut Transports,
@@ -33,24 +36,49 @@ impl<'a> Dialler<'a> {
         }
     }
 
-    /// Dials a path that has asked for it, unless it is a standby and descriptors are short.
-    pub fn dial(&mut self, peer: u32, path: PathId) {
+    /// Makes the next few of the dials that paths have asked for.
+    pub fn dial_some(&mut self) {
+        let mut made = 0;
+        while made < DIALS_PER_POLL {
+            let Some((peer, path)) = self.peers.links_mut().next_dial() else {
+                return;
+            };
+            if self.is_worth_dialling(peer, path) {
+                made += 1;
+                self.peers.free_descriptors(Need::Reserve, self.shared);
+                if let Some(Err(fault)) = self.try_dial(peer, path) {
+                    (self.peers).handle_dial_failed(peer, path, fault, self.shared);
+                }
+            }
+        }
+        self.peers.tick_now();
+    }
+
+    /// If it is not, the path is told when to ask again.
+    fn is_worth_dialling(&mut self, peer: u32, path: PathId) -> bool {
         let route = self.peers.table().get(peer).map(Channel::route);
         // The epoch may have ended since, or the paths may have been planned afresh.
         let Some(route) = route.filter(|it| path < it.len() && it[path].health().is_dialling())
         else {
-            return;
+            return false;
         };
-        if standby::is_optional(route, path)
-            && !route[path].health().is_recalled()
-            && standby::shortfall(&*self.shared.environment) > 0
-        {
-            return self.peers.rest(peer, path, self.shared);
+        let peers = self.peers.table().live().len();
+        if standby::can_wait(route, path, peers, &*self.shared.environment) {
+            self.peers.rest(peer, path, self.shared);
+            return false;
         }
-        self.peers.free_descriptors(Need::Reserve, self.shared);
-        if let Some(Err(fault)) = self.try_dial(peer, path) {
-            (self.peers).handle_dial_failed(peer, path, fault, self.shared);
+        // Two dials that cross cost twice the memory and system calls, and one is thrown away. Over
+        // shared memory the caller is of our own user, so it can be believed before its proof.
+        let rail = (self.shared.names.id(peer)).map(|id| rail_id(id, route[path].plan()));
+        let crosses = route[path].shares_memory()
+            && !route[path].health().was_ever_up()
+            && rail.is_some_and(|rail| self.peers.wireup().has_caller(rail));
+        if crosses {
+            self.peers.visit(peer, self.shared, |channel, shared| {
+                channel.with_paths(shared, |paths, cx| paths.await_caller(path, cx));
+            });
         }
+        !crosses
     }
 
     fn try_dial(&mut self, peer: u32, id: PathId) -> Option<Result<(), Fault>> {

@@ -27,7 +27,6 @@ pub(crate) enum Deferred {
     Event(u8, Event),
     Send(Link, Vec<u8>),
     Close(Link),
-    Dial(u32, PathId),
     JudgeDeath(u32, PathId, Evidence),
 }
 
@@ -45,7 +44,7 @@ impl Deferred {
                 | Event::ReadRefused { conn, .. }
                 | Event::Broken(conn, _),
             ) => Some(Link { module, conn }),
-            Self::Event(..) | Self::Dial(..) | Self::JudgeDeath(..) => None,
+            Self::Event(..) | Self::JudgeDeath(..) => None,
         }
     }
 }
@@ -54,6 +53,8 @@ pub(crate) struct Links {
     /// By module, and then by connection.
     roles: Vec<Vec<Role>>,
     deferred: VecDeque<Deferred>,
+    /// The peers' paths that have asked for a dial.
+    dials: VecDeque<(u32, PathId)>,
 }
 
 impl Links {
@@ -61,6 +62,7 @@ impl Links {
         Self {
             roles: vec![Vec::new(); modules],
             deferred: VecDeque::new(),
+            dials: VecDeque::new(),
         }
     }
 
@@ -116,6 +118,14 @@ impl Links {
     #[inline(always)]
     pub fn has_deferred(&self) -> bool {
         !self.deferred.is_empty()
+    }
+
+    pub(super) fn queue_dial(&mut self, peer: u32, path: PathId) {
+        self.dials.push_back((peer, path));
+    }
+
+    pub(super) fn next_dial(&mut self) -> Option<(u32, PathId)> {
+        self.dials.pop_front()
     }
 
     pub fn next_deferred(&mut self) -> Option<Deferred> {

@@ -13,7 +13,7 @@ use crate::card::Card;
 use crate::channel::Channel;
 use crate::error::{ErrorKind, Result};
 use crate::io::Io;
-use crate::path::PathId;
+use crate::path::{PathId, Review};
 use crate::report::Advice;
 use crate::route::pairing::RailPlan;
 use crate::shared::{Action, Shared};
@@ -124,6 +124,11 @@ impl Peers {
         self.clock.tick_by(due);
     }
 
+    /// Has the timers run at the next poll.
+    pub(super) fn tick_now(&mut self) {
+        self.clock.review(Review::Now);
+    }
+
     /// Whether this full poll should treat every module as readable.
     pub fn take_full_poll(&mut self, now: Time) -> bool {
         self.clock.take_full_poll(now)
@@ -213,7 +218,7 @@ impl Peers {
                 continue;
             };
             match action {
-                Action::Dial(path) => self.links.defer(Deferred::Dial(peer, path)),
+                Action::Dial(path) => self.links.queue_dial(peer, path),
                 Action::CancelDial(plan) => self.wireup_mut().cancel_dial(rail_id(id, plan)),
                 Action::Retire(plan, link, epoch) => {
                     self.wireup.handle_rail_closed(rail_id(id, plan), link);
@@ -305,7 +310,14 @@ impl Peers {
 
     /// The peer may be forgotten once enough others have ended, if it has ended too.
     pub fn note_ended(&mut self, peer: u32, shared: &Shared) {
-        if shared.names.is_transient(peer) && self.ended.back() != Some(&peer) {
+        let is_noted = || {
+            self.ended
+                .iter()
+                .rev()
+                .take(MOST_ENDED)
+                .any(|it| *it == peer)
+        };
+        if shared.names.is_transient(peer) && !is_noted() {
             self.ended.push_back(peer);
         }
     }

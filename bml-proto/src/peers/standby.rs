@@ -1,14 +1,18 @@
-//! When descriptors are short, standbys give way to the paths that peers cannot do without.
+//! When descriptors are short, standbys give way to the paths that peers cannot do without. Those
+//! behind shared memory are also left undialled by an endpoint that has many peers.
 //!
 //! A standby that gave way is no fault, so neither end reports it. It is dialled again when it is
 //! needed, or later when there is room.
 
 use super::table::Table;
 use crate::environment::Environment;
-use crate::path::{PathId, Route};
+use crate::path::{Path, PathId, Route};
 
 /// Standbys leave this many descriptors free, for the next peers and for the program.
 const RESERVE: usize = 8;
+/// With more peers than this in use, a standby behind shared memory is dialled only when it is needed.
+/// It could cost a host a connection for each pair of ranks, and takes no time to make.
+const MANY_PEERS: usize = 16;
 /// By this many failures in a row, any standby that gave way has been closed.
 pub(super) const FAILURES_TO_WARN: u32 = 3;
 
@@ -30,6 +34,20 @@ pub(super) fn shortfall(environment: &dyn Environment) -> usize {
 /// Whether the peer can do without a dial of this path.
 pub(super) fn is_optional(route: &Route, path: PathId) -> bool {
     route.can_spare(path) && route[path].link().is_none()
+}
+
+/// Whether a path that is due for a dial should be left alone, with this many peers in use.
+pub(super) fn can_wait(
+    route: &Route,
+    path: PathId,
+    peers: usize,
+    environment: &dyn Environment,
+) -> bool {
+    let covers = |it: &Path| it.shares_memory() && it.can_serve();
+    let behind_memory = peers > MANY_PEERS && route.iter().take(path).any(covers);
+    is_optional(route, path)
+        && !route[path].health().is_recalled()
+        && (behind_memory || shortfall(environment) > 0)
 }
 
 /// The standbys to close so that the reserve is free, each with its peer.

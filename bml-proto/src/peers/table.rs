@@ -47,7 +47,7 @@ impl Table {
         }
     }
 
-    /// It is open only while a sample is coming that will look at what it does.
+    /// It is open only while the peer is sampled, so that a timer will count what it did.
     #[inline(always)]
     pub fn fast_path(&mut self, peer: u32) -> Option<&mut FastPath> {
         Some(&mut self.entry(peer)?.fast)

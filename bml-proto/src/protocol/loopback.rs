@@ -7,30 +7,36 @@ use super::queue::QueuedSend;
 use crate::buffer::Outgoing;
 use crate::error::{Error, ErrorKind};
 use crate::matching::{Arrival, Payload};
+use crate::message::Envelope;
 
 #[derive(Default)]
-pub(super) struct Loopback {
+pub(crate) struct Loopback {
     /// By request slot, which is also the waiting message's id.
     waiting: FxHashMap<u32, Outgoing>,
 }
 
 impl Loopback {
+    /// Fails if a message with this envelope could neither be received nor wait.
+    pub fn check_room(envelope: &Envelope, cx: &mut Context<'_>) -> Result<(), Error> {
+        if cx.matcher.budget().admits(cx.peer, 0) || cx.matcher.has_receive(cx.peer, envelope) {
+            return Ok(());
+        }
+        let text = "too many messages to this endpoint itself wait for a receive; receive them, or \
+                    raise bml_unexpected_messages if it is set, and else bml_unexpected_budget";
+        Err(Error::new(ErrorKind::Exhausted, text))
+    }
+
+    /// There must be [room](Self::check_room).
     pub fn send(&mut self, send: QueuedSend, cx: &mut Context<'_>) {
         let (bytes, peer) = (send.buffer.bytes(), cx.peer);
         let len = bytes.len() as u64;
         if cx.matcher.has_receive(peer, &send.envelope) || cx.matcher.budget().admits(peer, len) {
             cx.deliver(&send.envelope, bytes);
             cx.requests.end(send.slot, Ok(()));
-        } else if cx.matcher.budget().admits(peer, 0) {
+        } else {
             let id = send.slot.into();
             self.waiting.insert(send.slot, send.buffer);
             cx.store(&send.envelope, Payload::Remote { id, len });
-        } else {
-            let text = "too many messages to this endpoint itself wait for a receive; receive \
-                        them, or raise bml_unexpected_messages if it is set, and else \
-                        bml_unexpected_budget";
-            let error = Error::new(ErrorKind::Exhausted, text);
-            return cx.requests.end(send.slot, Err(error));
         }
         cx.connection.note_loopback();
     }

@@ -19,5 +19,6 @@ mod rendezvous;
 mod tests;
 
 pub(crate) use context::{Context, Inbound, Recipient, TransferKind, deliver, hand_over};
+pub(crate) use loopback::Loopback;
 pub(crate) use protocols::Protocols;
 pub(crate) use queue::QueuedSend;

@@ -90,7 +90,7 @@ pub enum Signal {
     Challenge(u32),
     /// The answer to a challenge.
     Response(u32),
-    /// Bytes are arriving on this path that have earned no other answer yet.
+    /// Part of a frame has arrived. It tells the sender that a slow path is alive.
     Receiving,
     /// The sender is short of descriptors, and is closing this path.
     GivingWay,

@@ -110,6 +110,8 @@ impl<'a> Driver<'a> {
         self.run_deferred();
         monitor::handle_timeout(now, self.peers, self.shared);
         self.peers.handle_timeout(now, self.transports, self.shared);
+        self.run_deferred();
+        self.dialler().dial_some();
     }
 
     /// Arms every module, and looks for work once more.
@@ -163,7 +165,6 @@ impl<'a> Driver<'a> {
                 Some(Deferred::Event(module, event)) => self.handle_event(module, event),
                 Some(Deferred::Send(link, bytes)) => self.dialler().send(link, &bytes),
                 Some(Deferred::Close(link)) => self.dialler().close(link),
-                Some(Deferred::Dial(peer, path)) => self.dialler().dial(peer, path),
                 Some(Deferred::JudgeDeath(peer, path, evidence)) => {
                     self.dialler().judge_death(peer, path, evidence);
                 }

@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Arrival, ClaimId, Filter, Payload};
 use crate::message::{Envelope, Operation, Space};
 use crate::peers::Peers;
-use crate::protocol::{self, Protocols, QueuedSend, Recipient, hand_over};
+use crate::protocol::{self, Loopback, Protocols, QueuedSend, Recipient, hand_over};
 use crate::report::Advice;
 use crate::request::{Notify, Stage};
 use crate::shared::Shared;
@@ -37,6 +37,9 @@ impl<'a> Messaging<'a> {
             let (tag, len, is_self) = (envelope.tag, buffer.bytes().len(), channel.is_self());
             channel.with_protocols(shared, |protocols, cx| {
                 protocols.reserve()?;
+                if is_self {
+                    Loopback::check_room(&envelope, cx)?;
+                }
                 let operation =
                     (cx.requests).begin_send(Stage::Sending { peer, tag, len }, notify)?;
                 let send = QueuedSend {

@@ -23,7 +23,7 @@ use crate::protocol::Recipient;
 use crate::request::{CompletionQueue, Notify, Outcome, Stage};
 use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 use crate::route::rank_table::RankTable;
-use crate::settings::Settings;
+use crate::settings::{MemoryLimits, Settings};
 use crate::shared::Shared;
 use crate::status::{Event, PeerStatus};
 use crate::transports::Transports;
@@ -44,9 +44,9 @@ pub struct Parts {
     pub environment: Box<dyn Environment>,
     /// A thread will finish connecting, and send what the caller leaves batched.
     pub has_progress_thread: bool,
-    /// The most memory that this process could use, if it were alone on its host.
-    pub memory: u64,
-    /// How many processes of the job share that memory. A job's rank table overrides it.
+    /// What the budget for waiting messages is a part of.
+    pub memory: MemoryLimits,
+    /// How many processes of the job share its host. A job's rank table overrides it.
     pub local_ranks: u32,
 }
 
@@ -58,7 +58,7 @@ pub struct Worker {
     transports: Transports,
     shared: Shared,
     card: Card,
-    memory: u64,
+    memory: MemoryLimits,
 }
 
 impl Worker {
@@ -705,7 +705,8 @@ impl Worker {
         self.request_confirmation(mark);
         match self.peers.table().get(mark.peer()) {
             Some(channel) => mark.poll(channel, &mut self.shared.losses),
-            None => Some(Err(self.shared.names.unknown(mark.peer()))),
+            // It was forgotten meanwhile, which it is only with no loss to report.
+            None => Some(Ok(())),
         }
     }
 

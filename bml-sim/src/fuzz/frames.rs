@@ -115,7 +115,7 @@ fn worker(network: &Network, side: u8) -> Worker {
         seed: [9; 16],
         modules: vec![module(0), module(1)],
         environment: Box::new(network.clone()),
-        memory: 1 << 30,
+        memory: bml_proto::MemoryLimits::shared(1 << 30),
         local_ranks: 1,
         has_progress_thread: false,
     };

@@ -89,7 +89,7 @@ fn start_node(
             clock: clock.clone(),
             lacks_descriptors: scenario.few_descriptors && rng.bool(),
         }),
-        memory: scenario.memory(),
+        memory: bml_proto::MemoryLimits::shared(scenario.memory()),
         local_ranks: 1,
         has_progress_thread: !one_in(rng, 4),
     });

@@ -91,12 +91,13 @@ impl Opener {
     /// Also gives the time from which the worker's clock counts.
     pub fn open_runtime(&self) -> Result<(Runtime, Instant, Opening)> {
         bml_host::log::set_level(crate::verbosity::level(&self.params));
-        Linux::register();
+        if self.params.get(&bml_host::MEMBARRIER) {
+            Linux::register();
+        }
         self.faults.hold_clock();
         let (modules, opening) = self.open_selected()?;
         let pollers = Pollers::new().map_err(|error| system_error("epoll_create", error))?;
         let (pollers, opened) = (Arc::new(pollers), Instant::now());
-        let local_ranks = placement::local_ranks();
         let worker = Worker::new(Parts {
             settings: Settings::new(&self.params),
             host: Host::current(),
@@ -104,8 +105,8 @@ impl Opener {
             seed: random()?,
             modules,
             environment: Box::new(System::new(opened, Arc::clone(&pollers))),
-            memory: placement::memory(local_ranks),
-            local_ranks,
+            memory: placement::memory(),
+            local_ranks: placement::local_ranks(),
             has_progress_thread: self.params.get(&PROGRESS_THREAD),
         });
         let worker = worker.map_err(|error| system_error("epoll_ctl", error))?;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use bml_proto::MemoryLimits;
 use rustix::process::{Resource, getrlimit};
 
 fn first_number(names: &[&str]) -> Option<u32> {
@@ -44,8 +45,7 @@ fn most_slurm_tasks(list: &str) -> Option<u32> {
     list.split(',').filter_map(count).max()
 }
 
-/// The memory that the host's ranks share.
-pub(super) fn memory(local_ranks: u32) -> u64 {
+pub(super) fn memory() -> MemoryLimits {
     let system = rustix::system::sysinfo();
     #[allow(
         clippy::useless_conversion,
@@ -55,11 +55,10 @@ pub(super) fn memory(local_ranks: u32) -> u64 {
     let read = |path: &Path| bml_host::above_standard(|| std::fs::read_to_string(path)).ok();
     // These bind each process alone, and much of what they count is not data.
     let own = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
-    let own = own
-        .into_iter()
-        .flatten()
-        .map(|limit| (limit / 2).saturating_mul(local_ranks.into()));
-    own.chain(cgroup_limit(read)).fold(physical, u64::min)
+    MemoryLimits {
+        shared: physical.min(cgroup_limit(read).unwrap_or(u64::MAX)),
+        own: own.into_iter().flatten().min().unwrap_or(u64::MAX) / 2,
+    }
 }
 
 /// The least limit of this process's control group and those above it.

@@ -356,7 +356,7 @@ impl<'a, P: Platform, T> Held<'a, P, T> {
         if self.seat.thread == 0
             // SAFETY: whoever is inside on `unbiased` holds the mutex.
             && let Some(seat) = unsafe { lock.with_history(find_seat) }
-            // It is not, if this is a signal handler that interrupted `lock_if_favoured`.
+            // The seat is in use if this is a signal handler that interrupted `lock_if_favoured`.
             && seat.is_empty()
         {
             seat.step();

@@ -190,7 +190,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
         Ok(Guard::new(self, held, is_call))
     }
 
-    /// A forked child's thread has another name, so it is never the favoured one.
+    /// A forked child's thread has another key, so it takes the slow way in, which detects the fork.
     #[inline(always)]
     fn hold(&self, is_call: bool) -> Option<Held<'_, P, State<P, W>>> {
         match self.lock.lock_if_favoured() {

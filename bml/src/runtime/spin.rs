@@ -5,7 +5,8 @@ use std::time::Duration;
 /// How long a wait spins before it starts to offer its core to others. When longer spins have been
 /// in vain, it sleeps instead.
 const SHORT_SPIN: Duration = Duration::from_micros(30);
-/// A long spin in vain counts 2 against long spins, and one that would have paid off takes 1 away.
+/// Doubt rises by 2 when a long spin finds nothing, and falls by 1 when one would have paid. From this
+/// limit on, a wait sleeps instead.
 const DOUBT_LIMIT: u32 = 3;
 const MOST_DOUBT: u32 = 6;
 

@@ -250,7 +250,7 @@ impl<O: Copy> WaitLoop<O> {
         guard: &mut Guard<'_, P, W>,
         run: impl FnOnce() -> T,
     ) -> T {
-        // With that interest, `ready` may itself start things.
+        // With `Interest::Anything`, `ready` may start work and set timers, so the sleeper is told.
         let called =
             std::mem::take(&mut self.is_new) || matches!(self.interest, Interest::Anything);
         let polls = guard.shared().polls();

@@ -68,3 +68,26 @@ fn a_panic_ends_the_wait_and_is_a_failure_to_the_peer() {
         .collect();
     assert_eq!(events, [EventKind::PeerFailed]);
 }
+
+#[test]
+fn a_flush_succeeds_although_a_peer_is_forgotten_during_it() {
+    let pair = Pair::new("sm", &[], &[NO_PROGRESS_THREAD]);
+    let serve_a_client = || {
+        let client = open("sm", &[]);
+        let server = client.add_peer(&pair.a.card()).unwrap();
+        client.send(server, 1, &[]).unwrap();
+        pair.a.recv(Source::Any, 1, &mut []).unwrap().peer
+    };
+    let first = serve_a_client();
+    pair.a.send(pair.to_b, 2, b"unconfirmed").unwrap();
+    std::thread::scope(|scope| {
+        let flush = scope.spawn(|| pair.a.flush());
+        eventually(|| {
+            serve_a_client();
+            pair.a.status(first).is_err()
+        });
+        assert!(!flush.is_finished());
+        pair.drive_until(|| flush.is_finished());
+        flush.join().unwrap().unwrap();
+    });
+}

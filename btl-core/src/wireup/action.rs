@@ -17,7 +17,7 @@ pub enum Action {
         link: Link,
         /// Its rail.
         rail: RailId,
-        /// The peer's module descriptors.
+        /// The peer's module list.
         module_list: Vec<u8>,
     },
     /// Our dial of this rail is over, without a connection.

@@ -41,15 +41,15 @@ impl<'a> Exchange<'a> {
         })
     }
 
-    /// True if the frame is the channel's first. `descriptors` describe our modules.
+    /// True if the frame is the channel's first. `module_list` is ours.
     pub(super) fn handle_frame(
         mut self,
         frame: &[u8],
-        descriptors: &[u8],
+        module_list: &[u8],
         timeouts: &Timeouts,
         now: Duration,
     ) -> bool {
-        if let Some(theirs) = self.shake.take_descriptors() {
+        if let Some(theirs) = self.shake.take_module_list() {
             establish(self.table, self.peers, self.link, &self.shake, theirs);
             return true;
         }
@@ -65,10 +65,10 @@ impl<'a> Exchange<'a> {
                 self.on_hello(asked.min(timeouts.longest_step(module)))
             }
             (Step::AwaitingChallenge, Some(Message::Challenge(nonce))) => {
-                self.on_challenge(nonce, descriptors)
+                self.on_challenge(nonce, module_list)
             }
             (Step::AwaitingProof(_), Some(Message::Proof(proof))) => {
-                self.on_proof(proof, descriptors)
+                self.on_proof(proof, module_list)
             }
             (Step::AwaitingVerdict(_), Some(Message::Verdict(verdict))) => self.on_verdict(verdict),
             _ => self.fail(Fault::failed(
@@ -93,7 +93,7 @@ impl<'a> Exchange<'a> {
         Some(Step::AwaitingProof(nonce))
     }
 
-    fn on_challenge(&mut self, challenge: Nonce, descriptors: &[u8]) -> Option<Step> {
+    fn on_challenge(&mut self, challenge: Nonce, module_list: &[u8]) -> Option<Step> {
         let rail = self.shake.rail();
         if !self.peers.rail(rail).raise(self.shake.bid()) {
             return self.fail(crossed());
@@ -105,7 +105,7 @@ impl<'a> Exchange<'a> {
             nonce: self.nonces.next(),
             diallers_epoch: if barred { NO_EPOCH } else { peer.our_epoch() },
             listeners_epoch: peer.their_epoch(),
-            descriptors,
+            module_list,
         };
         self.send(Message::Proof(proof), challenge);
         Some(match barred {
@@ -114,7 +114,7 @@ impl<'a> Exchange<'a> {
         })
     }
 
-    fn on_proof(&mut self, proof: Proof<'_>, descriptors: &[u8]) -> Option<Step> {
+    fn on_proof(&mut self, proof: Proof<'_>, module_list: &[u8]) -> Option<Step> {
         if proof.diallers_epoch == NO_EPOCH {
             return self.on_epoch_ended();
         }
@@ -140,10 +140,10 @@ impl<'a> Exchange<'a> {
         let peer = self.peers.peer(rail.peer);
         peer.set_their_epoch(proof.diallers_epoch);
         let epoch = peer.our_epoch();
-        let welcome = Verdict::Welcome { epoch, descriptors };
+        let welcome = Verdict::Welcome { epoch, module_list };
         self.send(Message::Verdict(welcome), proof.nonce);
         Some(Step::AwaitingFirstFrame {
-            descriptors: proof.descriptors.to_vec(),
+            module_list: proof.module_list.to_vec(),
             overdue: false,
         })
     }
@@ -153,20 +153,20 @@ impl<'a> Exchange<'a> {
     fn establish_predecessor(&mut self) {
         if let Some(link) = self.table.welcomed_on(self.shake.rail())
             && let Some(mut shake) = self.table.remove(link)
-            && let Some(descriptors) = shake.take_descriptors()
+            && let Some(module_list) = shake.take_module_list()
         {
-            establish(self.table, self.peers, link, &shake, descriptors);
+            establish(self.table, self.peers, link, &shake, module_list);
         }
     }
 
     fn on_verdict(&mut self, verdict: Verdict<'_>) -> Option<Step> {
         let rail = self.shake.rail();
         match verdict {
-            Verdict::Welcome { epoch, descriptors } => {
+            Verdict::Welcome { epoch, module_list } => {
                 match self.peers.peer(rail.peer).compare(epoch) {
                     EpochOrder::Current => {
                         self.peers.peer(rail.peer).set_their_epoch(epoch);
-                        let theirs = descriptors.to_vec();
+                        let theirs = module_list.to_vec();
                         establish(self.table, self.peers, self.link, &self.shake, theirs);
                         None
                     }
@@ -221,7 +221,7 @@ fn establish(
     peers: &mut Peers,
     link: Link,
     shake: &Handshake,
-    descriptors: Vec<u8>,
+    module_list: Vec<u8>,
 ) {
     let rail = shake.rail();
     table.abandon(|other| other.rail() == rail && other.is_overdue());
@@ -229,7 +229,7 @@ fn establish(
     table.push_action(Action::Up {
         link,
         rail,
-        module_list: descriptors,
+        module_list,
     });
 }
 

@@ -24,7 +24,7 @@ pub(super) enum Step {
     AwaitingHello,
     AwaitingProof(Nonce),
     AwaitingFirstFrame {
-        descriptors: Vec<u8>,
+        module_list: Vec<u8>,
         /// It was reported as failed, and is kept because the dialler may be using it.
         overdue: bool,
     },
@@ -109,10 +109,12 @@ impl Handshake {
     /// Whether we dialled it, or its dialler has proved who it is. Any other may come from anyone,
     /// so it must not affect the rail that it names.
     pub(super) fn is_trusted(&self) -> bool {
-        !matches!(
-            self.step,
-            Step::AwaitingHello | Step::AwaitingProof(_) | Step::AwaitingClose
-        )
+        !self.is_unproved() && self.step != Step::AwaitingClose
+    }
+
+    /// Whether its dialler has yet to prove who it is.
+    pub(super) fn is_unproved(&self) -> bool {
+        matches!(self.step, Step::AwaitingHello | Step::AwaitingProof(_))
     }
 
     /// Whether it has been reported as failed, but may still succeed.
@@ -181,10 +183,10 @@ impl Handshake {
         }
     }
 
-    /// Takes the dialler's module descriptors, if it has been welcomed.
-    pub(super) fn take_descriptors(&mut self) -> Option<Vec<u8>> {
+    /// Takes the dialler's module list, if it has been welcomed.
+    pub(super) fn take_module_list(&mut self) -> Option<Vec<u8>> {
         match &mut self.step {
-            Step::AwaitingFirstFrame { descriptors, .. } => Some(std::mem::take(descriptors)),
+            Step::AwaitingFirstFrame { module_list, .. } => Some(std::mem::take(module_list)),
             _ => None,
         }
     }

@@ -23,7 +23,7 @@ pub struct Wireup {
     id: EndpointId,
     secret: Secret,
     /// What handshakes say about our modules.
-    descriptors: Vec<u8>,
+    module_list: Vec<u8>,
     nonces: Nonces,
     timeouts: Timeouts,
     peers: Peers,
@@ -36,7 +36,7 @@ impl Wireup {
         Self {
             id,
             secret,
-            descriptors: Vec::new(),
+            module_list: Vec::new(),
             nonces: Nonces::new(&seed, id),
             timeouts: Timeouts::new(timeout),
             peers: Peers::default(),
@@ -54,9 +54,9 @@ impl Wireup {
         self.timeouts.step(module)
     }
 
-    /// Sets the module descriptors that later handshakes send.
-    pub fn set_module_list(&mut self, descriptors: Vec<u8>) {
-        self.descriptors = descriptors;
+    /// Sets the module list that later handshakes send.
+    pub fn set_module_list(&mut self, module_list: Vec<u8>) {
+        self.module_list = module_list;
     }
 
     /// Records the secret from a peer's card, and lets a barred peer in again.
@@ -79,6 +79,11 @@ impl Wireup {
     /// Whether a dial of ours, or a handshake that has been proved, is under way on the rail.
     pub fn is_connecting(&self, rail: RailId) -> bool {
         self.table.is_connecting(rail)
+    }
+
+    /// Whether someone has dialled us on the rail, and has yet to prove who it is.
+    pub fn has_caller(&self, rail: RailId) -> bool {
+        (self.table.iter()).any(|(_, shake)| shake.rail() == rail && shake.is_unproved())
     }
 
     /// The connections of our dials to a peer, and of its proved ones.
@@ -225,7 +230,7 @@ impl Wireup {
     /// channel instead, and is to be delivered after the [`Action::Up`] that it caused.
     pub fn handle_frame(&mut self, link: Link, frame: &[u8], now: Duration) -> bool {
         let exchange = Exchange::begin(link, &mut self.table, &mut self.peers, &mut self.nonces);
-        exchange.is_some_and(|it| it.handle_frame(frame, &self.descriptors, &self.timeouts, now))
+        exchange.is_some_and(|it| it.handle_frame(frame, &self.module_list, &self.timeouts, now))
     }
 
     /// A connection that was in its handshake has failed.

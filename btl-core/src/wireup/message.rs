@@ -16,7 +16,7 @@ pub(super) const NO_NONCE: Nonce = [0; 16];
 pub(super) enum Verdict<'a> {
     Welcome {
         epoch: u32,
-        descriptors: &'a [u8],
+        module_list: &'a [u8],
     },
     /// The rail has, or has had, a connection with at least this attempt number.
     Outbid {
@@ -35,7 +35,7 @@ pub(super) struct Proof<'a> {
     /// 0 while the dialler does not know it.
     pub listeners_epoch: u32,
     /// The dialler's modules.
-    pub descriptors: &'a [u8],
+    pub module_list: &'a [u8],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,7 +140,7 @@ mod tests {
             nonce: [9; 16],
             diallers_epoch: 1,
             listeners_epoch: 2,
-            descriptors: b"ab",
+            module_list: b"ab",
         });
         let bytes = codec(1).encode(proof);
         assert_eq!(

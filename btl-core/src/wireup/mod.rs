@@ -6,8 +6,8 @@
 //!    | -- greeting, with the connect -----------------> |
 //!    | -- Hello: timeout -----------------------------> |   iWARP wants the dialler to send first
 //!    | <---------------------------------- Challenge -- |
-//!    | -- Proof: epochs, module descriptors ----------> |
-//!    | <--------- Verdict: epoch, module descriptors -- |
+//!    | -- Proof: epochs, module list -----------------> |
+//!    | <---------------- Verdict: epoch, module list -- |
 //!    | -- any frame of the channel -------------------> |
 //! ```
 //!

@@ -9,8 +9,8 @@ use super::*;
 use crate::counting::live_bytes;
 use crate::route::fixtures::{lo, sm};
 
-/// What the worker keeps for a rank that it has not used.
-const ENGINE_BYTES: usize = 16;
+/// At most what the worker keeps for a rank that it has not used.
+const WORKER_BYTES: usize = 16;
 
 struct Cost {
     time: Duration,
@@ -99,7 +99,7 @@ fn measure(size: u32) -> Cost {
     );
     Cost {
         time,
-        bytes_per_peer: kept.div_ceil(size as usize) + ENGINE_BYTES,
+        bytes_per_peer: kept.div_ceil(size as usize) + WORKER_BYTES,
         gathered_per_rank,
     }
 }
