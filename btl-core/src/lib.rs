@@ -32,8 +32,7 @@ mod copy;
 mod fault;
 mod id;
 mod info;
-#[doc(hidden)]
-pub mod inject;
+mod inject;
 mod memory;
 mod module;
 #[doc(hidden)]
@@ -51,4 +50,7 @@ pub use module::{
 };
 
 #[doc(hidden)]
-pub use {component::Registration, copy::copy, inventory};
+pub use {
+    component::Registration, copy::copy, inject::open as open_injected,
+    inject::read as read_injections, inventory,
+};

@@ -78,7 +78,7 @@ fn load(text: &str) -> Result<Params, mca_params::Error> {
 }
 
 fn held(text: &str, rank: Option<u32>) -> Injections {
-    let faults = btl_core::inject::read(&load(text).unwrap(), rank);
+    let faults = btl_core::read_injections(&load(text).unwrap(), rank);
     faults.hold_clock();
     faults
 }
@@ -87,7 +87,7 @@ fn open(faults: &Injections) -> Result<Vec<Box<dyn Module>>, Fault> {
     let params = Params::default();
     let mut context = OpenContext::new(&params, EndpointId::new(1));
     context.faults = faults.clone();
-    btl_core::inject::open(&Inert, &context)
+    btl_core::open_injected(&Inert, &context)
 }
 
 #[test]

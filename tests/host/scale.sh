@@ -40,4 +40,21 @@ case_all_pairs_of_64_pass_the_check_with_no_warning() {
   expect_no_text check.err .
 }
 
+case_many_local_peers_get_a_standby_only_when_they_need_it() {
+  local fault standbys='[.routes[].rails[] | select(.label | startswith("tcp")) | .state]'
+  need "$BML"
+  run quiet "$BML" check -n 40 --json --sizes 8
+  expect_clean_check quiet.out
+  expect_routes quiet.out sm
+  expect_json quiet.out 'all(.routes[]; .standby == ["tcp"])'
+  expect_json quiet.out "$standbys | (map(select(. == \"idle\")) | length) > length / 2"
+
+  for fault in reset stall; do
+    run "$fault" "$BML" check -n 24 --json --sizes 8 --seconds 3 --mca bml_inject "sm:$fault@1+1s"
+    expect_clean_check "$fault.out"
+    expect_json "$fault.out" '[.routes[] | select(.from == 1)] | length == 23 and all(.transport == "tcp" and .bytes.tcp > 0)'
+    expect_routes "$fault.out" sm '.from != 1 and .to != 1'
+  done
+}
+
 run_cases "$@"

@@ -76,7 +76,7 @@ impl Opener {
             secret,
             id: bml_proto::card::id_of(&secret),
             local_job,
-            faults: btl_core::inject::read(params, rank),
+            faults: btl_core::read_injections(params, rank),
         })
     }
 
@@ -130,7 +130,7 @@ impl Opener {
         let mut context = OpenContext::new(&self.params, self.id);
         (context.local_job, context.previous) = (self.local_job, previous);
         context.faults = self.faults.clone();
-        let opened = bml_host::above_standard(|| btl_core::inject::open(component, &context));
+        let opened = bml_host::above_standard(|| btl_core::open_injected(component, &context));
         bml_host::log::flush();
         opened
     }

@@ -13,6 +13,8 @@ mod renumber;
 mod schedule;
 mod wrapper;
 
-pub use apply::{open, wrap};
+pub use apply::open;
+#[cfg(feature = "conformance")]
+pub(crate) use apply::wrap;
 pub use injections::Injections;
 pub use plan::read;

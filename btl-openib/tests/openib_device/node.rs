@@ -66,7 +66,7 @@ impl Node {
         let id = EndpointId::new(NEXT.fetch_add(1, Ordering::Relaxed));
         let params = params(settings);
         let mut context = OpenContext::new(&params, id);
-        context.faults = btl_core::inject::read(&params, None);
+        context.faults = btl_core::read_injections(&params, None);
         context.previous = previous;
         let node = |module| Self {
             module,

@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(init: bml_fuzz::seed(SEEDS), |bytes: &[u8]| {
     let text = String::from_utf8_lossy(bytes);
     match mca_params::Params::builder().isolated().set("bml_inject", text).load() {
         Ok(params) => {
-            let faults = btl_core::inject::read(&params, Some(1));
+            let faults = btl_core::read_injections(&params, Some(1));
             faults.warning().inspect(|warning| assert_printable(warning));
         }
         Err(error) => assert_printable(&error.to_string()),

@@ -123,8 +123,11 @@ impl Transfers {
         filter: Filter,
         room: usize,
     ) -> bool {
-        let (mut buffer, tries) = (Buffer::blank(room), pick(&mut world.rng, &[1, 1, 4]));
-        let got = (world.nodes[n].worker()).receive_now(&filter, buffer.bytes_mut(), tries);
+        let (mut buffer, tries) = (Buffer::blank(room), pick(&mut world.rng, &[0, 1, 1, 4]));
+        let got = match tries {
+            0 => (world.nodes[n].worker()).receive_next(&filter, buffer.bytes_mut()),
+            _ => (world.nodes[n].worker()).receive_now(&filter, buffer.bytes_mut(), tries),
+        };
         trace!(world.clock, "n{n}: receive_now of {filter:?} gives {got:?}");
         let Some(got) = got else {
             let untouched = memory::is_poison(buffer.bytes());
