@@ -305,6 +305,8 @@ static void serve_clients(void) {
     for (long old = n < 4 ? 0 : n - 4; old < n; old++) working += bml_send(ep, seen[old], 4, NULL, 0) >= 0;
     MUST(bml_send(ep, message.peer, 3, NULL, 0));
     MUST(bml_remove_peer(ep, message.peer));
+    // Events that nobody takes would be kept too, up to their own limit.
+    for (bml_event event = BML_INIT(bml_event); bml_next_event(ep, &event) == BML_OK;) {}
   }
   printf("{\"bytes_a_client\": %ld, \"numbers_reused\": %ld, \"old_numbers_working\": %ld}\n",
          (resident_bytes() - before) / number, reused, working);

@@ -104,10 +104,10 @@ case_a_limit_on_messages_binds_for_each_peer_if_it_is_set() {
 
 case_clients_that_come_and_go_leave_nothing_behind() {
   build_habits
-  start_local_job 2 ./habits churn 500
+  start_local_job 2 ./habits churn 1500
   wait_job 0
   expect_json rank1.out '.numbers_reused == 0 and .old_numbers_working == 0'
-  expect_json rank1.out '.bytes_a_client < 1024'
+  expect_json rank1.out '.bytes_a_client < 512'
 }
 
 run_cases "$@"

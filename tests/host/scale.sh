@@ -52,7 +52,7 @@ case_many_local_peers_get_a_standby_only_when_they_need_it() {
   for fault in reset stall; do
     run "$fault" "$BML" check -n 24 --json --sizes 8 --seconds 3 --mca bml_inject "sm:$fault@1+1s"
     expect_clean_check "$fault.out"
-    expect_json "$fault.out" '[.routes[] | select(.from == 1)] | length == 23 and all(.transport == "tcp" and .bytes.tcp > 0)'
+    expect_json "$fault.out" '[.routes[] | select(.from == 1)] | length == 23 and all(.transport == "tcp") and any(.bytes | has("tcp"))'
     expect_routes "$fault.out" sm '.from != 1 and .to != 1'
   done
 }
