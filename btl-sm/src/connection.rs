@@ -8,7 +8,7 @@ use btl_core::{Conn, Event, Fault, Frame, Read, Sink};
 
 use crate::barriers::Barriers;
 use crate::control::Control;
-use crate::memory::LONG_COPY;
+use crate::memory::{LONG_COPY, Stores};
 use crate::reader::ReadOutcome;
 use crate::ring::{Barrier, Consumer, Corrupt, MAX_REGION, Producer, REGION_UNIT, Refusal};
 use crate::sys::Shared;
@@ -67,8 +67,6 @@ pub(crate) struct Connection {
     blocked: bool,
     /// It is on the watch list.
     watched: bool,
-    /// Long payloads are being written with non-temporal stores.
-    bypass_cache: bool,
     /// Grows while polls find nothing.
     idleness: u32,
     incoming: Consumer<Shared>,
@@ -77,7 +75,7 @@ pub(crate) struct Connection {
     ending: Option<Fault>,
     /// Counts towards [`BUSY_AFTER`].
     activity: u32,
-    tuner: Option<Box<Tuner>>,
+    tuner: Box<Tuner>,
     control: Box<Control>,
 }
 
@@ -86,18 +84,22 @@ fn corrupt() -> Fault {
 }
 
 impl Connection {
-    pub(crate) fn new(segment: Segment, control: Control, barriers: &Barriers, tune: bool) -> Self {
+    pub(crate) fn new(
+        segment: Segment,
+        control: Control,
+        barriers: &Barriers,
+        nontemporal: bool,
+    ) -> Self {
         Self {
             flow: Flow::Neither,
             blocked: false,
             watched: false,
-            bypass_cache: false,
             idleness: 0,
             incoming: Consumer::new(segment.incoming, barriers.is_registered()),
             outgoing: Producer::new(segment.outgoing, barriers.is_registered()),
             ending: None,
             activity: 0,
-            tuner: tune.then(|| Box::new(Tuner::new())),
+            tuner: Box::new(Tuner::new(nontemporal)),
             control: Box::new(control),
         }
     }
@@ -169,13 +171,13 @@ impl Connection {
         if !self.outgoing.has_room(len) {
             self.make_room(len, allowance, barriers)?;
         }
-        let long = frame.payload.len() >= LONG_COPY;
-        self.outgoing.push(frame, long && self.bypass_cache);
+        let stores = match frame.payload.len() {
+            ..LONG_COPY => Stores::Plain,
+            long => self.tuner.choose(long, Instant::now),
+        };
+        self.outgoing.push(frame, stores);
         if !self.peer_is_watching() {
             self.announce();
-        }
-        if long && let Some(tuner) = &mut self.tuner {
-            self.bypass_cache = tuner.record(frame.payload.len(), Instant::now);
         }
         Ok(())
     }

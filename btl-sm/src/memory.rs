@@ -8,6 +8,19 @@ pub(crate) const LONG_COPY: usize = 6 << 10;
 /// Up to this length, a copy is a few moves.
 pub(crate) const SHORT_COPY: usize = 64;
 
+/// How a [`LONG_COPY`] writes lines that the consumer has read lately. Which is fastest depends on the
+/// processor, and on whether the two cores share a cache.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Stores {
+    /// `memcpy`. Some processors let it replace whole lines without fetching them.
+    #[default]
+    Plain,
+    /// Asks for each line well ahead, where `memcpy` would wait for them nearly one at a time.
+    Prefetching,
+    /// Writes to main memory, and asks for no line.
+    NonTemporal,
+}
+
 /// Bytes shared with another process. Words are 64 bits, at offsets that are multiples of 8.
 ///
 /// Callers check every offset that came from the peer. One that is out of range is a bug in this
@@ -30,8 +43,8 @@ pub(crate) trait Memory {
     fn compiler_fence(&self);
     /// Copies up to [`SHORT_COPY`] bytes in.
     fn write_short(&self, at: usize, bytes: &[u8]);
-    /// Copies `head` and then `rest` in. With `bypass`, a [`LONG_COPY`] avoids the cache.
-    fn write(&self, at: usize, head: &[u8], rest: &[u8], bypass: bool);
+    /// Copies `head` and then `rest` in.
+    fn write(&self, at: usize, head: &[u8], rest: &[u8], stores: Stores);
     /// A hint that the line at `at`, which may be out of range, will soon be read.
     fn expect_read(&self, _at: usize) {}
     /// The same for a write.

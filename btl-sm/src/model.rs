@@ -11,7 +11,7 @@ use loom::sync::mpsc;
 use loom::thread;
 
 use crate::bell::{self, Bell};
-use crate::memory::{Lend, Memory};
+use crate::memory::{Lend, Memory, Stores};
 use crate::ring::{Barrier, Consumer, DATA, Producer, Refusal};
 
 /// One process's view of shared memory.
@@ -106,7 +106,7 @@ impl Memory for Modelled {
         }
     }
 
-    fn write(&self, at: usize, head: &[u8], rest: &[u8], _bypass: bool) {
+    fn write(&self, at: usize, head: &[u8], rest: &[u8], _: Stores) {
         self.write_short(at, &[head, rest].concat());
     }
 
@@ -174,7 +174,7 @@ fn push(producer: &mut Producer<Modelled>, number: usize, words: usize) -> Resul
         if !producer.has_room(8 * words) {
             producer.make_room(8 * words, &mut 0)?;
         }
-        producer.push(&frame, false);
+        producer.push(&frame, Default::default());
     }
     Ok(())
 }

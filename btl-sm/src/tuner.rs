@@ -1,14 +1,17 @@
-//! Chooses, by trying both, whether a long stream is written through the cache or around it.
+//! Chooses, by trying each, how a long stream is written.
 //!
 //! Between cores that share a cache, ordinary stores are about twice as fast as non-temporal
 //! ones. Between cores that do not, it is the other way round. A virtual machine is not told which
-//! case it is in, and may be moved at any time.
+//! case it is in, and may be moved at any time. Among ordinary stores, `memcpy` is half as fast again
+//! as a prefetching loop on one generation of processors, and much slower on another.
 
 use std::time::{Duration, Instant};
 
+use crate::memory::Stores;
+
 /// The bytes over which speed is measured.
 const EPOCH: usize = 4 << 20;
-/// The bytes that are ignored after a change, while the ring still reflects the other method.
+/// The bytes that are ignored after a change, while the ring still reflects another method.
 const WARM_UP: usize = 2 << 20;
 /// Trials are this many epochs apart at most, which keeps their cost near 2%.
 const LONGEST_REST: u32 = 64;
@@ -23,7 +26,12 @@ enum Phase {
 }
 
 pub(crate) struct Tuner {
-    bypass: bool,
+    methods: &'static [Stores],
+    /// Indices of the method that has won, and of the one last tried against it.
+    chosen: usize,
+    rival: usize,
+    /// Trials in a row that the chosen method has won.
+    wins: usize,
     phase: Phase,
     /// Bytes until the phase's epoch ends.
     left: usize,
@@ -35,9 +43,13 @@ pub(crate) struct Tuner {
 }
 
 impl Tuner {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(nontemporal: bool) -> Self {
+        let methods = &[Stores::Plain, Stores::Prefetching, Stores::NonTemporal];
         Self {
-            bypass: false,
+            methods: &methods[..2 + usize::from(nontemporal)],
+            chosen: 0,
+            rival: 0,
+            wins: 0,
             phase: Phase::WarmingUp { trial: false },
             left: WARM_UP,
             started: None,
@@ -47,9 +59,8 @@ impl Tuner {
         }
     }
 
-    /// Counts a long frame, and says whether the next should bypass the cache. The clock is asked
-    /// once in several megabytes.
-    pub(crate) fn record(&mut self, bytes: usize, clock: impl FnOnce() -> Instant) -> bool {
+    /// Counts a long frame, and says how to write it. The clock is asked once in several megabytes.
+    pub(crate) fn choose(&mut self, bytes: usize, clock: impl FnOnce() -> Instant) -> Stores {
         self.left = self.left.saturating_sub(bytes);
         if self.left == 0 {
             let now = clock();
@@ -60,7 +71,10 @@ impl Tuner {
                 Phase::Trial | Phase::Resting => EPOCH,
             };
         }
-        self.bypass
+        self.methods[match self.phase {
+            Phase::WarmingUp { trial: true } | Phase::Trial => self.rival,
+            Phase::WarmingUp { trial: false } | Phase::Resting => self.chosen,
+        }]
     }
 
     fn next_phase(&mut self, took: Duration) -> Phase {
@@ -76,22 +90,28 @@ impl Tuner {
                     return Phase::Resting;
                 }
                 self.rested = 0;
-                self.bypass = !self.bypass;
+                let next = |index: usize| (index + 1) % self.methods.len();
+                self.rival = next(self.rival);
+                if self.rival == self.chosen {
+                    self.rival = next(self.rival);
+                }
                 Phase::WarmingUp { trial: true }
             }
             Phase::Trial => {
-                // In doubt, the cache wins: it leaves the data nearer to the receiver.
-                let won = match self.bypass {
-                    true => took < STREAMING && took + took / 8 < best,
-                    false => best >= STREAMING || took < best,
+                // In doubt, `memcpy` wins: it leaves the data near the receiver, and wastes nothing.
+                let won = match self.methods[self.rival] {
+                    Stores::Plain => best >= STREAMING || took < best,
+                    _ => took < STREAMING && took + took / 8 < best,
                 };
                 if won {
-                    self.recent = [took; 4];
-                    self.rest = 4;
+                    (self.chosen, self.recent) = (self.rival, [took; 4]);
+                    (self.wins, self.rest) = (0, 4);
                     return Phase::Resting;
                 }
-                self.rest = (4 * self.rest).min(LONGEST_REST);
-                self.bypass = !self.bypass;
+                self.wins += 1;
+                if self.wins >= self.methods.len() - 1 {
+                    self.rest = (4 * self.rest).min(LONGEST_REST);
+                }
                 Phase::WarmingUp { trial: false }
             }
         }
@@ -103,23 +123,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_follows_the_faster_method_and_prefers_the_cache_when_idle() {
-        let (mut tuner, mut now, mut bypass) = (Tuner::new(), Instant::now(), false);
-        // Nanoseconds for 32 KiB through the cache and around it, and which should be chosen.
+    fn it_follows_the_fastest_method_and_prefers_memcpy_when_idle() {
+        let (mut tuner, mut now) = (Tuner::new(true), Instant::now());
+        // Nanoseconds for 32 KiB by each method, and which should be chosen.
         for (costs, wanted) in [
-            ([1100, 2400], false),
-            ([5000, 2400], true),
-            ([1100, 2400], false),
-            ([3300, 2400], true),
-            ([90_000, 70_000], false),
+            ([1100, 1700, 2400], Stores::Plain),
+            ([5000, 4000, 2400], Stores::NonTemporal),
+            ([2000, 1100, 2400], Stores::Prefetching),
+            ([1100, 1700, 2400], Stores::Plain),
+            ([3300, 3300, 2400], Stores::NonTemporal),
+            ([90_000, 80_000, 70_000], Stores::Plain),
         ] {
             let mut right = 0;
-            for frame in 0..50_000 {
-                now += Duration::from_nanos(costs[usize::from(bypass)]);
-                bypass = tuner.record(32 << 10, || now);
-                right += u32::from(frame >= 20_000 && bypass == wanted);
+            for frame in 0..60_000 {
+                let stores = tuner.choose(32 << 10, || now);
+                now += Duration::from_nanos(costs[stores as usize]);
+                right += u32::from(frame >= 30_000 && stores == wanted);
             }
             assert!(right > 28_500, "{costs:?}: {right} of 30000");
         }
+    }
+
+    #[test]
+    fn non_temporal_stores_can_be_ruled_out() {
+        let (mut tuner, now) = (Tuner::new(false), Instant::now());
+        assert!((0..60_000).all(|_| tuner.choose(32 << 10, || now) != Stores::NonTemporal));
     }
 }

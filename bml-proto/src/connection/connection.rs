@@ -22,7 +22,8 @@ use crate::wire::{
     widen,
 };
 
-/// Transports are told what they may free only between budgets, so one is kept this small.
+/// Transports are told what they may free only between budgets, so one is kept this small. A ring
+/// needs no telling.
 const LONGEST_BUDGET: u64 = 256 << 10;
 
 /// What the protocols above a connection have under way.
@@ -230,7 +231,11 @@ impl Connection {
             let send_budget = (u64::from(route.window()).saturating_sub(self.in_flight()))
                 .min(in_frames(frames.min(ours.messages)))
                 .min(bytes.min(ours.bytes))
-                .min(LONGEST_BUDGET);
+                .min(if route[path].shares_memory() {
+                    u64::MAX
+                } else {
+                    LONGEST_BUDGET
+                });
             // Half, so that the next grant is made while the peer still has credit.
             let receive_budget = theirs.bytes.min(in_frames(theirs.messages)) / 2;
             let allow = |allowed: bool, budget: u64| match allowed {

@@ -64,6 +64,11 @@ impl Paths {
         self.review.get_or_insert(Review::Now);
     }
 
+    /// Chooses the length of frames. `connections` says how many one of our modules has.
+    pub fn review_frames(&mut self, connections: impl FnOnce(u8) -> usize) {
+        self.route.review_frames(connections);
+    }
+
     /// Makes provisional paths from the peer's card.
     pub fn plan_contacts(&mut self, card: &Card, local: &ModuleList) {
         self.route.plan_contacts(card, local);

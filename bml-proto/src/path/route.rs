@@ -20,6 +20,10 @@ use crate::wire::{MIN_WINDOW, PathSet};
 /// What `eager_limit` parameters count for bml's header.
 const EAGER_HEADER: usize = 32;
 
+/// A ring must hold two frames, so an endpoint with more rings than this keeps its frames short.
+const MANY_RINGS: usize = 16;
+const FRUGAL_FRAME: usize = (32 << 10) + 64;
+
 /// Why the route is being chosen again.
 pub(super) enum Change {
     /// A path has its first connection.
@@ -50,6 +54,8 @@ pub(crate) struct Route {
     far: Option<ModuleList>,
     window: u32,
     max_frame: usize,
+    /// Frames are kept to [`FRUGAL_FRAME`].
+    frugal: bool,
     choice: Choice,
 }
 
@@ -60,6 +66,7 @@ impl Default for Route {
             far: None,
             window: MIN_WINDOW,
             max_frame: Limits::MIN_FRAME as usize,
+            frugal: false,
             choice: Choice::default(),
         }
     }
@@ -151,7 +158,27 @@ impl Route {
 
     /// The largest numbered frame. It fits every path, so it can be replayed on any.
     pub fn max_frame(&self) -> usize {
-        self.max_frame
+        self.shorten(self.max_frame)
+    }
+
+    /// The largest data frame to send on a path.
+    pub fn max_data_frame(&self, id: PathId) -> usize {
+        self.shorten(self.paths[id].limits().max_frame as usize)
+    }
+
+    fn shorten(&self, frame: usize) -> usize {
+        if self.frugal {
+            frame.min(FRUGAL_FRAME)
+        } else {
+            frame
+        }
+    }
+
+    /// `connections` says how many one of our modules has.
+    pub(super) fn review_frames(&mut self, connections: impl FnOnce(u8) -> usize) {
+        self.frugal = self.primary().is_some_and(|(id, link)| {
+            self.paths[id].shares_memory() && connections(link.module) > MANY_RINGS
+        });
     }
 
     /// The longest message that is sent without waiting for its receive.

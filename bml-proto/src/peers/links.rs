@@ -82,6 +82,11 @@ impl Links {
         }
     }
 
+    /// The most connections that a module has had at one time.
+    pub(super) fn most_on(&self, module: u8) -> usize {
+        self.roles[usize::from(module)].len()
+    }
+
     pub fn set_role(&mut self, link: Link, role: Role) {
         let (roles, index) = (
             &mut self.roles[usize::from(link.module)],

@@ -247,10 +247,11 @@ impl Peers {
             return false;
         }
         self.now(shared);
-        let wireup = &self.wireup;
+        let (wireup, links) = (&self.wireup, &self.links);
         let transmit = |channel: &mut Channel, shared: &mut Shared| {
             let id = shared.names.id(channel.peer());
             let welcomed = || wireup.welcomed().any(|rail| Some(rail.peer) == id);
+            (channel.connection_mut().paths_mut()).review_frames(|module| links.most_on(module));
             channel.transmit(io, &welcomed, shared);
         };
         if let Some((peer, sent)) =

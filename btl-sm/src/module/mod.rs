@@ -91,8 +91,13 @@ impl SmModule {
 
     fn insert(&mut self, segment: Segment, control: Control) -> usize {
         self.watched.reserve(self.connections.len() + 1);
-        let tune = self.settings.nontemporal;
-        (self.connections).insert(Connection::new(segment, control, &self.barriers, tune))
+        let nontemporal = self.settings.nontemporal;
+        (self.connections).insert(Connection::new(
+            segment,
+            control,
+            &self.barriers,
+            nontemporal,
+        ))
     }
 
     fn admit(&mut self, caller: Caller) {

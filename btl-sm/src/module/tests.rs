@@ -98,7 +98,7 @@ impl Dialler {
             class: Class::Control,
         };
         self.producer.make_room(header.len(), &mut 0).unwrap();
-        self.producer.push(&frame, false);
+        self.producer.push(&frame, Default::default());
         !self.producer.is_watched() && self.producer.must_tell()
     }
 }

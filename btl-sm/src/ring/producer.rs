@@ -11,7 +11,7 @@ use super::layout::{
 use super::wakeups::{Barrier, Wakeups};
 use super::warming::Warming;
 use super::window::{FIRST_WINDOW, Room, Window};
-use crate::memory::{Lend, Memory};
+use crate::memory::{Lend, Memory, Stores};
 
 /// How far past its end a short frame in a burst claims lines, so that the burst does not wait for
 /// each in turn. The near claim wins back what the consumer's prefetching took after the far one.
@@ -122,20 +122,19 @@ impl<M: Memory> Producer<M> {
             && self.head.offset() + room_for(len) <= self.limit
     }
 
-    /// Publishes a frame for which there is room. With `bypass_cache`, a long one is written with
-    /// non-temporal stores.
+    /// Publishes a frame for which there is room.
     #[inline(always)]
-    pub(crate) fn push(&mut self, frame: &Frame<'_>, bypass_cache: bool) {
+    pub(crate) fn push(&mut self, frame: &Frame<'_>, stores: Stores) {
         let len = frame.header.len() + frame.payload.len();
         debug_assert!(self.has_room(len));
         let taken = record_len(self.head.offset(), len);
         let slot = self.begin_record(taken, room_for(len));
-        slot.write(WORD, frame.header, frame.payload, bypass_cache);
+        slot.write(WORD, frame.header, frame.payload, stores);
         slot.store(0, self.header_of(frame).0, Release);
         drop(slot);
         self.head = self.head.plus(taken);
         self.reply_lines = 1;
-        if !bypass_cache {
+        if stores != Stores::NonTemporal {
             self.warming.note_sent(taken);
         }
     }

@@ -43,7 +43,7 @@ impl Ring {
             if !self.producer.has_room(bytes.len()) {
                 self.producer.make_room(bytes.len(), &mut self.allowance)?;
             }
-            self.producer.push(&frame, false);
+            self.producer.push(&frame, Default::default());
         }
         Ok(())
     }

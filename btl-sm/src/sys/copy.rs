@@ -1,6 +1,6 @@
 //! The copies into a ring.
 
-use crate::memory::SHORT_COPY;
+use crate::memory::{SHORT_COPY, Stores};
 
 /// Copies up to [`SHORT_COPY`] bytes with a few overlapping moves, and no call.
 ///
@@ -40,36 +40,35 @@ pub(super) unsafe fn short(source: &[u8], target: *mut u8) {
 /// # Safety
 /// `target` is valid for writing both, and overlaps neither.
 #[inline(always)]
-pub(super) unsafe fn frame(head: &[u8], rest: &[u8], target: *mut u8, bypass: bool) {
+pub(super) unsafe fn frame(head: &[u8], rest: &[u8], target: *mut u8, stores: Stores) {
     let in_first_line = (64 - target.addr() % 64).saturating_sub(head.len());
     let (near, far) = rest.split_at(in_first_line.min(rest.len()));
     // SAFETY: the caller's promise; the three parts lie one after another.
     unsafe {
-        to_shared(far, target.add(head.len() + near.len()), bypass);
-        to_shared(head, target, false);
-        to_shared(near, target.add(head.len()), false);
+        to_shared(far, target.add(head.len() + near.len()), stores);
+        to_shared(head, target, Stores::Plain);
+        to_shared(near, target.add(head.len()), Stores::Plain);
     }
 }
 
 /// Copies `source` to memory that another core has read lately.
 ///
-/// Each line must first be taken from that core's cache. `memcpy` waits for them nearly one at a
-/// time, so a long copy asks for ownership well ahead instead, or with `bypass` does not ask at
-/// all and writes to main memory.
-///
 /// # Safety
 /// `target` is valid for writing `source.len()` bytes, and does not overlap `source`.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-unsafe fn to_shared(source: &[u8], target: *mut u8, bypass: bool) {
+unsafe fn to_shared(source: &[u8], target: *mut u8, stores: Stores) {
     if source.len() <= SHORT_COPY {
         // SAFETY: the caller's promise.
         return unsafe { short(source, target) };
     }
     #[cfg(target_arch = "x86_64")]
-    if source.len() >= crate::memory::LONG_COPY && is_x86_feature_detected!("avx2") {
+    if stores != Stores::Plain
+        && source.len() >= crate::memory::LONG_COPY
+        && is_x86_feature_detected!("avx2")
+    {
         // SAFETY: the caller's promise; the source is long, and the processor has AVX2.
-        return unsafe { by_lines(source, target, bypass) };
+        return unsafe { by_lines(source, target, stores == Stores::NonTemporal) };
     }
     // SAFETY: the caller's promise.
     unsafe { target.copy_from_nonoverlapping(source.as_ptr(), source.len()) };
@@ -133,15 +132,18 @@ unsafe fn by_lines(source: &[u8], target: *mut u8, bypass: bool) {
 
 #[cfg(test)]
 mod tests {
+    use super::Stores;
+
     #[test]
     fn copies_exactly_the_source_at_every_alignment() {
         let source: Vec<u8> = (0..8400_u32).map(|i| (i % 251) as u8 + 1).collect();
-        for (shift, bypass) in (0..64).flat_map(|shift| [(shift, false), (shift, true)]) {
+        let all = [Stores::Plain, Stores::Prefetching, Stores::NonTemporal];
+        for (shift, stores) in (0..64).flat_map(|shift| all.map(|stores| (shift, stores))) {
             for len in (0..130).chain([6143, 6144, 6145, 8192, 8255, 8400]) {
                 let (head, rest) = source[..len].split_at(len.min(shift % 25));
                 let mut target = vec![0; 8600];
                 // SAFETY: the target has room for the shift and the source.
-                unsafe { super::frame(head, rest, target[shift..].as_mut_ptr(), bypass) };
+                unsafe { super::frame(head, rest, target[shift..].as_mut_ptr(), stores) };
                 let mut expected = vec![0; 8600];
                 expected[shift..][..len].copy_from_slice(&source[..len]);
                 assert!(target == expected, "{len} bytes at {shift}");

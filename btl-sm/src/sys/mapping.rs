@@ -10,7 +10,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use crate::memory::{Lend, Memory};
+use crate::memory::{Lend, Memory, Stores};
 
 /// An anonymous file of zeros whose size can never change. It takes no memory until touched.
 pub(crate) fn sealed_file(name: &str, len: usize) -> Result<Descriptor, Fault> {
@@ -240,11 +240,11 @@ impl<K> Memory for Shared<K> {
     }
 
     #[inline(always)]
-    fn write(&self, at: usize, head: &[u8], rest: &[u8], bypass: bool) {
+    fn write(&self, at: usize, head: &[u8], rest: &[u8], stores: Stores) {
         let target = self.range(at, head.len() + rest.len());
         // SAFETY: the range is inside the mapping. It is a free slot of a ring, so it is not lent
         // out by `lend`, and the sources cannot lie in it.
-        unsafe { super::copy::frame(head, rest, target, bypass) };
+        unsafe { super::copy::frame(head, rest, target, stores) };
     }
 
     #[cfg(target_arch = "x86_64")]

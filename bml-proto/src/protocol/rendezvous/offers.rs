@@ -230,7 +230,7 @@ fn send_batch(
     io: &mut dyn Io,
 ) {
     // Whole cache lines, so that every copy after the first is as aligned as the buffer.
-    let most = (cx.connection.route()[path].limits().max_frame - BULK_HEADER as u32) & !63;
+    let most = (cx.connection.route().max_data_frame(path) - BULK_HEADER) as u32 & !63;
     let mut headers = [[0; BULK_HEADER]; BATCH];
     let mut payloads: [&[u8]; BATCH] = [&[]; BATCH];
     let (mut count, mut bytes) = (0, 0);
