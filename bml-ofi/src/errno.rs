@@ -22,7 +22,7 @@ impl From<bml::Error> for Errno {
     #[cold]
     fn from(error: bml::Error) -> Self {
         // The worker has already warned of whatever ended a peer.
-        bml_host::log!(DEBUG, "{error}");
+        bml_host::log_later!(DEBUG, "{error}");
         Self(match error.kind() {
             ErrorKind::Parameter | ErrorKind::InvalidArgument => FI_EINVAL,
             ErrorKind::Unreachable | ErrorKind::PeerFailed => FI_EHOSTUNREACH,

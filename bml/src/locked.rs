@@ -10,6 +10,7 @@ use std::cell::UnsafeCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bml_host::Uncancellable;
 pub use bml_proto::{ClaimId, CompletionQueue, FlushMark as ConfirmMark, Notify, QueueId, Tenure};
 use bml_proto::{Filter, Incoming, Outcome, Outgoing, Worker};
 
@@ -96,7 +97,8 @@ impl<T> Embedded<T> {
         }
     }
 
-    /// Takes the lock once, for all that `call` does.
+    /// Takes the lock once, for all that `call` does. That reaches no cancellation point, unless
+    /// `call` does.
     #[inline(always)]
     pub fn lock<R>(&self, call: impl FnOnce(&mut Locked<'_, '_, T>) -> R) -> Result<R> {
         self.enter(
@@ -241,6 +243,12 @@ impl<T> Locked<'_, '_, T> {
 }
 
 impl Core<'_> {
+    /// The commonest case of [`try_send`](Self::try_send), which reaches no cancellation point.
+    #[inline(always)]
+    pub fn send_now(&mut self, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> bool {
+        self.worker.send_now(peer.index(), envelope, bytes)
+    }
+
     /// As [`Endpoint::try_send`].
     #[inline(always)]
     pub fn try_send(&mut self, peer: Peer, envelope: &Envelope, bytes: &[u8]) -> bool {
@@ -273,7 +281,7 @@ impl Core<'_> {
         (self.worker.send(peer.index(), envelope, buffer, notify)).map(Some)
     }
 
-    /// As [`Endpoint::recv_raw`].
+    /// As [`Endpoint::recv_raw`]. It reaches no cancellation point.
     ///
     /// # Safety
     /// As for that.
@@ -288,6 +296,11 @@ impl Core<'_> {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Incoming::new(buffer, len) };
+        if let Some(operation) = (self.worker).post_now(Filter::new(source, wanted), buffer, notify)
+        {
+            return Ok(operation);
+        }
+        let _uncancellable = Uncancellable::now();
         (self.worker).receive(Filter::new(source, wanted), buffer, notify)
     }
 

@@ -67,6 +67,8 @@ pub(crate) struct Connection {
     blocked: bool,
     /// It is on the watch list.
     watched: bool,
+    /// The last poll found nothing.
+    was_empty: bool,
     /// Grows while polls find nothing.
     idleness: u32,
     incoming: Consumer<Shared>,
@@ -94,6 +96,7 @@ impl Connection {
             flow: Flow::Neither,
             blocked: false,
             watched: false,
+            was_empty: false,
             idleness: 0,
             incoming: Consumer::new(segment.incoming, barriers.is_registered()),
             outgoing: Producer::new(segment.outgoing, barriers.is_registered()),
@@ -294,8 +297,9 @@ impl Connection {
         if !self.incoming.is_ready() {
             return self.ending.take().map_or(Ok(()), Err);
         }
-        // An answer is probably alone, and looking for a second frame can cost a cache miss.
-        let alone = self.outgoing.expect_reply();
+        // An answer is probably alone, and looking for a second frame can cost a cache miss. A frame
+        // that was waited for goes alone too, so that its caller can take the next ones directly.
+        let alone = self.outgoing.expect_reply() | std::mem::take(&mut self.was_empty);
         let received = (self.incoming).receive(alone, |frame| sink.frame(conn, frame));
         if self.incoming.is_at_checkpoint() {
             self.pass_checkpoint(barriers);
@@ -303,9 +307,10 @@ impl Connection {
         received.map_err(|Corrupt| corrupt())
     }
 
-    /// Prepares for the next send. For a caller that has nothing else to do.
+    /// Prepares for the next send, after a poll that found nothing.
     #[inline(always)]
     pub(crate) fn warm(&mut self) {
+        self.was_empty = true;
         self.outgoing.warm();
     }
 

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use bml_host::Descriptor;
+use bml_host::{Descriptor, Uncancellable};
 use btl_core::{Dial, Extent, Fault, FaultKind, Greeting, Read, RemoteKey};
 use rustix::io::Errno;
 
@@ -305,6 +305,8 @@ impl Control {
 
     /// Makes the peer's descriptor readable.
     pub(crate) fn knock(&self) {
+        // It is the one cancellation point of a send, whose callers rely on this.
+        let _uncancellable = Uncancellable::now();
         // A full socket is readable at the far end already, and a closed one is found by polling.
         let _ = socket::send(&self.socket, Message::Knock, &[]);
     }

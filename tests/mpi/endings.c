@@ -258,6 +258,12 @@ static void *send_and_poll(void *unused) {
     OK(pthread_cancel(pthread_self()));
     connect_pair();
     for (int i = 0; i < 10000; i++) is_empty(&a);
+    for (int round = 0; round < 20; round++) {
+        /* Long enough for the receiver's progress thread to fall asleep, so that a send must wake it. */
+        for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 100;) is_empty(&a);
+        inject_numbered(&a, 100, 1);
+        receive_numbered(100, 1);
+    }
     stop = 1;
     pthread_testcancel();
     return unused;

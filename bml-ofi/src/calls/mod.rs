@@ -84,7 +84,23 @@ unsafe fn destroy<C: Class>(
 /// Runs a call, and gives its count or its negated error. A panic becomes `FI_EOTHER`.
 #[inline(always)]
 fn count(call: impl FnOnce() -> Result<usize>) -> isize {
-    let _callers = (SavedErrno::now(), Uncancellable::now());
+    let _uncancellable = Uncancellable::now();
+    count_unshielded(|| {
+        let result = call();
+        // An error is logged as it is converted, which may be after the lock has been released.
+        result.inspect_err(|Errno(errno)| {
+            if *errno != FI_EAGAIN {
+                bml_host::log::flush()
+            }
+        })
+    })
+}
+
+/// The same for a call that holds off `pthread_cancel` itself, where it must. That takes two atomic
+/// instructions, and after a send the second waits for the message to reach the other core.
+#[inline(always)]
+fn count_unshielded(call: impl FnOnce() -> Result<usize>) -> isize {
+    let _errno = SavedErrno::now();
     let call = || call().map_or_else(|Errno(errno)| -errno as isize, |count| count as isize);
     catch_unwind(AssertUnwindSafe(call)).unwrap_or(-FI_EOTHER as isize)
 }

@@ -2,7 +2,7 @@
 
 use libc::iovec;
 
-use super::{operations, private, slice, status};
+use super::{count_unshielded, operations, private, slice};
 use crate::abi::*;
 use crate::endpoint::{Receive, State, Transmit};
 
@@ -27,9 +27,9 @@ macro_rules! calls {
     ($method:ident: $(fn $name:ident($($argument:tt: $type:ty),*) = $operation:expr;)*) => {$(
         unsafe extern "C" fn $name(ep: Ep, $($argument: $type),*) -> isize {
             // SAFETY: the caller's promise.
-            status(|| unsafe {
-                private(ep).endpoint.lock(|locked| State::$method(locked, $operation))
-            }) as isize
+            count_unshielded(|| unsafe {
+                private(ep).endpoint.lock(|locked| State::$method(locked, $operation)).map(|()| 0)
+            })
         }
     )*};
 }

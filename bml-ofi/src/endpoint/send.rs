@@ -3,6 +3,7 @@
 
 use bml::locked::{ConfirmMark, Core, Notify, Tenure};
 use bml::{Completion, Envelope, Peer};
+use bml_host::Uncancellable;
 use libc::iovec;
 use slab::Slab;
 
@@ -89,6 +90,10 @@ pub unsafe fn try_send(
     }
     // SAFETY: the caller's promise.
     let bytes = unsafe { bytes_of(part) };
+    if core.send_now(peer, envelope, bytes) {
+        return true;
+    }
+    let _uncancellable = Uncancellable::now();
     match flags & FI_MORE {
         0 => core.try_send(peer, envelope, bytes),
         _ => core.try_send_more(peer, envelope, bytes),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bml::locked::{Core, Locked, QueueId};
 use bml::{Card, Match};
+use bml_host::Uncancellable;
 
 use super::addresses::Addresses;
 use super::arguments::{Receive, Transmit};
@@ -137,6 +138,8 @@ impl State {
         }
     }
 
+    /// Like [`receive`](Self::receive), it holds off `pthread_cancel` wherever it may make a system call.
+    ///
     /// # Safety
     /// The parts stay readable and unchanged until the send completes, or with `FI_INJECT` until
     /// this returns.
@@ -177,6 +180,7 @@ impl State {
     #[cold]
     #[inline(never)]
     unsafe fn send_slowly(locked: &mut Locked<'_, '_, Self>, message: &Message<'_>) -> Result<()> {
+        let _uncancellable = Uncancellable::now();
         // Earlier copies must be freed here, since a caller that only injects need not read its CQ.
         if message.needs_copy() {
             locked.progress();
@@ -213,6 +217,7 @@ impl State {
         match (receive.wanted, flags & UNUSUAL_RECEIVE_FLAGS) {
             (Some(wanted), 0) => buffer.post(&mut core, &mut state.reporter, source?, wanted),
             (Some(wanted), unusual) => {
+                let _uncancellable = Uncancellable::now();
                 if unusual & FI_PEEK != 0 {
                     locked.progress();
                 }

@@ -244,7 +244,7 @@ impl Connection {
             };
             Terms {
                 link,
-                in_memory: route[path].limits().polls_memory,
+                shares_memory: route[path].shares_memory(),
                 send_next: self.next(),
                 send_budget: allow(may_send && self.sender.is_clear(path), send_budget),
                 longest: self.longest_whole_message() as u32,

@@ -16,8 +16,8 @@ pub(super) const OVERHEAD: u32 = cost(LongHeader::LEN + 16);
 /// What a connection lends.
 pub(super) struct Terms {
     pub link: Link,
-    /// Its module makes no system call for a frame.
-    pub in_memory: bool,
+    /// Its module makes no system call for a frame, except to wake the peer.
+    pub shares_memory: bool,
     pub send_next: u64,
     pub send_budget: u32,
     pub longest: u32,
@@ -63,7 +63,7 @@ pub(crate) struct FastPath {
     module: u8,
     /// The peer is open and being watched, so a receive can name it without further ado.
     expectable: bool,
-    /// A frame with less payload than this goes straight to a module that makes no system call.
+    /// A frame with less payload than this goes straight into shared memory.
     direct_below: u32,
     longest: u32,
     caught_up: Position,
@@ -86,7 +86,7 @@ impl FastPath {
         (self.acks_owed, self.unacked) = (terms.acks_owed, terms.unacked);
         (self.conn, self.module) = (terms.link.conn.0, terms.link.module);
         self.longest = terms.longest;
-        self.direct_below = if terms.in_memory {
+        self.direct_below = if terms.shares_memory {
             terms.longest + 1
         } else {
             0

@@ -292,11 +292,10 @@ impl Transports {
         Some(taken)
     }
 
-    /// Looks up to `tries` times for the link's next frame, if it comes through shared memory.
+    /// Looks up to `tries` times for the link's next frame, which must come through shared memory.
     #[inline(always)]
     pub fn await_frame(&mut self, link: Link, tries: u32) -> bool {
-        let module = self.direct(link.module).filter(|it| it.info().host_only);
-        module.is_some_and(|module| {
+        self.direct(link.module).is_some_and(|module| {
             (0..tries).any(|_| {
                 let found = module.peek(link.conn).is_some();
                 if !found {

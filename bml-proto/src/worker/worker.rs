@@ -298,7 +298,8 @@ impl Worker {
         }
         // A receive from anyone must not favour one peer.
         let peer = filter.source?;
-        let fast = (self.peers.table_mut().fast_path(peer)).filter(|it| it.is_receiving())?;
+        let fast = (self.peers.table_mut().fast_path(peer))
+            .filter(|it| it.is_receiving() && it.is_direct(0))?;
         let (link, matcher) = (fast.link(), &mut self.shared.matcher);
         (!self.transports.has_batch() && self.transports.await_frame(link, tries)).then_some(())?;
         let is_taken = |it: &Envelope| !matcher.has_no_receives() && matcher.has_receive(peer, it);

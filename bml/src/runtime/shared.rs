@@ -2,14 +2,15 @@
 //!
 //! The usual call meets one branch for all that is rare on the way in, and one on the way out.
 //! Whatever needs care on the way in is set by a thread that then gives up the lock's bias. Whatever
-//! needs care on the way out sets `attention`.
+//! needs care on the way out sets `attention`. Both slow ways hold off `pthread_cancel` themselves, so
+//! that a call which makes no system call of its own need not.
 
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use bml_host::{Process, log};
+use bml_host::{Process, Uncancellable, log};
 use bml_proto::{Error, ErrorKind, Rest, Result};
 
 use super::alarm::{Alarm, Batch};
@@ -205,6 +206,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
         if !self.process.is_current() {
             return None;
         }
+        let _uncancellable = Uncancellable::now();
         let mut guard = Guard::new(self, self.lock_and_meet_fate(), is_call);
         if is_call {
             guard.announce();
@@ -267,6 +269,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
     fn leave_slowly(&self, mut held: Held<'_, P, State<P, W>>, is_call: bool) {
         let only_batch = !self.needs_attention(&held.worker);
         if !(only_batch && held.alarm.covers_call()) {
+            let _uncancellable = Uncancellable::now();
             // A new guard, so that a panic from here on still poisons.
             Guard::new(self, held, is_call).settle_and_leave();
         }
@@ -281,6 +284,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
     #[cold]
     #[inline(never)]
     fn poison(&self, mut held: Held<'_, P, State<P, W>>) {
+        let _uncancellable = Uncancellable::now();
         held.fate = Fate::Poisoned;
         held.worker.drop_modules();
         let wakeups = held.waiters.take_all();
@@ -404,6 +408,7 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
     #[inline]
     pub fn follow_up(&mut self) {
         if self.is_urgent() {
+            let _uncancellable = Uncancellable::now();
             self.poll_full(P::now());
         }
     }

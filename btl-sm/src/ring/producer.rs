@@ -16,6 +16,8 @@ use crate::memory::{Lend, Memory, Stores};
 /// How far past its end a short frame in a burst claims lines, so that the burst does not wait for
 /// each in turn. The near claim wins back what the consumer's prefetching took after the far one.
 const LOOKAHEAD: [usize; 2] = [HALF_LINE, 7 * HALF_LINE];
+/// From about this length `memcpy` replaces whole lines, and only loses by their being fetched first.
+const LONGEST_WARMED: usize = 3 << 10;
 
 /// Why a frame was not taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -134,7 +136,7 @@ impl<M: Memory> Producer<M> {
         drop(slot);
         self.head = self.head.plus(taken);
         self.reply_lines = 1;
-        if stores != Stores::NonTemporal {
+        if taken <= LONGEST_WARMED || stores == Stores::Prefetching {
             self.warming.note_sent(taken);
         }
     }
