@@ -20,8 +20,10 @@ const MEMORY: u8 = 2;
 
 #[derive(Default)]
 pub(super) struct Bursts {
-    /// When the last send returned, unless the burst has ended.
+    /// When the last send returned, if a pause after it would end the burst.
     last_send: Option<Time>,
+    /// Whether that is so for the send under way.
+    is_timed: bool,
     /// The link of that send, and how many the burst has made on it.
     current: Option<(Link, u32)>,
     others: FxHashMap<Link, u32>,
@@ -35,12 +37,12 @@ impl Bursts {
     #[inline]
     pub fn admit(&mut self, link: Link, now: impl FnOnce() -> Time) -> bool {
         // The first send after a poll is the one that is waited for, so it reads no clock.
-        if let Some(last) = self.last_send {
-            let now = now();
-            self.last_send = Some(now);
-            if now > last + PAUSE {
-                self.end();
-            }
+        if self
+            .last_send
+            .take()
+            .is_some_and(|last| now() > last + PAUSE)
+        {
+            self.end();
         }
         let count = match self.current {
             Some((current, count)) if current == link => count + 1,
@@ -51,13 +53,17 @@ impl Bursts {
         };
         self.current = Some((link, count.min(SHORT_BURST)));
         self.is_long |= count > SHORT_BURST;
-        count > SHORT_BURST || (count > 1 && (self.streaming > 0 || self.is_long))
+        let streams = self.streaming > 0 || self.is_long;
+        // A stream needs no clock, since its batch's timer ends it. Setting that timer, after the first
+        // send that waits, can take longer than a pause.
+        self.is_timed = count <= SHORT_BURST && !(count == 2 && streams);
+        count > 1 && streams
     }
 
     /// The time that a system call took is no pause of the caller's.
     #[inline]
-    pub fn note_sent(&mut self, now: Time) {
-        self.last_send = Some(now);
+    pub fn note_sent(&mut self, now: impl FnOnce() -> Time) {
+        self.last_send = std::mem::take(&mut self.is_timed).then(now);
     }
 
     /// The caller has turned to something else.
@@ -88,16 +94,21 @@ mod tests {
     use super::*;
 
     /// Which sends of a burst are batched. It starts well after the last, and goes round `links`.
+    /// A long one is ended by its timer.
     fn burst(bursts: &mut Bursts, clock: &mut Time, sends: u32, links: u32) -> Vec<bool> {
         *clock += 2 * PAUSE;
         let send = |n| {
             let (module, conn) = (0, Conn(n % links));
             let batched = bursts.admit(Link { module, conn }, || *clock);
             *clock += PAUSE * if batched { 0 } else { 3 };
-            bursts.note_sent(*clock);
+            bursts.note_sent(|| *clock);
             batched
         };
-        (0..sends).map(send).collect()
+        let batched: Vec<_> = (0..sends).map(send).collect();
+        if sends > SHORT_BURST * links {
+            bursts.end();
+        }
+        batched
     }
 
     #[test]
@@ -115,5 +126,7 @@ mod tests {
         );
         assert_eq!(unbatched(64, 2), 2);
         assert_eq!([8, 8, 8].map(|sends| unbatched(sends, 1)), [1, 1, 8]);
+        assert_eq!(unbatched(64, 1), 8);
+        assert_eq!([2; 6].map(|sends| unbatched(sends, 1)), [1, 0, 1, 0, 2, 2]);
     }
 }

@@ -260,7 +260,7 @@ impl Transports {
         let batch = self.begin_send(link, more, environment);
         self.batched |= (u32::from(batch) << link.module) & self.open;
         let sent = (self.get(link.module)).is_some_and(|it| send_joined(it, frame, payload, batch));
-        self.end_send(batch, environment);
+        self.end_send(environment);
         sent
     }
 
@@ -271,10 +271,11 @@ impl Transports {
         bursts.is_some_and(|bursts| bursts.admit(link, || environment.now()) || more)
     }
 
+    /// Follows the send that [`begin_send`](Self::begin_send) was asked about.
     #[inline]
-    pub fn end_send(&mut self, batched: bool, environment: &dyn Environment) {
-        if let Some(bursts) = self.bursts.as_mut().filter(|_| !batched) {
-            bursts.note_sent(environment.now());
+    pub fn end_send(&mut self, environment: &dyn Environment) {
+        if let Some(bursts) = &mut self.bursts {
+            bursts.note_sent(|| environment.now());
         }
     }
 

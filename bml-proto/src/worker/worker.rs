@@ -142,11 +142,9 @@ impl Worker {
         let (transports, environment) = (&mut self.transports, &*self.shared.environment);
         match primary.filter(|(_, link)| transports.begin_send(*link, more, environment)) {
             Some((_, link)) => transports.flush_all_but(link),
-            None => {
-                transports.flush();
-                transports.end_send(false, environment);
-            }
+            None => transports.flush(),
         }
+        transports.end_send(environment);
         result
     }
 

@@ -6,9 +6,10 @@
 use std::time::{Duration, Instant};
 
 /// The longest that a batch waits for its sender. Waking the progress thread takes a little more.
-const BATCH_DELAY: Duration = Duration::from_micros(140);
-/// Calls between two readings of the clock while a batch grows.
+const BATCH_DELAY: Duration = Duration::from_micros(150);
+/// The most calls between two readings of the clock while a batch grows, and how long those may take.
 const CALLS_PER_LOOK: u32 = 16;
+const BRISK: Duration = Duration::from_micros(25);
 
 /// What to do about a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +27,9 @@ pub(super) struct Alarm {
     batch_began: Option<Instant>,
     /// Calls that may still add to the batch before the next look.
     unchecked_calls: u32,
+    /// How many could after the last.
+    stride: u32,
+    last_look: Instant,
 }
 
 impl Alarm {
@@ -35,6 +39,8 @@ impl Alarm {
             thread_sleeps: false,
             batch_began: None,
             unchecked_calls: 0,
+            stride: 0,
+            last_look: now,
         }
     }
 
@@ -72,8 +78,15 @@ impl Alarm {
         if now - *self.batch_began.get_or_insert(now) >= BATCH_DELAY {
             return Batch::Flush;
         }
-        self.unchecked_calls = CALLS_PER_LOOK;
-        if (now + BATCH_DELAY / 2..=now + BATCH_DELAY).contains(&self.due) {
+        // Slow calls, such as sends of long messages, would let the alarm go off between two looks.
+        let is_brisk = now - std::mem::replace(&mut self.last_look, now) < BRISK;
+        self.stride = match is_brisk {
+            true => CALLS_PER_LOOK.min(2 * self.stride + 1),
+            false => self.stride / 2,
+        };
+        self.unchecked_calls = self.stride;
+        // Setting a timer takes a virtual machine as long as several sends, so it is put off late.
+        if (now + BATCH_DELAY / 3..=now + BATCH_DELAY).contains(&self.due) {
             return Batch::Leave;
         }
         (self.due, self.thread_sleeps) = (now + BATCH_DELAY, false);
@@ -102,7 +115,7 @@ mod tests {
             assert!(alarm.due <= now + BATCH_DELAY && alarm.covers_call());
             alarm.note_flushed();
         }
-        assert_eq!(settings, 250);
+        assert_eq!(settings, 167);
     }
 
     #[test]
