@@ -121,10 +121,11 @@ impl<'a> Exchange<'a> {
         let rail = self.shake.rail();
         let peer = self.peers.peer(rail.peer);
         let order = peer.compare_proof(proof.diallers_epoch, proof.listeners_epoch);
-        let bids = self.peers.rail(rail);
         if order == EpochOrder::Ended {
+            peer.note_refused(proof.diallers_epoch);
             return self.refuse(Verdict::Ended, proof.nonce);
         }
+        let bids = self.peers.rail(rail);
         if !bids.raise(self.shake.bid()) {
             let attempt = bids.highest().attempt;
             return self.refuse(Verdict::Outbid { attempt }, proof.nonce);

@@ -121,6 +121,14 @@ impl Peer {
         self.compare(theirs)
     }
 
+    /// A refusal ends the dialler's epoch. Its proofs on other rails may still be on their way, and
+    /// one that was welcomed into our next epoch would have that refused in turn, and so on.
+    pub(super) fn note_refused(&mut self, theirs: u32) {
+        if self.their_epoch == 0 {
+            self.their_last_ended = self.their_last_ended.max(theirs);
+        }
+    }
+
     pub(super) fn compare(&self, theirs: u32) -> EpochOrder {
         match theirs.cmp(&self.their_epoch) {
             _ if self.their_epoch == 0 => EpochOrder::Current,

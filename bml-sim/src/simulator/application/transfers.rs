@@ -223,10 +223,15 @@ impl Transfers {
                 self.unfinished += 1;
             }
             Err(error) => {
+                let mut is_to_self = false;
                 if let Purpose::Send(id) = transfer.purpose {
+                    is_to_self = world.ledger.receiver(id) == transfer.node;
                     world.ledger.withdraw(id);
                 }
-                checks::error(world, transfer.node, &error);
+                // Only a send to oneself may be refused for lack of room. Others wait.
+                if !(is_to_self && error.kind() == ErrorKind::Exhausted) {
+                    checks::error(world, transfer.node, &error);
+                }
                 self.hand_back(world, token);
             }
         }
@@ -326,15 +331,6 @@ fn send_failed(world: &mut World, n: usize, id: usize, error: &Error) {
         ErrorKind::Cancelled => {
             world.ledger.withdraw(id);
             world.tally.note(Count::Cancel);
-        }
-        // Only a send to oneself may be refused for lack of room. Others wait.
-        ErrorKind::Exhausted => {
-            require!(
-                NoFalseAlarm,
-                world.ledger.receiver(id) == n,
-                "n{n} was told {error:?}"
-            );
-            world.ledger.withdraw(id);
         }
         _ => {
             world.ledger.fail(id);
