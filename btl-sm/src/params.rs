@@ -16,7 +16,8 @@ mca_params::declare! {
     /// btl_sm_max_send_size is set, values above it are lowered to it.
     static EAGER_LIMIT: Size = "btl_sm_eager_limit", default "129k", range 0..=2 << 20;
     /// The most payload in one frame. Longer messages cross the ring in pieces of this size. An
-    /// endpoint with more than 16 connections uses no more than 32k, to keep its rings small.
+    /// endpoint with more than 16 connections uses no more than 32k, to keep its rings small. The
+    /// default is lowered to an eighth of btl_sm_ring_size, but not below 32k.
     static MAX_SEND_SIZE: Size = "btl_sm_max_send_size", default "128k", range 4096..=2 << 20;
     /// The size that a busy ring may grow to, raised if need be to hold four frames. Each
     /// connection has one ring each way, and the dialling side's value applies.
@@ -39,6 +40,7 @@ mca_params::declare! {
 
 /// Room in a frame for bml's header, so that payloads stay powers of two.
 const HEADER_ROOM: u32 = 64;
+const LEAST_DEFAULT_FRAME: u32 = 32 << 10;
 /// No threshold for single copies lowers the default eager limit further than this.
 const LEAST_EAGER_LIMIT: u32 = 32 << 10;
 
@@ -58,7 +60,11 @@ impl Settings {
         let single_copy = params.get(&SINGLE_COPY);
         let threshold = |size| Some(bytes(size)).filter(|&from| single_copy && from > 0);
 
-        let payload = bytes(params.get(&MAX_SEND_SIZE));
+        let mut payload = bytes(params.get(&MAX_SEND_SIZE));
+        // The default frame must not enlarge a ring that the user has made small.
+        if params.is_default(&MAX_SEND_SIZE) {
+            payload = payload.min((bytes(params.get(&RING_SIZE)) / 8).max(LEAST_DEFAULT_FRAME));
+        }
         let transient_from = threshold(params.get(&SINGLE_COPY_FROM));
         let mut eager_limit = bytes(params.get(&EAGER_LIMIT));
         if !params.is_default(&MAX_SEND_SIZE) {

@@ -7,7 +7,7 @@ use super::wrapper::Faulty;
 use crate::{Component, Fault, Module, OpenContext};
 
 /// Opens a component, leaves out the modules whose `init` fails under the context's injections, and
-/// [wraps](wrap) the rest.
+/// wraps the rest.
 ///
 /// # Errors
 /// The component declined, or `init` failed for all its modules.
