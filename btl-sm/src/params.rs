@@ -14,7 +14,7 @@ mca_params::declare! {
     static BANDWIDTH: u32 = "btl_sm_bandwidth", default "160000";
     /// Longer messages, counting a 32-byte header, wait for their receive. If
     /// btl_sm_max_send_size is set, values above it are lowered to it.
-    static EAGER_LIMIT: Size = "btl_sm_eager_limit", default "129k", range 0..=2 << 20;
+    static EAGER_LIMIT: Size = "btl_sm_eager_limit", default "65k", range 0..=2 << 20;
     /// The most payload in one frame. Longer messages cross the ring in pieces of this size. An
     /// endpoint with more than 16 connections uses no more than 32k, to keep its rings small. The
     /// default is lowered to an eighth of btl_sm_ring_size, but not below 32k.
@@ -106,7 +106,7 @@ impl Settings {
 #[test]
 fn the_eager_limit_gives_way_to_what_the_user_sets() {
     for (name, value, wanted) in [
-        ("btl_sm_ring_size", "1M", 129 << 10),
+        ("btl_sm_ring_size", "1M", 65 << 10),
         ("btl_sm_eager_limit", "1M", 1 << 20),
         ("btl_sm_max_send_size", "8k", 8 << 10),
         ("btl_sm_single_copy_from", "64k", 64 << 10),
