@@ -35,6 +35,7 @@ mod info;
 mod inject;
 mod memory;
 mod module;
+mod short;
 #[doc(hidden)]
 pub mod wireup;
 
@@ -45,10 +46,10 @@ pub use info::{Address, Limits, ModuleInfo, Ranking};
 pub use inject::Injections;
 pub use memory::{Access, Extent, Read, Region, RegionId, RemoteKey, Span};
 pub use module::{
-    BULK_HEADER, Class, Conn, Depth, Dial, Event, Frame, Greeting, Module, Readiness, Sent,
-    ShortHeader, Sink,
+    BULK_HEADER, Class, Conn, Depth, Dial, Event, Frame, Greeting, Module, Readiness, Sent, Sink,
 };
 
+pub use short::{ShortHeader, Taken};
 #[doc(hidden)]
 pub use {
     component::Registration, copy::copy, inject::open as open_injected,

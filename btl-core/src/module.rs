@@ -3,7 +3,9 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use crate::{Address, EndpointId, Fault, ModuleInfo, Read, Region, RegionId, RemoteKey};
+use crate::{
+    Address, EndpointId, Fault, ModuleInfo, Read, Region, RegionId, RemoteKey, ShortHeader, Taken,
+};
 
 /// A module's name for one of its connections.
 ///
@@ -66,32 +68,6 @@ pub struct Frame<'a> {
     pub payload: &'a [u8],
     /// How it is treated.
     pub class: Class,
-}
-
-/// The header of a frame for [`Module::send_short`], in a form that is passed in two registers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct ShortHeader {
-    /// Bytes 0 to 7, little-endian. The upper half is the frame's sequence number.
-    pub first: u64,
-    /// Bytes 8 to 15, little-endian.
-    pub second: u64,
-}
-
-impl ShortHeader {
-    /// Its length in a frame.
-    pub const LEN: usize = 16;
-
-    /// The number under which the frame is [kept](Class::Kept).
-    #[inline]
-    pub const fn number(self) -> u32 {
-        (self.first >> 32) as u32
-    }
-
-    /// The bytes that the frame starts with.
-    #[inline]
-    pub const fn to_bytes(self) -> [u8; Self::LEN] {
-        ((self.second as u128) << 64 | self.first as u128).to_le_bytes()
-    }
 }
 
 /// Whether a module took a frame or a read.
@@ -301,7 +277,7 @@ pub trait Module: Send {
     fn poll(&mut self, sink: &mut dyn Sink, depth: Depth) -> bool;
 
     /// The connection's next frame, in place, found without a system call. It stays the next one
-    /// until it is [consumed](Self::consume) or a poll delivers it.
+    /// until [`receive_short`](Self::receive_short) takes it or a poll delivers it.
     ///
     /// `None` does not mean that nothing has arrived: a module may leave any frame, or all of
     /// them, to [`poll`](Self::poll). So a caller that spins on this must poll now and then.
@@ -309,9 +285,17 @@ pub trait Module: Send {
         None
     }
 
-    /// Drops the frame that [`peek`](Self::peek) has just given, as if [`Sink::frame`] had
-    /// returned. No other call on the module may come between the two.
-    fn consume(&mut self, _conn: Conn) {}
+    /// Offers the frame that [`peek`](Self::peek) would give to [`ShortHeader::take`]. One that is
+    /// taken has been delivered, as if [`Sink::frame`] had returned. It is called only on a
+    /// connection that has been reported as connected.
+    fn receive_short(
+        &mut self,
+        _conn: Conn,
+        _expected: ShortHeader,
+        _room: &mut [u8],
+    ) -> Option<Taken> {
+        None
+    }
 
     /// A descriptor that is readable while a full poll has work. Always the same one. Only a
     /// simulated module has none.

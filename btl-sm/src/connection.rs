@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
 use bml_host::Descriptor;
-use btl_core::{Conn, Event, Fault, Frame, Read, Sink};
+use btl_core::{Conn, Event, Fault, Frame, Read, ShortHeader, Sink, Taken};
 
 use crate::barriers::Barriers;
 use crate::control::Control;
@@ -14,6 +14,8 @@ use crate::ring::{Barrier, Consumer, Corrupt, MAX_REGION, Producer, REGION_UNIT,
 use crate::sys::Shared;
 use crate::tuner::Tuner;
 
+/// Payloads up to this length have the quickest way through a ring.
+pub(crate) const TINY_PAYLOAD: usize = 8;
 /// A connection is busy once it has passed this many checkpoints and looks for room without a break
 /// in being watched. That is about 2,000 of the smallest frames.
 const BUSY_AFTER: u32 = 32;
@@ -67,8 +69,8 @@ pub(crate) struct Connection {
     blocked: bool,
     /// It is on the watch list.
     watched: bool,
-    /// The last poll found nothing.
-    was_empty: bool,
+    /// The last poll found nothing, or a caller has peeked since.
+    is_awaited: bool,
     /// Grows while polls find nothing.
     idleness: u32,
     incoming: Consumer<Shared>,
@@ -96,7 +98,7 @@ impl Connection {
             flow: Flow::Neither,
             blocked: false,
             watched: false,
-            was_empty: false,
+            is_awaited: false,
             idleness: 0,
             incoming: Consumer::new(segment.incoming, barriers.is_registered()),
             outgoing: Producer::new(segment.outgoing, barriers.is_registered()),
@@ -228,6 +230,7 @@ impl Connection {
         if self.flow == Flow::Neither {
             return None;
         }
+        self.is_awaited = true;
         self.incoming.peek(
             #[inline(always)]
             |seen| match seen {
@@ -237,16 +240,33 @@ impl Connection {
         )
     }
 
+    /// Takes the next frame, if it is the expected one and of the commonest length. The caller must
+    /// then [pass](Self::pass_checkpoint) any checkpoint.
     #[inline(always)]
-    pub(crate) fn consume(&mut self, barriers: &Barriers) {
+    pub(crate) fn take_tiny(&mut self, expected: ShortHeader, room: &mut [u8]) -> Option<Taken> {
+        let room = room.first_chunk_mut::<TINY_PAYLOAD>()?;
+        let taken = self
+            .incoming
+            .take_tiny(|frame| expected.take(frame, room))?;
+        self.outgoing.expect_reply();
+        Some(taken)
+    }
+
+    /// The same for any length.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, expected: ShortHeader, room: &mut [u8]) -> Option<Taken> {
+        let taken = expected.take(self.peek()?, room)?;
         self.incoming.consume();
-        if self.incoming.is_at_checkpoint() {
-            self.pass_checkpoint(barriers);
-        }
+        Some(taken)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_at_checkpoint(&self) -> bool {
+        self.incoming.is_at_checkpoint()
     }
 
     #[inline(never)]
-    fn pass_checkpoint(&mut self, barriers: &Barriers) {
+    pub(crate) fn pass_checkpoint(&mut self, barriers: &Barriers) {
         if self.incoming.pass_checkpoint() {
             self.control.alert();
         }
@@ -299,7 +319,7 @@ impl Connection {
         }
         // An answer is probably alone, and looking for a second frame can cost a cache miss. A frame
         // that was waited for goes alone too, so that its caller can take the next ones directly.
-        let alone = self.outgoing.expect_reply() | std::mem::take(&mut self.was_empty);
+        let alone = self.outgoing.expect_reply() | std::mem::take(&mut self.is_awaited);
         let received = (self.incoming).receive(alone, |frame| sink.frame(conn, frame));
         if self.incoming.is_at_checkpoint() {
             self.pass_checkpoint(barriers);
@@ -310,7 +330,7 @@ impl Connection {
     /// Prepares for the next send, after a poll that found nothing.
     #[inline(always)]
     pub(crate) fn warm(&mut self) {
-        self.was_empty = true;
+        self.is_awaited = true;
         self.outgoing.warm();
     }
 

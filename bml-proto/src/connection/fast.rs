@@ -173,11 +173,30 @@ impl FastPath {
             && u64::from(header.ack_step()) <= self.unacked
     }
 
+    /// The same for a transport to compare with: the next header, acknowledging all that it can, and
+    /// the longest payload that may follow.
+    #[inline(always)]
+    pub fn expected(&self, context: u8) -> Option<(ShortWord, usize)> {
+        let longest = self.now.receive_budget.checked_sub(OVERHEAD)?;
+        let step = u8::try_from(self.unacked).ok()?;
+        Some((
+            self.now.receive.with(false, context, step),
+            longest as usize,
+        ))
+    }
+
+    /// Counts a frame that was [predicted](Self::predicts).
     #[inline(always)]
     pub fn received(&mut self, header: ShortWord, len: usize) {
+        self.received_leaving(self.unacked - u64::from(header.ack_step()), len);
+    }
+
+    /// Counts a frame that leaves so many of ours unacknowledged.
+    #[inline(always)]
+    pub fn received_leaving(&mut self, unacked: u64, len: usize) {
         self.now.receive = self.now.receive.next();
         self.now.receive_budget -= len as u32 + OVERHEAD;
         self.acks_owed += 1;
-        self.unacked -= u64::from(header.ack_step());
+        self.unacked = unacked;
     }
 }

@@ -7,7 +7,7 @@ use bml_host::log_later;
 use btl_core::wireup::Link;
 use btl_core::{
     Class, Conn, Depth, Dial, Fault, FaultKind, Frame, Module, ModuleInfo, Read, Readiness, Region,
-    RegionId, RemoteKey, Sent, ShortHeader, Sink,
+    RegionId, RemoteKey, Sent, ShortHeader, Sink, Taken,
 };
 use rustc_hash::FxHashSet;
 
@@ -279,33 +279,33 @@ impl Transports {
         }
     }
 
-    /// Offers the link's next frame to `take`, if the module can show it. With `None` the frame stays
-    /// where it was.
+    /// Copies out the payload of the link's next frame, if the module has one with this header.
     #[inline(always)]
-    pub fn take_frame<T>(
+    pub fn receive_short(
         &mut self,
         link: Link,
-        take: impl FnOnce(&[u8]) -> Option<T>,
-    ) -> Option<T> {
-        let module = self.direct(link.module)?;
-        let taken = take(module.peek(link.conn)?)?;
-        module.consume(link.conn);
-        Some(taken)
+        expected: ShortHeader,
+        room: &mut [u8],
+    ) -> Option<Taken> {
+        match &mut self.modules[usize::from(link.module) % ModuleList::MAX_MODULES] {
+            Some(module) => module.receive_short(link.conn, expected, room),
+            None => None,
+        }
     }
 
-    /// Looks up to `tries` times for the link's next frame, which must come through shared memory.
+    /// Looks up to `tries` times for the link's next frame, which must come through shared memory,
+    /// and gives how it starts.
     #[inline(always)]
-    pub fn await_frame(&mut self, link: Link, tries: u32) -> bool {
-        self.direct(link.module).is_some_and(|module| {
-            (0..tries).any(|_| {
-                let found = module.peek(link.conn).is_some();
-                if !found {
-                    // Without it, the reads take the line back from the sender again and again.
-                    std::hint::spin_loop();
-                }
-                found
-            })
-        })
+    pub fn await_frame(&mut self, link: Link, tries: u32) -> Option<ShortHeader> {
+        let module = self.direct(link.module)?;
+        for _ in 0..tries {
+            match module.peek(link.conn) {
+                Some(frame) => return Some(ShortHeader::split(frame)?.0),
+                // Without it, the reads take the line back from the sender again and again.
+                None => std::hint::spin_loop(),
+            }
+        }
+        None
     }
 
     #[inline(always)]

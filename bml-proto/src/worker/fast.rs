@@ -4,7 +4,6 @@ use btl_core::ShortHeader;
 use btl_core::wireup::Link;
 
 use crate::connection::FastPath;
-use crate::matching::Filter;
 use crate::message::{Envelope, Received, Space};
 use crate::peers::Peers;
 use crate::protocol;
@@ -124,28 +123,20 @@ pub(super) fn has_data(frame: &[u8]) -> bool {
         .is_some_and(|first| ShortWord((*first).into()).has_data())
 }
 
-/// Copies a peer's next message straight out of its transport, if it is for this receive and has
-/// no data word. The receive is never posted, so it needs no request and no place in the tables.
-/// No waiting message may match it. `is_taken` says whether an older receive does.
+/// Copies a peer's next message straight out of its transport, if it has this envelope, which has no
+/// data word. The receive is never posted, so it needs no request and no place in the tables. No
+/// waiting message may match that receive, and no older receive the envelope.
 #[inline(always)]
 pub(super) fn receive(
-    (peer, filter, buffer): (u32, &Filter, &mut [u8]),
-    (peers, transports): (&mut Peers, &mut Transports),
-    is_taken: impl FnOnce(&Envelope) -> bool,
+    (peer, envelope, buffer): (u32, &Envelope, &mut [u8]),
+    peers: &mut Peers,
+    transports: &mut Transports,
 ) -> Option<Received> {
     let fast = peers.table_mut().fast_path(peer)?;
-    let (link, wanted) = (fast.link(), filter.wanted);
-    fast.is_receiving().then_some(())?;
-    transports.take_frame(
-        link,
-        #[inline(always)]
-        |frame| {
-            let (word, envelope, payload) = predict(fast, frame, false, |_| Some(wanted.space))?;
-            let room = buffer.get_mut(..payload.len())?;
-            (wanted.accepts(&envelope) && !is_taken(&envelope)).then_some(())?;
-            fast.received(word, payload.len());
-            btl_core::copy(room, payload);
-            Some(Received::new(peer, &envelope, payload.len() as u64))
-        },
-    )
+    let (word, longest) = fast.expected(envelope.space as u8)?;
+    let (first, second, room) = (word.0, envelope.tag, longest.min(buffer.len()));
+    let expected = ShortHeader { first, second };
+    let taken = transports.receive_short(fast.link(), expected, &mut buffer[..room])?;
+    fast.received_leaving(taken.shortfall().into(), taken.payload_len());
+    Some(Received::new(peer, envelope, taken.payload_len() as u64))
 }

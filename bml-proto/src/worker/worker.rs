@@ -271,14 +271,18 @@ impl Worker {
 
     // Receiving.
 
-    /// Receives a named peer's next message, if it is in shared memory and the tables are empty. With
-    /// `None` nothing has happened.
+    /// Receives a named peer's next message, if it has exactly this tag, is in shared memory, and
+    /// nothing else is under way. With `None` nothing has happened.
     #[inline(always)]
     pub fn receive_next(&mut self, filter: &Filter, buffer: &mut [u8]) -> Option<Received> {
-        let matcher = &self.shared.matcher;
-        (matcher.has_no_messages() && matcher.has_no_receives()).then_some(())?;
-        let parts = (&mut self.peers, &mut self.transports);
-        fast::receive((filter.source?, filter, buffer), parts, |_| false)
+        let Match { space, tag, ignore } = filter.wanted;
+        (ignore == 0 && !self.is_busy() && self.shared.matcher.has_no_messages()).then_some(())?;
+        let message = (
+            filter.source?,
+            &Envelope::from_parts(space, tag, None),
+            buffer,
+        );
+        fast::receive(message, &mut self.peers, &mut self.transports)
     }
 
     /// Receives a message that waits whole, or else looks up to `tries` times for a named peer's next
@@ -299,12 +303,16 @@ impl Worker {
         let fast = (self.peers.table_mut().fast_path(peer))
             .filter(|it| it.is_receiving() && it.is_direct(0))?;
         let (link, matcher) = (fast.link(), &mut self.shared.matcher);
-        (!self.transports.has_batch() && self.transports.await_frame(link, tries)).then_some(())?;
-        let is_taken = |it: &Envelope| !matcher.has_no_receives() && matcher.has_receive(peer, it);
+        (!self.transports.has_batch()).then_some(())?;
+        let tag = self.transports.await_frame(link, tries)?.second;
+        let envelope = Envelope::from_parts(filter.wanted.space, tag, None);
+        let is_ours = filter.wanted.accepts(&envelope)
+            && (matcher.has_no_receives() || !matcher.has_receive(peer, &envelope));
+        is_ours.then_some(())?;
         fast::receive(
-            (peer, filter, buffer),
-            (&mut self.peers, &mut self.transports),
-            is_taken,
+            (peer, &envelope, buffer),
+            &mut self.peers,
+            &mut self.transports,
         )
     }
 

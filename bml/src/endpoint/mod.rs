@@ -279,7 +279,7 @@ impl Endpoint {
     /// # Errors
     /// [`ErrorKind::Truncated`] if it did not fit, or the error of a named peer that has failed or
     /// left.
-    #[inline]
+    #[inline(always)]
     pub fn recv(
         &self,
         source: impl Into<Source>,
@@ -287,7 +287,7 @@ impl Endpoint {
         buffer: &mut [u8],
     ) -> Result<Received> {
         let filter = Filter::new(source.into(), wanted.into());
-        receive::blocking(&self.runtime, &filter, buffer, None)
+        receive::blocking(&self.runtime, &filter, buffer, || None)
     }
 
     /// [`recv`](Self::recv) with a limit on the wait for a message to match. One that has matched
@@ -303,7 +303,7 @@ impl Endpoint {
         timeout: Duration,
     ) -> Result<Received> {
         let filter = Filter::new(source.into(), wanted.into());
-        receive::blocking(&self.runtime, &filter, buffer, after(timeout))
+        receive::blocking(&self.runtime, &filter, buffer, || after(timeout))
     }
 
     /// A [`recv`](Self::recv) that returns after `timeout`, even in the middle of a message. RDMA

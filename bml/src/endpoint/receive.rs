@@ -5,27 +5,8 @@ use std::time::Instant;
 
 use bml_proto::{ClaimId, Filter, Incoming, Notify, Outcome, Space, Worker};
 
-use crate::runtime::{Guard, Interest, Runtime, after, wait};
+use crate::runtime::{Guard, Interest, Runtime, UNMINDED, UNSETTLED, after, out_of_line, wait};
 use crate::{Error, ErrorKind, Match, Operation, Received, Result};
-
-/// Calls `slowly` with the filter put together from its parts, so that the commonest case can keep
-/// those in registers.
-#[inline(always)]
-fn off_the_fast_path<T>(filter: &Filter, slowly: impl FnOnce(&Filter) -> T) -> T {
-    #[cold]
-    #[inline(never)]
-    fn rebuild<T>(
-        source: Option<u32>,
-        space: Space,
-        (tag, ignore): (u64, u64),
-        slowly: impl FnOnce(&Filter) -> T,
-    ) -> T {
-        let wanted = Match::from_parts(space, tag, ignore);
-        slowly(&Filter { source, wanted })
-    }
-    let (space, tag, ignore) = filter.wanted.parts();
-    rebuild(filter.source, space, (tag, ignore), slowly)
-}
 
 /// Starts a receive whose end goes to the completion queue.
 #[inline(always)]
@@ -35,39 +16,49 @@ pub(super) fn queued(
     buffer: Incoming,
     token: u64,
 ) -> Result<Operation> {
-    let posted = runtime.try_with(
+    let posted = runtime.at_once(
+        UNSETTLED,
         #[inline(always)]
         |worker| worker.post_now(filter, buffer, Notify::queue(token)),
     );
     match posted {
-        Some(Some(operation)) => Ok(operation),
-        _ => off_the_fast_path(&filter, move |filter| {
-            runtime
-                .enter()?
-                .receive(*filter, buffer, Notify::queue(token))
-        }),
+        Some(operation) => Ok(operation),
+        // By value, so that the usual case can keep them in registers.
+        None => {
+            let (source, (space, tag, ignore)) = (filter.source, filter.wanted.parts());
+            out_of_line(move || {
+                let wanted = Match::from_parts(space, tag, ignore);
+                (runtime.enter()?).receive(Filter { source, wanted }, buffer, Notify::queue(token))
+            })
+        }
     }
 }
 
-/// The deadline is for a message to match.
+/// The deadline is for a message to match. It is not worked out for one that is there.
 #[inline(always)]
 pub(super) fn blocking(
     runtime: &Runtime,
     filter: &Filter,
     buffer: &mut [u8],
-    deadline: Option<Instant>,
+    deadline: impl FnOnce() -> Option<Instant>,
 ) -> Result<Received> {
-    let next = runtime.try_with(
+    // As for a send, the arguments wait in memory, apart from those that most callers have as constants.
+    let (space, tag, ignore) = filter.wanted.parts();
+    let is_named = filter.source.is_some();
+    let kept = &mut (filter.source.unwrap_or(0), tag, buffer);
+    let next = runtime.at_once(
+        UNSETTLED | UNMINDED,
         #[inline(always)]
-        |worker| {
-            worker.begin_looking();
-            worker.receive_next(filter, buffer)
-        },
+        |worker| worker.receive_next(filter, kept.2),
     );
     match next {
-        Some(Some(message)) => Ok(message),
-        _ => off_the_fast_path(filter, move |it| {
-            look_then_wait(runtime, it, buffer, deadline)
+        Some(message) => Ok(message),
+        None => out_of_line(move || {
+            let (source, wanted) = (
+                is_named.then_some(kept.0),
+                Match::from_parts(space, kept.1, ignore),
+            );
+            look_then_wait(runtime, &Filter { source, wanted }, kept.2, deadline())
         }),
     }
 }
@@ -82,6 +73,7 @@ fn look_then_wait(
     let found = runtime.with(
         #[inline(always)]
         |worker| {
+            worker.begin_looking();
             worker.send_batch();
             let tries = worker.direct_tries();
             worker.receive_now(filter, buffer, tries)

@@ -3,48 +3,33 @@
 
 use std::time::{Duration, Instant};
 
-use bml_proto::{Notify, Outcome, Outgoing, Space, Tenure, Worker};
+use bml_proto::{Notify, Outcome, Outgoing, Tenure, Worker};
 
-use crate::runtime::{Guard, Interest, Runtime, after, wait};
+use crate::runtime::{Guard, Interest, Runtime, UNSETTLED, after, out_of_line, wait};
 use crate::{Envelope, Error, ErrorKind, Operation, Peer, Result};
 
 /// When a blocked send is looked into, and when it is warned of without other evidence.
 const LATE: Duration = Duration::from_secs(5);
 const VERY_LATE: Duration = Duration::from_secs(60);
 
-/// Tries the commonest case, and leaves any other to `slowly`. That gets the envelope from its parts,
-/// so that the commonest case can keep those in registers.
+/// Tries the commonest case, and leaves any other to `slowly`. The arguments wait for that in memory,
+/// which costs less than keeping them in registers across the call to the transport.
 #[inline(always)]
 fn now_or<T>(
     (runtime, peer, envelope, bytes): (&Runtime, Peer, &Envelope, &[u8]),
     done: T,
     slowly: impl FnOnce(&Runtime, Peer, &Envelope, &[u8]) -> T,
 ) -> T {
-    #[cold]
-    #[inline(never)]
-    fn rebuild<T>(
-        (runtime, peer): (&Runtime, Peer),
-        (space, tag): (Space, u64),
-        data: Option<u64>,
-        bytes: &[u8],
-        slowly: impl FnOnce(&Runtime, Peer, &Envelope, &[u8]) -> T,
-    ) -> T {
-        slowly(
-            runtime,
-            peer,
-            &Envelope::from_parts(space, tag, data),
-            bytes,
-        )
-    }
-    let sent = runtime.try_with(
+    let kept = (peer, *envelope, bytes);
+    let sent = runtime.at_once(
+        UNSETTLED,
         #[inline(always)]
-        |worker| worker.send_now(peer.index(), envelope, bytes),
+        |worker| worker.send_now(peer.index(), envelope, bytes).then_some(()),
     );
-    if sent == Some(true) {
-        return done;
+    match sent {
+        Some(()) => done,
+        None => out_of_line(|| slowly(runtime, kept.0, &kept.1, kept.2)),
     }
-    let (space, tag, data) = envelope.parts();
-    rebuild((runtime, peer), (space, tag), data, bytes, slowly)
 }
 
 /// If false, nothing has happened.

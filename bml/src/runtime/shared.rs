@@ -29,6 +29,11 @@ const SHARED_CORE_NAP: Duration = Duration::from_millis(8);
 /// fail, and might report that, or exit with a status of their own.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 
+/// A bit of `attention`: the next call must leave by the slow path.
+pub(crate) const UNSETTLED: usize = 1;
+/// Another: no progress thread asks for full polls, so calls that look for messages must count.
+pub(crate) const UNMINDED: usize = 2;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Fate {
     Usable,
@@ -66,7 +71,7 @@ pub(crate) struct SharedWorker<P: Platform, W: Drive> {
     pid: u32,
 
     // These are read without the lock. Plain loads and stores are enough for each.
-    /// Not 0 if the next call must leave by the slow path.
+    /// [`UNSETTLED`], and while that is clear perhaps [`UNMINDED`].
     attention: P::Word,
     /// Not 0 from a request for a full poll until a caller has made one.
     nudged: P::Word,
@@ -101,7 +106,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
             events,
             process: Process::current(),
             pid: std::process::id(),
-            attention: P::Word::new(0),
+            attention: P::Word::new(UNSETTLED),
             nudged: P::Word::new(0),
             polls: P::Word::new(0),
             batching: P::Word::new(0),
@@ -161,6 +166,33 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
         Some(result)
     }
 
+    /// Runs a call that leaves nothing to be done on the way out: it ends no operation, batches
+    /// nothing and sets no timer. `None` if the lock is not biased to this thread or one of the
+    /// `obstacles` is set, and the caller then goes through [`with`](Self::with).
+    #[inline(always)]
+    pub fn at_once<T>(
+        &self,
+        obstacles: usize,
+        call: impl FnOnce(&mut W) -> Option<T>,
+    ) -> Option<T> {
+        let mut scope = PoisonOnPanic(ManuallyDrop::new(Guard {
+            shared: self,
+            held: Some(self.lock.lock_if_favoured()?),
+            is_call: true,
+            was_panicking: false,
+        }));
+        if self.attention.load(Relaxed) & obstacles == 0
+            && let Some(result) = call(&mut scope.0)
+        {
+            scope.0.held = None;
+            return Some(result);
+        }
+        // Or the two ways would meet to unlock, and a flag would have to part them again.
+        let held = scope.0.held.take();
+        out_of_line(move || drop(held));
+        None
+    }
+
     /// As [`enter`](Self::enter), for a destructor, which has nothing to do if that would fail.
     pub fn enter_if_usable(&self) -> Option<Guard<'_, P, W>> {
         let slowly = || self.process.is_current().then(|| self.lock.lock());
@@ -187,7 +219,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
         if held.fate == Fate::Poisoned {
             return Err(LockError::Poisoned);
         }
-        self.attention.store(1, Relaxed);
+        self.attention.store(UNSETTLED, Relaxed);
         Ok(Guard::new(self, held, is_call))
     }
 
@@ -228,7 +260,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
             drop(held);
             panic!("bml panicked earlier, and this endpoint cannot be used any more");
         }
-        self.attention.store(1, Relaxed);
+        self.attention.store(UNSETTLED, Relaxed);
         held
     }
 
@@ -236,7 +268,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
     pub(super) fn nudge(&self) -> bool {
         let answered = !self.is_nudged();
         self.nudged.store(1, Relaxed);
-        self.attention.store(1, Relaxed);
+        self.attention.store(UNSETTLED, Relaxed);
         answered
     }
 
@@ -277,7 +309,8 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
 
     #[inline(always)]
     fn needs_attention(&self, worker: &W) -> bool {
-        (self.attention.load(Relaxed) | log::waiting_anywhere() != 0) | worker.has_woken()
+        (self.attention.load(Relaxed) & UNSETTLED | log::waiting_anywhere() != 0)
+            | worker.has_woken()
     }
 
     /// Unwinding hands the callers' buffers back, so the transports must let go of them first.
@@ -297,6 +330,13 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
     fn deliver(&self, wakeups: Wakeups<P>) {
         wakeups.deliver(|| self.events.set_bell(true));
     }
+}
+
+/// Keeps a rare case from costing the usual one registers.
+#[cold]
+#[inline(never)]
+pub(crate) fn out_of_line<T>(run: impl FnOnce() -> T) -> T {
+    run()
 }
 
 #[cold]
@@ -360,6 +400,7 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
 
     pub(super) fn set_progress_thread(&mut self, running: bool) {
         self.state().has_progress_thread = running;
+        self.shared.attention.store(UNSETTLED, Relaxed);
     }
 
     /// Has the next call that leaves nobody waiting set the progress thread's alarm.
@@ -537,7 +578,7 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
             return Rest::Ready;
         }
         self.state().event_loop.asleep = true;
-        self.shared.attention.store(1, Relaxed);
+        self.shared.attention.store(UNSETTLED, Relaxed);
         Rest::Sleep(timeout)
     }
 
@@ -613,8 +654,11 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
                 shared.events.set_alarm(shared.nap());
             }
         }
-        let attention = owes_alarm || state.waiters.need_watching() || shared.is_nudged();
-        shared.attention.store(attention.into(), Relaxed);
+        let unsettled = owes_alarm || state.waiters.need_watching() || shared.is_nudged();
+        let unminded = usize::from(!state.has_progress_thread) * UNMINDED;
+        shared
+            .attention
+            .store(usize::from(unsettled) * UNSETTLED + unminded, Relaxed);
         match self.held.take() {
             Some(held) if hand_over => held.hand_over(),
             held => drop(held),

@@ -1,4 +1,4 @@
-//! `send_short`, `peek` and `consume` agree with `send` and `poll`.
+//! `send_short`, `peek` and `receive_short` agree with `send` and `poll`.
 //!
 //! A module need not show any frame to `peek`, so these checks poll when it shows none.
 
@@ -12,8 +12,8 @@ use crate::{Class, Depth, Readiness, Sent, ShortHeader};
 pub(super) const CHECKS: &[Check] = &[
     ("short sends of every size leave at once", sizes),
     ("a short send is kept under its number", kept),
-    ("a peeked frame stays until it is consumed", stays),
-    ("consuming wakes a sender that waits for room", room),
+    ("a peeked frame stays until it is taken", stays),
+    ("taking frames wakes a sender that waits for room", room),
 ];
 
 /// Sends `len` bytes of payload, and returns the frame that should arrive.
@@ -40,10 +40,26 @@ fn peek(world: &mut World<'_>, end: End) -> Option<Vec<u8>> {
     world.module(end.node).peek(end.conn).map(<[u8]>::to_vec)
 }
 
+/// Takes the frame that a peek shows, after asking for it with the wrong header and too little room.
+fn take(world: &mut World<'_>, end: End) -> Option<Vec<u8>> {
+    let frame = peek(world, end)?;
+    let (header, payload) = ShortHeader::split(&frame)?;
+    let (module, mut room) = (world.module(end.node), vec![0; payload.len()]);
+    let second = !header.second;
+    let other = module.receive_short(end.conn, ShortHeader { second, ..header }, &mut room);
+    assert_eq!(other, None, "a frame with another header was taken");
+    if let Some((_, less)) = room.split_first_mut() {
+        let cut = module.receive_short(end.conn, header, less);
+        assert_eq!(cut, None, "a frame that does not fit was taken");
+    }
+    let taken = module.receive_short(end.conn, header, &mut room)?;
+    assert_eq!(taken.shortfall(), 0);
+    Some([&header.to_bytes(), &room[..taken.payload_len()]].concat())
+}
+
 /// Takes a frame as a blocking receive does, or else polls once.
 fn try_receive(world: &mut World<'_>, end: End) -> Option<Vec<u8>> {
-    if let Some(frame) = (0..3).find_map(|_| peek(world, end)) {
-        world.module(end.node).consume(end.conn);
+    if let Some(frame) = (0..3).find_map(|_| take(world, end)) {
         return Some(frame);
     }
     world.poll(end.node, Depth::Full);
@@ -104,8 +120,7 @@ fn room(world: &mut World<'_>) {
         waiting += 1;
     }
     let readiness = world.module(a.node).prepare_wait();
-    while peek(world, b).is_some() {
-        world.module(b.node).consume(b.conn);
+    while take(world, b).is_some() {
         waiting -= 1;
     }
     if waiting == 0 && readiness != Readiness::Ready {

@@ -17,7 +17,7 @@ use super::renumber::Renumber;
 use super::schedule::{Change, Phase, Schedule};
 use crate::{
     Class, Conn, Depth, Dial, Event, Fault, Frame, Module, ModuleInfo, Read, Readiness, Region,
-    RegionId, RemoteKey, Sent, ShortHeader, Sink,
+    RegionId, RemoteKey, Sent, ShortHeader, Sink, Taken,
 };
 
 /// One of the ways in which a module ends a connection.
@@ -132,6 +132,12 @@ impl Faulty {
     fn clear_path(&mut self, conn: Conn) -> Option<Conn> {
         let working = self.advance() == Phase::Working;
         self.connections.get(conn)?.clear_path().filter(|_| working)
+    }
+
+    /// The inner connection, if its frames may be had without a poll.
+    fn direct(&mut self, conn: Conn) -> Option<Conn> {
+        let is_clear = self.advance() == Phase::Working && !self.backlog && self.events.is_empty();
+        self.connections.inner(conn).filter(|_| is_clear)
     }
 }
 
@@ -263,17 +269,18 @@ impl Module for Faulty {
     }
 
     fn peek(&mut self, conn: Conn) -> Option<&[u8]> {
-        if self.advance() != Phase::Working || self.backlog || !self.events.is_empty() {
-            return None;
-        }
-        self.inner.peek(self.connections.inner(conn)?)
+        let inner = self.direct(conn)?;
+        self.inner.peek(inner)
     }
 
-    // The schedule is not consulted: the frame has been seen, so it must not come again.
-    fn consume(&mut self, conn: Conn) {
-        if let Some(inner) = self.connections.inner(conn) {
-            self.inner.consume(inner);
-        }
+    fn receive_short(
+        &mut self,
+        conn: Conn,
+        expected: ShortHeader,
+        room: &mut [u8],
+    ) -> Option<Taken> {
+        let inner = self.direct(conn)?;
+        self.inner.receive_short(inner, expected, room)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -11,14 +11,14 @@ use std::time::Instant;
 use bml_host::Process;
 use btl_core::{
     Class, Conn, Depth, Dial, EndpointId, Event, Fault, Frame, Module, ModuleInfo, Read, Readiness,
-    Region, RegionId, RemoteKey, Sent, ShortHeader, Sink,
+    Region, RegionId, RemoteKey, Sent, ShortHeader, Sink, Taken,
 };
 use slab::Slab;
 
 use crate::acceptor::{Accepted, Acceptor, Caller};
 use crate::barriers::Barriers;
 use crate::bell;
-use crate::connection::{Connection, NotSent, Segment};
+use crate::connection::{Connection, NotSent, Segment, TINY_PAYLOAD};
 use crate::control::{Action, Control};
 use crate::memory::SHORT_COPY;
 use crate::page::{OwnPage, PeerPage};
@@ -32,8 +32,6 @@ use crate::watchlist::WatchList;
 const MAX_EVENTS: usize = 1024;
 /// Besides a [`ShortHeader`], the length of header that has a quick way into the ring.
 const LONG_HEADER: usize = 24;
-/// Payloads up to this length have the quickest.
-const TINY_PAYLOAD: usize = 8;
 // Bounds on the work of one full poll.
 const SOCKETS_PER_POLL: usize = 256;
 const ACCEPTS_PER_POLL: usize = 256;
@@ -298,6 +296,23 @@ impl SmModule {
         Sent::Busy
     }
 
+    #[inline(never)]
+    fn receive_any(&mut self, conn: Conn, expected: ShortHeader, room: &mut [u8]) -> Option<Taken> {
+        let connection = self.connections.get_mut(conn.0 as usize)?;
+        match connection.take(expected, room)? {
+            taken if connection.is_at_checkpoint() => self.pass_checkpoint(conn, taken),
+            taken => Some(taken),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn pass_checkpoint(&mut self, conn: Conn, taken: Taken) -> Option<Taken> {
+        self.connections[conn.0 as usize].pass_checkpoint(&self.barriers);
+        // Hidden from the optimizer, which would otherwise make its callers keep a stack frame.
+        std::hint::black_box(Some(taken))
+    }
+
     /// Everything that comes before the rings in a poll. True if it reported anything.
     #[inline(never)]
     fn poll_control(&mut self, sink: &mut dyn Sink, depth: Depth) -> bool {
@@ -422,6 +437,10 @@ impl Module for SmModule {
     }
 
     fn send_short(&mut self, conn: Conn, header: ShortHeader, payload: &[u8]) -> Sent {
+        // As for a receive, a length that the compiler knows makes the record's header a constant.
+        if payload.len() != TINY_PAYLOAD {
+            return self.send_short_wider(conn, header, payload);
+        }
         let bytes = header.to_bytes();
         let frame = short_frame(&bytes, header, payload);
         self.send_or::<{ ShortHeader::LEN }, TINY_PAYLOAD>(conn, &frame, |it| {
@@ -463,9 +482,19 @@ impl Module for SmModule {
         self.connections.get_mut(conn.0 as usize)?.peek()
     }
 
-    fn consume(&mut self, conn: Conn) {
-        if let Some(connection) = self.connections.get_mut(conn.0 as usize) {
-            connection.consume(&self.barriers);
+    fn receive_short(
+        &mut self,
+        conn: Conn,
+        expected: ShortHeader,
+        room: &mut [u8],
+    ) -> Option<Taken> {
+        let Some(connection) = self.connections.get_mut(conn.0 as usize) else {
+            return self.receive_any(conn, expected, room);
+        };
+        match connection.take_tiny(expected, room) {
+            None => self.receive_any(conn, expected, room),
+            Some(taken) if connection.is_at_checkpoint() => self.pass_checkpoint(conn, taken),
+            taken => taken,
         }
     }
 

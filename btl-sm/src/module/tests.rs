@@ -214,6 +214,11 @@ fn a_loan_waits_for_room_in_a_stopped_peers_socket() {
     assert_eq!(poll(&mut module, Depth::Full).events, []);
 }
 
+const BUSY: ShortHeader = ShortHeader {
+    first: 1,
+    second: 2,
+};
+
 #[test]
 fn a_busy_connection_waives_the_fence_until_its_module_sleeps() {
     for membarrier in [true, false] {
@@ -221,9 +226,8 @@ fn a_busy_connection_waives_the_fence_until_its_module_sleeps() {
         module.barriers = Barriers::new(membarrier);
         let mut caller = Dialler::new(&mut module, id);
         for _ in 0..3000 {
-            assert!(!caller.send(b"busy"));
-            assert_eq!(module.peek(caller.conn), Some(&b"busy"[..]));
-            module.consume(caller.conn);
+            assert!(!caller.send(&BUSY.to_bytes()));
+            assert!(module.receive_short(caller.conn, BUSY, &mut []).is_some());
         }
         let waived = caller.producer.is_watched();
         assert_eq!(waived, module.barriers.is_registered());
@@ -240,9 +244,8 @@ fn an_unwatched_connection_waives_nothing_however_busy() {
     let mut caller = Dialler::new(&mut module, id);
     assert_ne!(module.prepare_wait(), Readiness::Ready);
     for _ in 0..3000 {
-        caller.send(b"busy");
-        assert!(module.peek(caller.conn).is_some());
-        module.consume(caller.conn);
+        caller.send(&BUSY.to_bytes());
+        assert!(module.receive_short(caller.conn, BUSY, &mut []).is_some());
     }
     assert!(!caller.producer.is_watched());
 }

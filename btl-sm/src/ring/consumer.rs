@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::layout::{
-    CLOSED, Corrupt, DATA, HALF_LINE, LINE, Position, RecordHeader, TAIL, TINY_FRAME, WANTS_FRAMES,
-    WANTS_ROOM, WORD, record_len, room_for, stride,
+    CLOSED, Corrupt, DATA, HALF_LINE, LINE, Position, RecordHeader, Stamp, TAIL, TINY_FRAME,
+    WANTS_FRAMES, WANTS_ROOM, WORD, record_len, room_for, stride,
 };
 use super::wakeups::{Barrier, Wakeups};
 use crate::memory::{LONG_COPY, Lend, Lent, Memory};
@@ -18,12 +18,12 @@ const SHORT_ROOM: usize = room_for(SHORT_FRAME);
 /// How far the consumer has come.
 struct Cursor {
     tail: Position,
-    /// Where the frame that was last peeked at ends, or the tail.
+    /// Where the frame that was last peeked at ends.
     peeked: Position,
     /// The offset from which it is time to look for a waiting producer.
     checkpoint: u32,
-    /// The mark of the tail's lap.
-    mark: u8,
+    /// The header of a tiny kept frame on the tail's lap, which bears that lap's mark.
+    tiny: Stamp,
 }
 
 pub(crate) struct Consumer<M> {
@@ -70,7 +70,7 @@ impl Cursor {
     #[inline(always)]
     fn header(&self, memory: &impl Memory) -> Option<RecordHeader> {
         let header = RecordHeader(memory.load(DATA + self.tail.offset(), Acquire));
-        header.bears(self.mark).then_some(header)
+        header.bears(self.tiny.mark()).then_some(header)
     }
 
     /// Peeks at a frame of any length, which may be at the start of the next lap.
@@ -84,7 +84,7 @@ impl Cursor {
                 // A lap cannot start with a wrap, so this happens only once.
                 Some(wrap) => {
                     self.tail = wrap.skip(self.tail, capacity)?;
-                    (self.peeked, self.mark) = (self.tail, self.tail.mark());
+                    (self.peeked, self.tiny) = (self.tail, Stamp::tiny(self.tail));
                     self.checkpoint = 0;
                 }
             }
@@ -110,7 +110,7 @@ impl<M: Memory> Consumer<M> {
                 tail: start,
                 peeked: start,
                 checkpoint: stride(memory.len() - DATA) as u32,
-                mark: start.mark(),
+                tiny: Stamp::tiny(start),
             },
             memory,
             wakeups: Wakeups::new(reached_by_barriers),
@@ -126,7 +126,7 @@ impl<M: Memory> Consumer<M> {
     /// A corrupt record is left for [`receive`](Self::receive) to report.
     #[inline(always)]
     pub(crate) fn peek(&mut self, seen: impl FnOnce(bool)) -> Option<Lent<'_, M>> {
-        match glance(&self.memory, self.cursor.tail, self.cursor.mark) {
+        match glance(&self.memory, self.cursor.tail, self.cursor.tiny.mark()) {
             Glance::Nothing => {
                 seen(false);
                 None
@@ -143,12 +143,32 @@ impl<M: Memory> Consumer<M> {
         }
     }
 
+    /// Offers the next frame to `take`, and frees it if that gives anything. Only a kept frame that
+    /// fills a half-line record is offered, so the compiler knows its length.
+    #[inline(always)]
+    pub(crate) fn take_tiny<T>(&mut self, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        let tail = self.cursor.tail;
+        let (at, room) = (DATA + tail.offset(), HALF_LINE + WORD);
+        (at + room <= self.memory.len()).then_some(())?;
+        let slot = self.memory.part(at, room);
+        let header = RecordHeader(slot.load(0, Acquire));
+        (header.stamp() == self.cursor.tiny).then_some(())?;
+        let taken = take(&slot.lend(WORD, TINY_FRAME))?;
+        self.free_up_to(tail.plus(HALF_LINE));
+        Some(taken)
+    }
+
     /// Frees the frame that was peeked at.
     #[inline(always)]
     pub(crate) fn consume(&mut self) {
-        self.cursor.tail = self.cursor.peeked;
+        self.free_up_to(self.cursor.peeked);
+    }
+
+    #[inline(always)]
+    fn free_up_to(&mut self, tail: Position) {
+        self.cursor.tail = tail;
         // The producer reads this line only when it runs short, so the store seldom misses.
-        self.memory.store(TAIL, self.cursor.tail.0, Release);
+        self.memory.store(TAIL, tail.0, Release);
     }
 
     /// Delivers a batch of frames, or just `one`, and frees their slots.
@@ -162,7 +182,7 @@ impl<M: Memory> Consumer<M> {
         let (mut at, mut outcome) = (cursor.tail, Ok(()));
         let end = at.plus(if one { 1 } else { BATCH_BYTES });
         loop {
-            match glance(memory, at, cursor.mark) {
+            match glance(memory, at, cursor.tiny.mark()) {
                 Glance::Nothing => break,
                 Glance::Short(frame, next) => {
                     at = next;

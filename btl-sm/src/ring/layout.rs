@@ -117,6 +117,11 @@ impl RecordHeader {
         (self.0 as u32 >> 9) as usize
     }
 
+    #[inline(always)]
+    pub(super) fn stamp(self) -> Stamp {
+        Stamp(self.0 as u32)
+    }
+
     pub(super) fn kept(self) -> Option<u32> {
         (self.0 & Self::KEPT != 0).then_some((self.0 >> 32) as u32)
     }
@@ -130,5 +135,21 @@ impl RecordHeader {
         }
         let next = at.plus(record_len(at.offset(), self.len()));
         (next.offset() < capacity).then_some(next).ok_or(Corrupt)
+    }
+}
+
+/// A record's header without its sequence number.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stamp(u32);
+
+impl Stamp {
+    /// That of a kept frame of [`TINY_FRAME`] bytes on this lap.
+    pub(super) fn tiny(at: Position) -> Self {
+        RecordHeader::frame(at.mark(), TINY_FRAME, Some(0)).stamp()
+    }
+
+    #[inline(always)]
+    pub(super) fn mark(self) -> u8 {
+        self.0 as u8
     }
 }

@@ -110,6 +110,21 @@ pub(crate) struct Owned {
     _mapping: Arc<Mapping>,
 }
 
+/// What keeps a part of a mapping alive.
+pub(crate) trait Owner {
+    /// No such part is shorter.
+    const LEAST: usize;
+}
+
+/// So the words at the start of a ring need no check of their range.
+impl Owner for Owned {
+    const LEAST: usize = 512;
+}
+
+impl Owner for &() {
+    const LEAST: usize = 0;
+}
+
 /// A word-aligned part of a writable shared mapping, which `K` keeps alive or borrows.
 #[derive(Clone)]
 pub(crate) struct Shared<K = Owned> {
@@ -139,6 +154,7 @@ impl Shared {
     }
 
     fn whole(mapping: Mapping) -> Self {
+        assert!(mapping.len >= Owned::LEAST);
         Self {
             start: mapping.start,
             len: mapping.len,
@@ -150,7 +166,7 @@ impl Shared {
 
     pub(crate) fn halves(mut self) -> (Self, Self) {
         self.len /= 2;
-        assert!(self.len.is_multiple_of(rustix::param::page_size()));
+        assert!(self.len >= Owned::LEAST && self.len.is_multiple_of(rustix::param::page_size()));
         let mut second = self.clone();
         second.start = self.start.wrapping_add(self.len);
         (self, second)
@@ -162,9 +178,11 @@ impl Shared {
     }
 }
 
-impl<K> Shared<K> {
+impl<K: Owner> Shared<K> {
     #[inline(always)]
     fn range(&self, at: usize, len: usize) -> *mut u8 {
+        // SAFETY: `whole` and `halves` check it, and nothing else makes an owned part.
+        unsafe { std::hint::assert_unchecked(self.len >= K::LEAST) };
         assert!(at.checked_add(len).is_some_and(|end| end <= self.len));
         self.start.wrapping_add(at)
     }
@@ -183,7 +201,7 @@ impl<K> Shared<K> {
     }
 }
 
-impl<K> Memory for Shared<K> {
+impl<K: Owner> Memory for Shared<K> {
     type Part<'a>
         = Shared<&'a ()>
     where

@@ -3,14 +3,12 @@
 #[cfg(test)]
 mod tests;
 
-use std::cell::Cell;
 use std::os::fd::BorrowedFd;
-use std::sync::MutexGuard;
 use std::time::Duration;
 
 use btl_core::{
     Class, Conn, Depth, Dial, Event, Fault, FaultKind, Frame, Module, ModuleInfo, Read, Readiness,
-    Region, RegionId, RemoteKey, Sent, Sink,
+    Region, RegionId, RemoteKey, Sent, ShortHeader, Sink, Taken,
 };
 
 use super::address::same_port;
@@ -32,8 +30,6 @@ pub struct SimulatedModule {
     port: usize,
     hardware: Hardware,
     info: ModuleInfo,
-    /// The connection whose frame the last call showed, if that call was a `peek`.
-    peeked: Cell<Option<Conn>>,
     peeked_frame: Vec<u8>,
 }
 
@@ -46,20 +42,13 @@ impl SimulatedModule {
             port,
             hardware: device.hardware,
             info: device.info().clone(),
-            peeked: Cell::new(None),
             peeked_frame: Vec::new(),
         })
     }
 
-    /// Begins a call. Whatever was peeked at before can no longer be consumed.
-    fn enter(&self) -> MutexGuard<'_, Network> {
-        self.peeked.set(None);
-        self.network.lock()
-    }
-
     /// `kind` is what the far end is told, if the connection had been accepted.
     fn hang_up(&self, conn: Conn, kind: FaultKind) {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         let end = net.ports[self.port].end_of(conn);
         if net.ports[self.port].is_flush_delayed() {
             net.flush(self.port);
@@ -172,7 +161,7 @@ impl Module for SimulatedModule {
     }
 
     fn activate(&mut self) -> Result<(), Fault> {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         if net.ports[self.port].activate() {
             return Ok(());
         }
@@ -181,7 +170,7 @@ impl Module for SimulatedModule {
     }
 
     fn connect(&mut self, dial: Dial<'_>) -> Result<Conn, Fault> {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         let active = net.ports[self.port].is_active();
         require!(Contract, active, "dialled before activation");
         let listener = net.ports.iter().position(|port| {
@@ -196,7 +185,7 @@ impl Module for SimulatedModule {
     }
 
     fn accept(&mut self, conn: Conn) {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         let end = net.ports[self.port].end_of(conn);
         let active = net.ports[self.port].is_active();
         require!(Contract, active, "accepted before activation");
@@ -223,20 +212,20 @@ impl Module for SimulatedModule {
     }
 
     fn round_trip(&self, conn: Conn) -> Duration {
-        let net = &*self.enter();
+        let net = &*self.network.lock();
         let end = net.ports[self.port].end_of(conn);
         Duration::from_micros(net.round_trip(end).unwrap_or(0))
     }
 
     fn host_answers(&self, conn: Conn) -> Option<bool> {
-        let net = &*self.enter();
+        let net = &*self.network.lock();
         let end = net.ports[self.port].end_of(conn);
         (self.hardware.flavour == Flavour::Stream)
             .then(|| net.ends[far(end)].is_live() && !net.is_blocked(end))
     }
 
     fn send(&mut self, conn: Conn, frame: Frame<'_>, gather: bool) -> Sent {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         let index = net.ports[self.port].end_of(conn);
         let (len, limits) = (frame.header.len() + frame.payload.len(), self.info.limits);
         let far_limits = net.port_of(far(index)).info().limits;
@@ -266,14 +255,14 @@ impl Module for SimulatedModule {
     }
 
     fn flush(&mut self) {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         if !net.ports[self.port].is_flush_delayed() {
             net.flush(self.port);
         }
     }
 
     fn release(&mut self, conn: Conn, next: u32) {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         let end = net.ports[self.port].end_of(conn);
         while let Some(seq) = net.ends[end].outgoing.oldest_kept()
             && precedes(seq, next)
@@ -291,7 +280,7 @@ impl Module for SimulatedModule {
     }
 
     fn salvage(&mut self, conn: Conn, each: &mut dyn FnMut(u32, &[u8])) {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         let end = net.ports[self.port].end_of(conn);
         for (seq, bytes) in net.ends[end].outgoing.take_kept() {
             each(seq, &bytes);
@@ -301,7 +290,7 @@ impl Module for SimulatedModule {
     }
 
     fn poll(&mut self, sink: &mut dyn Sink, depth: Depth) -> bool {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         net.flush(self.port);
         let (crowded, inbox) = (net.is_crowded(), &mut net.ports[self.port].inbox);
         inbox.set_armed(false);
@@ -324,7 +313,6 @@ impl Module for SimulatedModule {
     }
 
     fn peek(&mut self, conn: Conn) -> Option<&[u8]> {
-        self.peeked.set(None);
         let net = self.network.lock();
         let end = net.ports[self.port].end_of(conn);
         let declines = (net.ends[end].frames_received + 1).is_multiple_of(PEEK_PERIOD);
@@ -332,18 +320,17 @@ impl Module for SimulatedModule {
             return None;
         }
         (net.ports[self.port].inbox.peek(end)?).clone_into(&mut self.peeked_frame);
-        self.peeked.set(Some(conn));
         Some(&self.peeked_frame)
     }
 
-    fn consume(&mut self, conn: Conn) {
-        let just_peeked = self.peeked.get() == Some(conn);
-        require!(
-            Contract,
-            just_peeked,
-            "consume did not follow a peek at {conn:?}"
-        );
-        let net = &mut *self.enter();
+    fn receive_short(
+        &mut self,
+        conn: Conn,
+        expected: ShortHeader,
+        room: &mut [u8],
+    ) -> Option<Taken> {
+        let taken = expected.take(self.peek(conn)?, room)?;
+        let net = &mut *self.network.lock();
         let end = net.ports[self.port].end_of(conn);
         trace!(
             net.clock,
@@ -354,6 +341,7 @@ impl Module for SimulatedModule {
         let origin = net.ports[self.port].inbox.consume(end);
         net.ends[end].frames_received += 1;
         self.note_consumed(net, end, origin);
+        Some(taken)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -361,7 +349,7 @@ impl Module for SimulatedModule {
     }
 
     fn prepare_wait(&mut self) -> Readiness {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         net.flush(self.port);
         let inbox = &mut net.ports[self.port].inbox;
         inbox.set_armed(true);
@@ -372,7 +360,7 @@ impl Module for SimulatedModule {
     }
 
     fn register(&mut self, region: Region<'_>) -> Result<(RegionId, RemoteKey), Fault> {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         if self.hardware.refuses_registrations && net.rng.bool() {
             net.tally.note(Count::RegistrationFailure);
             return Err(Fault::failed("too much memory is locked"));
@@ -384,12 +372,12 @@ impl Module for SimulatedModule {
     }
 
     fn deregister(&mut self, region: RegionId) {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         net.ports[self.port].registrations.remove(region);
     }
 
     fn read(&mut self, conn: Conn, read: Read) -> Sent {
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         let end = net.ports[self.port].end_of(conn);
         let registered = net.ports[self.port].registrations.covers_target(&read);
         require!(Contract, registered, "a read into unregistered memory");
@@ -409,7 +397,7 @@ impl Drop for SimulatedModule {
         if std::thread::panicking() {
             return;
         }
-        let net = &mut *self.enter();
+        let net = &mut *self.network.lock();
         let mut ends = net.ports[self.port].inbox.clear();
         ends.extend(net.ports[self.port].ends());
         for end in ends {

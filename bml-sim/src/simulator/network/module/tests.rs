@@ -5,7 +5,7 @@ use super::*;
 use crate::simulator::clock::{Clock, SECOND};
 use crate::simulator::network::Port;
 
-/// A shared-memory module whose connection has the frames `[1]` and `[2]` waiting.
+/// A shared-memory module whose connection has a frame of ones and a frame of twos waiting.
 fn receiver() -> (Box<dyn Module>, Conn) {
     let mut net = Network::new(Clock::new(false), Rng::with_seed(0));
     for node in 0..2 {
@@ -30,7 +30,10 @@ fn receiver() -> (Box<dyn Module>, Conn) {
     let conn = net.conn_of(far(sender));
     for byte in [1, 2] {
         net.ends[sender].outgoing.note_sent();
-        net.transmit(sender, Packet::Frame(vec![byte], Origin::Unkept));
+        net.transmit(
+            sender,
+            Packet::Frame(vec![byte; ShortHeader::LEN], Origin::Unkept),
+        );
     }
     while net.run_until(SECOND) {
         net.take_woken();
@@ -39,30 +42,13 @@ fn receiver() -> (Box<dyn Module>, Conn) {
 }
 
 #[test]
-fn a_frame_is_shown_until_it_is_consumed() {
+fn a_frame_is_shown_until_it_is_taken() {
     let (mut module, conn) = receiver();
-    for byte in [1, 2] {
-        assert_eq!(module.peek(conn), Some(&[byte][..]));
-        assert_eq!(module.peek(conn), Some(&[byte][..]));
-        module.consume(conn);
+    for frame in [[1; ShortHeader::LEN], [2; ShortHeader::LEN]] {
+        assert_eq!(module.peek(conn), Some(&frame[..]));
+        assert_eq!(module.peek(conn), Some(&frame[..]));
+        let (header, _) = ShortHeader::split(&frame).unwrap();
+        assert!(module.receive_short(conn, header, &mut []).is_some());
     }
     assert_eq!(module.peek(conn), None);
-}
-
-#[test]
-#[should_panic = "Contract violated"]
-fn no_call_may_come_between_peek_and_consume() {
-    let (mut module, conn) = receiver();
-    module.peek(conn);
-    module.flush();
-    module.consume(conn);
-}
-
-#[test]
-#[should_panic = "Contract violated"]
-fn one_peek_allows_one_consume() {
-    let (mut module, conn) = receiver();
-    module.peek(conn);
-    module.consume(conn);
-    module.consume(conn);
 }
