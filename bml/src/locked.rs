@@ -193,6 +193,11 @@ impl<T> Embedded<T> {
     }
 }
 
+/// If not, the endpoint makes progress only during calls.
+pub fn has_progress_thread(endpoint: &Endpoint) -> bool {
+    endpoint.has_progress_thread()
+}
+
 /// Polls for a few microseconds. True if something came.
 #[inline(never)]
 fn linger(worker: &mut Worker) -> bool {

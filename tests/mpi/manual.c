@@ -2,6 +2,7 @@
  * process. Prints "ok NAME" for each check. */
 #include <pthread.h>
 #include <rdma/fi_rma.h>
+#include <time.h>
 
 #include "nodes.h"
 
@@ -268,6 +269,30 @@ static void more_is_only_a_hint(void) {
     }
 }
 
+/* The message is too long to go before its receive, which only progress on b can start. */
+static void reading_drives_an_endpoint_that_is_left_alone(void) {
+    struct fi_cq_tagged_entry entry;
+    ssize_t result;
+    open_node(&a, 0);
+    b.domain = a.domain;
+    open_in_domain(&b, 0);
+    CHECK(fi_av_insert(a.av, b.card, 1, NULL, 0, NULL) == 1);
+    for (int way = 0; way < 4; way++) {
+        time_t end = time(NULL) + PATIENCE_MS / 1000;
+        post_multi(memset(in, 0, LARGE), LARGE, second);
+        OK(fi_send(a.ep, out, LARGE, NULL, 0, first));
+        if (way == 0) OK(fi_cntr_wait(a.sends, 1, PATIENCE_MS));
+        while (way == 1 && fi_cntr_read(a.sends) < 2) CHECK(time(NULL) < end);
+        if (way == 2) {
+            while ((result = fi_cq_read(a.cq, &entry, 1)) == -FI_EAGAIN) CHECK(time(NULL) < end);
+            CHECK(result == 1);
+        } else {
+            completion(&a, first);
+        }
+        CHECK(completion(&b, second).len == LARGE && !memcmp(in, out, LARGE));
+    }
+}
+
 #define RUN(test) (test(), close_node(&a), close_node(&b), puts("ok " #test), fflush(stdout))
 
 int main(void) {
@@ -285,6 +310,7 @@ int main(void) {
     RUN(each_direction_has_its_own_queue);
     RUN(endpoints_share_a_queue_and_a_counter);
     RUN(more_is_only_a_hint);
+    RUN(reading_drives_an_endpoint_that_is_left_alone);
     OK(fi_close(&fabric->fid));
     fi_freeinfo(info);
 }

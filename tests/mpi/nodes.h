@@ -41,10 +41,9 @@ static struct fi_info *hints(uint64_t caps) {
     return hints;
 }
 
-static void open_node(struct node *node, uint64_t binding) {
+static void open_in_domain(struct node *node, uint64_t binding) {
     size_t len = CARD;
     struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
-    OK(fi_domain(fabric, info, &node->domain, NULL));
     OK(fi_av_open(node->domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &node->av, NULL));
     OK(fi_cq_open(node->domain, &queue, &node->cq, NULL));
     OK(fi_cntr_open(node->domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_UNSPEC}, &node->sends, NULL));
@@ -59,12 +58,19 @@ static void open_node(struct node *node, uint64_t binding) {
     OK(fi_getname(&node->ep->fid, node->card, &len));
 }
 
+static void open_node(struct node *node, uint64_t binding) {
+    OK(fi_domain(fabric, info, &node->domain, NULL));
+    open_in_domain(node, binding);
+}
+
 static void close_node(struct node *node) {
     if (node->ep) OK(fi_close(&node->ep->fid));
     OK(fi_close(&node->sends->fid));
     OK(fi_close(&node->cq->fid));
     OK(fi_close(&node->av->fid));
-    OK(fi_close(&node->domain->fid));
+    /* A domain that the two share is closed with the second. */
+    if (a.domain != b.domain) OK(fi_close(&node->domain->fid));
+    node->domain = NULL;
 }
 
 /* b never learns a's address unless a check inserts it. */
