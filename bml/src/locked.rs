@@ -10,7 +10,6 @@ use std::cell::UnsafeCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bml_host::Uncancellable;
 pub use bml_proto::{ClaimId, CompletionQueue, FlushMark as ConfirmMark, Notify, QueueId, Tenure};
 use bml_proto::{Filter, Incoming, Outcome, Outgoing, Worker};
 
@@ -286,7 +285,26 @@ impl Core<'_> {
         (self.worker.send(peer.index(), envelope, buffer, notify)).map(Some)
     }
 
-    /// As [`Endpoint::recv_raw`]. It reaches no cancellation point.
+    /// The commonest case of [`recv`](Self::recv), which reaches no cancellation point. With `None`
+    /// nothing has happened.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn recv_now(
+        &mut self,
+        source: Source,
+        wanted: Match,
+        buffer: *mut u8,
+        len: usize,
+        notify: Notify,
+    ) -> Option<Operation> {
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Incoming::new(buffer, len) };
+        (self.worker).post_now(Filter::new(source, wanted), buffer, notify)
+    }
+
+    /// As [`Endpoint::recv_raw`].
     ///
     /// # Safety
     /// As for that.
@@ -301,11 +319,6 @@ impl Core<'_> {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Incoming::new(buffer, len) };
-        if let Some(operation) = (self.worker).post_now(Filter::new(source, wanted), buffer, notify)
-        {
-            return Ok(operation);
-        }
-        let _uncancellable = Uncancellable::now();
         (self.worker).receive(Filter::new(source, wanted), buffer, notify)
     }
 

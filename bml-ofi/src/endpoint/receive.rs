@@ -3,6 +3,7 @@
 
 use bml::locked::{ClaimId, Core, Notify};
 use bml::{Match, Source};
+use bml_host::Uncancellable;
 
 use super::direction::UNSETTLED;
 use super::records::{IfPeerFinishes, NO_OPERATION, Record};
@@ -56,6 +57,27 @@ impl Buffer {
         let token = reporter.records().insert(record);
         let (start, notify) = (request.buffer as *mut u8, Notify::Queue(queue, token));
         // SAFETY: the promise that this was made with.
+        match unsafe { core.recv_now(source, wanted, start, request.room, notify) } {
+            Some(operation) => reporter.records()[token].operation = operation,
+            None => Self::post_recorded(core, reporter, token, source, wanted)?,
+        }
+        Ok(())
+    }
+
+    /// Kept apart, or the usual case would pass its results through memory too, and stall on them.
+    #[inline(never)]
+    fn post_recorded(
+        core: &mut Core<'_>,
+        reporter: &mut Reporter,
+        token: u64,
+        source: Source,
+        wanted: Match,
+    ) -> Result<()> {
+        let _uncancellable = Uncancellable::now();
+        let request = reporter.records()[token].request;
+        let queue = reporter.direction(FI_RECV).queue_for(request.is_reported());
+        let (start, notify) = (request.buffer as *mut u8, Notify::Queue(queue, token));
+        // SAFETY: the promise that the recorded buffer was made with.
         match unsafe { core.recv(source, wanted, start, request.room, notify) } {
             Ok(operation) => reporter.records()[token].operation = operation,
             Err(error) => reporter.park_or_refuse(token, error)?,

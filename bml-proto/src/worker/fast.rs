@@ -32,12 +32,12 @@ pub(super) fn send_direct(
     peers: &mut Peers,
     transports: &mut Transports,
 ) -> bool {
-    let send = |frame| transports.send_short(frame, bytes);
     send_with(
         (peer, envelope, bytes.len()),
         peers,
         FastPath::is_direct,
-        send,
+        #[inline(always)]
+        |frame| transports.send_short(frame, bytes),
     )
     .is_some()
 }

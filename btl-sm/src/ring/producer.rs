@@ -82,6 +82,7 @@ impl<M: Memory> Producer<M> {
         &mut self,
         frame: &Frame<'_>,
     ) -> bool {
+        const { assert!(HEADER.is_multiple_of(WORD)) };
         let room = room_for(HEADER + PAYLOAD);
         let short = frame.header.len() == HEADER && frame.payload.len() <= PAYLOAD;
         if !short || self.head.offset() + room > self.limit {
@@ -98,7 +99,10 @@ impl<M: Memory> Producer<M> {
             false => record_len(self.head.offset(), len),
         };
         let slot = self.begin_record(taken, room);
-        slot.write_short(WORD, frame.header);
+        // The caller has just stored it in words, and a wider load would wait for those stores.
+        for (at, word) in (1..).zip(frame.header.as_chunks().0) {
+            slot.store(at * WORD, u64::from_ne_bytes(*word), Relaxed);
+        }
         slot.write_short(WORD + HEADER, frame.payload);
         slot.store(0, self.header_of(frame).0, Release);
         let two_lines = WORD + HEADER + PAYLOAD > LINE && taken > LINE;
