@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 /// The longest that a batch waits for its sender. Waking the progress thread takes a little more.
 const BATCH_DELAY: Duration = Duration::from_micros(150);
+/// An alarm that is nearer than this might go off before the next look.
+const MARGIN: Duration = Duration::from_micros(50);
 /// The most calls between two readings of the clock while a batch grows, and how long those may take.
 const CALLS_PER_LOOK: u32 = 16;
 const BRISK: Duration = Duration::from_micros(25);
@@ -30,6 +32,10 @@ pub(super) struct Alarm {
     /// How many could after the last.
     stride: u32,
     last_look: Instant,
+    /// A batch has left since a caller last began to wait.
+    has_flushed: bool,
+    /// When a wait last followed a batch.
+    last_wait: Instant,
 }
 
 impl Alarm {
@@ -41,6 +47,8 @@ impl Alarm {
             unchecked_calls: 0,
             stride: 0,
             last_look: now,
+            has_flushed: false,
+            last_wait: now,
         }
     }
 
@@ -86,16 +94,30 @@ impl Alarm {
         };
         self.unchecked_calls = self.stride;
         // Setting a timer takes a virtual machine as long as several sends, so it is put off late.
-        if (now + BATCH_DELAY / 3..=now + BATCH_DELAY).contains(&self.due) {
+        if (now + MARGIN..=now + BATCH_DELAY).contains(&self.due) {
             return Batch::Leave;
         }
+        Batch::SetAlarm(self.put_off(now))
+    }
+
+    fn put_off(&mut self, now: Instant) -> Duration {
         (self.due, self.thread_sleeps) = (now + BATCH_DELAY, false);
-        Batch::SetAlarm(BATCH_DELAY)
+        BATCH_DELAY
+    }
+
+    /// Asked as a caller begins to wait, which is the time to spend on a timer. If it streams, and the
+    /// alarm would not last until its next wait, this says what to set it to.
+    #[inline]
+    pub fn prepare_for_next_batch(&mut self, now: impl FnOnce() -> Instant) -> Option<Duration> {
+        let now = std::mem::take(&mut self.has_flushed).then(now)?;
+        let period = now - std::mem::replace(&mut self.last_wait, now);
+        (period < 2 * BATCH_DELAY && self.due < now + period + MARGIN).then(|| self.put_off(now))
     }
 
     #[inline]
     pub fn note_flushed(&mut self) {
         (self.batch_began, self.unchecked_calls) = (None, 0);
+        self.has_flushed = true;
     }
 }
 
@@ -116,6 +138,22 @@ mod tests {
             alarm.note_flushed();
         }
         assert_eq!(settings, 167);
+    }
+
+    #[test]
+    fn a_stream_that_waits_for_replies_sets_the_alarm_only_then() {
+        let start = Instant::now();
+        let mut alarm = Alarm::new(start);
+        for window in 0..100 {
+            let at = |micros| start + Duration::from_micros(80 * window + micros);
+            for now in [at(0), at(30)] {
+                assert!(alarm.look_at_batch(now) == Batch::Leave || window == 0);
+                assert!((now..=now + BATCH_DELAY).contains(&alarm.due));
+            }
+            alarm.note_flushed();
+            alarm.prepare_for_next_batch(|| at(50));
+            assert_eq!(alarm.prepare_for_next_batch(|| unreachable!()), None);
+        }
     }
 
     #[test]

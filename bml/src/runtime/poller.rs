@@ -3,6 +3,8 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -55,14 +57,56 @@ impl Poller {
     }
 }
 
+/// A timer that is cheap to put off.
+///
+/// Setting a kernel timer again reprograms the hardware twice, to cancel and to start it, and each
+/// time takes a virtual machine 8 µs. Starting a second behind it and then cancelling does that once.
+struct Timer {
+    pair: [Descriptor; 2],
+    /// Which of them was started last.
+    current: AtomicUsize,
+}
+
+impl Timer {
+    fn new() -> io::Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let open = || Descriptor::open(|| time::timerfd_create(TimerfdClockId::Monotonic, flags));
+        Ok(Self {
+            pair: [open()?, open()?],
+            current: AtomicUsize::new(0),
+        })
+    }
+
+    /// Any thread may set it to zero, which cancels nothing. Only the lock's holder sets it further.
+    fn set(&self, after: Duration) {
+        let current = self.current.load(Relaxed);
+        if after.is_zero() {
+            return self.start(current, Duration::from_nanos(1));
+        }
+        self.start(current ^ 1, after);
+        self.start(current, Duration::ZERO);
+        self.current.store(current ^ 1, Relaxed);
+    }
+
+    /// Zero cancels it.
+    fn start(&self, which: usize, after: Duration) {
+        let once = Itimerspec {
+            it_interval: Timespec::default(),
+            it_value: timespec(after),
+        };
+        // It fails only for a time that is not valid.
+        time::timerfd_settime(&self.pair[which], TimerfdTimerFlags::empty(), &once).ok();
+    }
+}
+
 pub(crate) struct Pollers {
     /// The modules' descriptors, for bml's own waits.
     inner: Poller,
     /// The same again for the application's event loop, so that ringing one does not wake the other.
     /// Made on demand, as it slows every wake-up.
     outer: OnceLock<Poller>,
-    /// The progress thread's timer.
-    alarm: OnceLock<Descriptor>,
+    /// The progress thread's.
+    alarm: OnceLock<Timer>,
 }
 
 impl Pollers {
@@ -75,8 +119,7 @@ impl Pollers {
     }
 
     pub(super) fn create_alarm(&self) -> io::Result<()> {
-        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
-        let alarm = Descriptor::open(|| time::timerfd_create(TimerfdClockId::Monotonic, flags))?;
+        let alarm = Timer::new()?;
         self.alarm.get_or_init(|| alarm);
         Ok(())
     }
@@ -144,22 +187,19 @@ impl Events for Arc<Pollers> {
     }
 
     fn set_alarm(&self, after: Duration) {
-        let once = Itimerspec {
-            it_interval: Timespec::default(),
-            // Zero would mean never.
-            it_value: timespec(after.max(Duration::from_nanos(1))),
-        };
         if let Some(alarm) = self.alarm.get() {
-            // It fails only for a time that is not valid.
-            time::timerfd_settime(alarm, TimerfdTimerFlags::empty(), &once).ok();
+            alarm.set(after);
         }
     }
 
     fn wait_for_alarm(&self, timeout: Option<Duration>, watch: bool) -> bool {
-        let alarm = self.alarm.get().expect("it is made before its thread");
-        let mut watched = [alarm, &self.inner.epoll].map(|it| PollFd::new(it, PollFlags::IN));
-        let watched = &mut watched[..=usize::from(watch)];
+        let [first, second] = &self.alarm.get().expect("it is made before its thread").pair;
+        let mut watched =
+            [first, second, &self.inner.epoll].map(|it| PollFd::new(it, PollFlags::IN));
+        let watched = &mut watched[..2 + usize::from(watch)];
         poll(watched, timeout.map(timespec).as_ref()).ok();
-        !watched[0].revents().is_empty() && rustix::io::read(alarm, &mut [0; 8]).is_ok()
+        let has_fired =
+            |it: &PollFd<'_>| !it.revents().is_empty() && rustix::io::read(it, &mut [0; 8]).is_ok();
+        has_fired(&watched[0]) | has_fired(&watched[1])
     }
 }

@@ -503,6 +503,15 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         }
     }
 
+    /// The same for a caller that is about to wait, and so has time to set the alarm for its next.
+    #[inline(always)]
+    pub(super) fn send_batch_and_prepare(&mut self) {
+        self.send_batch();
+        if let Some(after) = self.state().alarm.prepare_for_next_batch(P::now) {
+            self.shared.events.set_alarm(after);
+        }
+    }
+
     #[inline(always)]
     pub(super) fn flush(&mut self) {
         self.shared.batching.store(0, Relaxed);

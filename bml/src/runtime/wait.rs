@@ -43,6 +43,7 @@ pub(crate) fn wait<P: Platform, W: Drive, T>(
     if let Some(value) = ready(guard) {
         return Some(value);
     }
+    guard.send_batch_and_prepare();
     let mut wait = WaitLoop::new(interest, deadline);
     let mut next = Next::Poll;
     let value = loop {
