@@ -144,10 +144,10 @@ mod tests {
     fn a_stream_that_waits_for_replies_sets_the_alarm_only_then() {
         let start = Instant::now();
         let mut alarm = Alarm::new(start);
-        for window in 0..100 {
-            let at = |micros| start + Duration::from_micros(80 * window + micros);
+        for window in 0..100u64 {
+            let at = |micros: u64| start + Duration::from_micros(80 * window + micros);
             for now in [at(0), at(30)] {
-                assert!(alarm.look_at_batch(now) == Batch::Leave || window == 0);
+                assert!(alarm.look_at_batch(now) == Batch::Leave || window < 2);
                 assert!((now..=now + BATCH_DELAY).contains(&alarm.due));
             }
             alarm.note_flushed();

@@ -203,3 +203,18 @@ impl Events for Arc<Pollers> {
         has_fired(&watched[0]) | has_fired(&watched[1])
     }
 }
+
+#[test]
+fn an_alarm_goes_off_once_at_the_time_that_was_set_last() {
+    let (soon, never) = (Duration::from_millis(1), Duration::from_secs(3600));
+    let pollers = Arc::new(Pollers::new().unwrap());
+    pollers.create_alarm().unwrap();
+    for last in [soon, Duration::ZERO, soon] {
+        pollers.set_alarm(soon);
+        pollers.set_alarm(never);
+        assert!(!pollers.wait_for_alarm(Some(5 * soon), false));
+        pollers.set_alarm(last);
+        assert!(pollers.wait_for_alarm(Some(Duration::from_secs(60)), false));
+        assert!(!pollers.wait_for_alarm(Some(5 * soon), false));
+    }
+}

@@ -18,7 +18,7 @@ use self::worker::Inbox;
 use super::lock::Lock;
 use super::platform::{Events, Platform};
 use super::progress;
-use super::shared::SharedWorker;
+use super::shared::{SharedWorker, UNSETTLED};
 use super::wait::wait;
 use super::waiters::{Instruction, Interest, Waiters};
 
@@ -127,6 +127,20 @@ fn poll_and_leave<const BUG: u8>() {
 #[test]
 fn a_thread_that_polls_and_leaves_does_not_strand_a_sleeper() {
     check(2, poll_and_leave::<SOUND>);
+}
+
+#[test]
+fn a_direct_call_does_not_strand_a_sleeper() {
+    check(2, || {
+        let (shared, wire) = open::<SOUND>(Duration::ZERO);
+        let blocked = receiver(&shared, 0);
+        for _ in 0..2 {
+            let direct = shared.at_once(UNSETTLED, |inbox| Some(inbox.has(1)));
+            direct.unwrap_or_else(|| shared.with(|inbox| inbox.has(1)).unwrap());
+        }
+        wire.deliver(0);
+        join([blocked]);
+    });
 }
 
 fn complete_from_another_thread<const BUG: u8>() {
