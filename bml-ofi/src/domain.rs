@@ -14,13 +14,11 @@ use crate::av::AddressVector;
 use crate::bindings::Bindings;
 use crate::endpoint::{Endpoint, State};
 use crate::errno::{Errno, Result, require};
-use crate::neighbours::Neighbours;
 
 pub struct Domain {
     params: Params,
     process: Process,
     objects: Mutex<Objects>,
-    neighbours: Neighbours,
 }
 
 #[derive(Default)]
@@ -42,37 +40,11 @@ impl Domain {
             params,
             process: Process::current(),
             objects: Mutex::default(),
-            neighbours: Neighbours::new(),
         }
     }
 
     pub fn params(&self) -> &Params {
         &self.params
-    }
-
-    #[inline(always)]
-    pub fn neighbours(&self) -> &Neighbours {
-        &self.neighbours
-    }
-
-    pub fn add_endpoint(&self, endpoint: &Arc<Endpoint>) -> Result<usize> {
-        let mut objects = self.objects()?;
-        self.neighbours.add(endpoint);
-        Ok(objects.endpoints.insert(OpenEndpoint {
-            endpoint: Arc::clone(endpoint),
-            av: None,
-            readers: Vec::new(),
-        }))
-    }
-
-    /// Unbinds an endpoint that is about to close, and gives the readers that still list it.
-    pub fn remove_endpoint(&self, key: usize) -> Result<Vec<Arc<Bindings>>> {
-        let mut objects = self.objects()?;
-        let Some(removed) = objects.endpoints.try_remove(key) else {
-            return Ok(Vec::new());
-        };
-        self.neighbours.remove(&removed.endpoint);
-        Ok(removed.readers)
     }
 
     /// True in a forked child of the process that opened it.
@@ -89,6 +61,20 @@ impl Domain {
 }
 
 impl Objects {
+    pub fn add_endpoint(&mut self, endpoint: &Arc<Endpoint>) -> usize {
+        self.endpoints.insert(OpenEndpoint {
+            endpoint: Arc::clone(endpoint),
+            av: None,
+            readers: Vec::new(),
+        })
+    }
+
+    /// Unbinds an endpoint that is about to close, and gives the readers that still list it.
+    pub fn remove_endpoint(&mut self, key: usize) -> Vec<Arc<Bindings>> {
+        let removed = self.endpoints.try_remove(key);
+        removed.map(|it| it.readers).unwrap_or_default()
+    }
+
     pub fn enable(&self, key: usize) -> Result<()> {
         let OpenEndpoint { endpoint, av, .. } = &self.endpoints[key];
         require(av.is_some(), FI_ENOAV)?;

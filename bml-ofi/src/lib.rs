@@ -11,7 +11,6 @@
 //! | `offer` | What `fi_getinfo` answers to a set of hints |
 //! | `endpoint` | Turns calls into bml operations, and their ends into CQ entries |
 //! | `bindings` | The endpoints that a CQ or a counter reads |
-//! | `neighbours` | Progress for the endpoints that no read reaches |
 //! | `domain` | Opens, binds and closes objects, under a lock that no transfer takes |
 //! | `av`, `counter` | The contents of address vectors and counters |
 //!
@@ -29,5 +28,4 @@ mod counter;
 mod domain;
 mod endpoint;
 mod errno;
-mod neighbours;
 mod offer;

@@ -92,7 +92,7 @@ impl Hints<'_> {
                 && domain.max_ep_stx_ctx.max(domain.max_ep_srx_ctx) == 0
                 && domain.auth_key_size == 0
         };
-        within(self.asked_caps(), self.possible_caps())
+        within(self.asked_caps(), CAPS)
             && self.tx.is_none_or(tx)
             && self.rx.is_none_or(rx)
             && self.ep.is_none_or(ep)
@@ -103,14 +103,6 @@ impl Hints<'_> {
         self.caps | self.tx.map_or(0, |tx| tx.caps) | self.rx.map_or(0, |rx| rx.caps)
     }
 
-    /// Multi-receive buffers fill only during calls, which is not automatic progress.
-    fn possible_caps(&self) -> u64 {
-        match self.data_progress() {
-            FI_PROGRESS_AUTO => CAPS & !FI_MULTI_RECV,
-            _ => CAPS,
-        }
-    }
-
     fn data_progress(&self) -> c_int {
         or(self.domain.map(|it| it.data_progress), FI_PROGRESS_MANUAL)
     }
@@ -118,7 +110,7 @@ impl Hints<'_> {
     /// A primary capability changes what calls do, so it is given only when asked for.
     pub fn caps(&self) -> u64 {
         match self.asked_caps() {
-            0 => self.possible_caps() & !FI_REMOTE_CQ_DATA,
+            0 => CAPS & !FI_REMOTE_CQ_DATA,
             asked => with_implied(asked) | REACH,
         }
     }

@@ -29,8 +29,10 @@ const LONGEST_PAUSE: u32 = 255;
 /// Every method fails in a forked child, and for no other reason.
 pub struct Embedded<T> {
     runtime: Arc<Runtime>,
-    guarded: UnsafeCell<Guarded<T>>,
+    guarded: Arc<UnderLock<T>>,
 }
+
+struct UnderLock<T>(UnsafeCell<Guarded<T>>);
 
 struct Guarded<T> {
     state: T,
@@ -71,7 +73,7 @@ impl Polling {
 }
 
 // SAFETY: the state is reached only by the thread that holds the endpoint's lock.
-unsafe impl<T: Send> Sync for Embedded<T> {}
+unsafe impl<T: Send> Sync for UnderLock<T> {}
 
 /// The lock, held.
 pub struct Locked<'a, 'g, T> {
@@ -89,11 +91,26 @@ impl<T> Embedded<T> {
     pub fn new(endpoint: &Endpoint, state: T) -> Self {
         Self {
             runtime: Arc::clone(endpoint.runtime()),
-            guarded: UnsafeCell::new(Guarded {
+            guarded: Arc::new(UnderLock(UnsafeCell::new(Guarded {
                 state,
                 polling: Polling::default(),
-            }),
+            }))),
         }
+    }
+
+    /// Has the progress thread see to it that `chore` runs after its polls, for as long as the endpoint
+    /// lives. A thread that waits or polls takes the progress thread's place, so its `look` must do the same.
+    pub fn set_chore(&self, chore: fn(&mut T, &mut Core<'_>)) -> Result<()>
+    where
+        T: Send + 'static,
+    {
+        let guarded = Arc::clone(&self.guarded);
+        let run = move |worker: &mut Worker| {
+            // SAFETY: the lock is held while the worker is lent, and a chore runs within no call.
+            let state = unsafe { &mut (*guarded.0.get()).state };
+            chore(state, &mut Core { worker });
+        };
+        self.runtime.with(|guard| guard.set_chore(Box::new(run)))
     }
 
     /// Takes the lock once, for all that `call` does. That reaches no cancellation point, unless
@@ -114,7 +131,7 @@ impl<T> Embedded<T> {
         self.runtime.with(
             #[inline(always)]
             |guard| {
-                let guarded = &self.guarded;
+                let guarded = &self.guarded.0;
                 let result = call(&mut Locked { guarded, guard });
                 guard.follow_up();
                 result
@@ -180,7 +197,7 @@ impl<T> Embedded<T> {
                 };
                 let found = wait(locked.guard, interest, deadline, |worker| {
                     // SAFETY: the lock is held while the worker is lent, and this borrow ends first.
-                    let state = unsafe { &mut (*self.guarded.get()).state };
+                    let state = unsafe { &mut (*self.guarded.0.get()).state };
                     let found = look(&mut Core { worker }, state);
                     (found.is_some() || is_confirming(state) != confirming).then_some(found)
                 })?;
@@ -190,11 +207,6 @@ impl<T> Embedded<T> {
             }
         })
     }
-}
-
-/// If not, the endpoint makes progress only during calls.
-pub fn has_progress_thread(endpoint: &Endpoint) -> bool {
-    endpoint.has_progress_thread()
 }
 
 /// Polls for a few microseconds. True if something came.

@@ -285,9 +285,9 @@ pub trait Module: Send {
         None
     }
 
-    /// Offers the frame that [`peek`](Self::peek) would give to [`ShortHeader::take`]. One that is
-    /// taken has been delivered, as if [`Sink::frame`] had returned. It is called only on a
-    /// connection that has been reported as connected.
+    /// Offers the connection's next frame to [`ShortHeader::take`], if it is found without a system
+    /// call. One that is taken has been delivered, as if [`Sink::frame`] had returned. It may overtake
+    /// events, since it is called only on a connection that was reported as connected and not as broken.
     fn receive_short(
         &mut self,
         _conn: Conn,

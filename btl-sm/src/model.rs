@@ -234,7 +234,11 @@ fn transfer(frames: &'static [usize], style: Style, preemptions: usize) {
             };
             if style == Style::Fenced {
                 consumer.receive(false, check).unwrap();
-            } else if let Some(frame) = consumer.peek(|_| ()) {
+            } else if consumer
+                .take_tiny(|frame| Some(frame).map(&mut check))
+                .is_none()
+                && let Some(frame) = consumer.peek(|_| ())
+            {
                 check(&frame);
                 consumer.consume();
             }
@@ -253,7 +257,7 @@ fn a_sleeping_consumer_is_always_woken() {
 
 #[test]
 fn a_consumer_that_waived_the_fence_is_always_woken() {
-    transfer(&[2, 2], Style::Waived, 3);
+    transfer(&[3, 2], Style::Waived, 3);
 }
 
 /// The third frame fits only after the first two are consumed, and ends amid the first's payload.

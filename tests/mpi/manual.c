@@ -270,7 +270,7 @@ static void more_is_only_a_hint(void) {
 }
 
 /* The message is too long to go before its receive, which only progress on b can start. */
-static void reading_drives_an_endpoint_that_is_left_alone(void) {
+static void multi_receive_needs_no_read_of_its_own_queue(void) {
     struct fi_cq_tagged_entry entry;
     ssize_t result;
     open_node(&a, 0);
@@ -310,7 +310,7 @@ int main(void) {
     RUN(each_direction_has_its_own_queue);
     RUN(endpoints_share_a_queue_and_a_counter);
     RUN(more_is_only_a_hint);
-    RUN(reading_drives_an_endpoint_that_is_left_alone);
+    RUN(multi_receive_needs_no_read_of_its_own_queue);
     OK(fi_close(&fabric->fid));
     fi_freeinfo(info);
 }

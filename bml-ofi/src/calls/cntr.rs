@@ -56,7 +56,6 @@ fn look(object: &CounterObject, count: Count) -> u64 {
     let mut value = 0;
     status(|| {
         let counter = &object.counter;
-        object.domain.neighbours().help();
         object.bindings.find(|endpoint, _| {
             endpoint.poll(|core, state| {
                 state.reporter().notice_losses(core);
@@ -126,7 +125,6 @@ unsafe extern "C-unwind" fn wait(counter: *mut fid_cntr, threshold: u64, wait: c
             state.reporter().notice_losses(core);
             None
         };
-        let slice = object.domain.neighbours().help().min(slice);
         object.bindings.wait(slice, look, check)?.transpose()
     };
     // SAFETY: nothing here needs dropping.

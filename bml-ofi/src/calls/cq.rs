@@ -108,7 +108,6 @@ unsafe extern "C" fn read(cq: *mut fid_cq, out: *mut u8, room: usize) -> isize {
     // SAFETY: the caller's promise.
     let entries = unsafe { Entries::new(cq, out, room) };
     count(|| {
-        cq.domain.neighbours().help();
         let taken = cq.bindings.find(
             #[inline(always)]
             move |endpoint, queue| {
@@ -144,7 +143,7 @@ unsafe extern "C-unwind" fn sread(
     };
     let attempt = |slice| {
         let taken = (cq.bindings).wait(
-            cq.domain.neighbours().help().min(slice),
+            slice,
             |core, state, queue| entries.fill(core, state, queue),
             check,
         );

@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bml::ErrorKind;
 use bml::locked::{Core, QueueId};
@@ -72,15 +71,13 @@ pub(super) unsafe extern "C" fn open(
                 _ => error.into(),
             }
         })?;
-        let needs_calls = domain.neighbours().needs_calls();
-        needs_calls.fetch_or(!bml::locked::has_progress_thread(&inner), Ordering::Relaxed);
-        let mut state = State::new(with_implied(hints.caps()), Arc::clone(needs_calls));
+        let mut state = State::new(with_implied(hints.caps()));
         let tx = state.reporter().direction_mut(FI_SEND);
         tx.set_default_flags(hints.tx.map_or(0, |tx| tx.op_flags));
         let rx = state.reporter().direction_mut(FI_RECV);
         rx.set_default_flags(hints.rx.map_or(0, |rx| rx.op_flags));
-        let endpoint = Arc::new(Endpoint::new(inner, state));
-        let key = domain.add_endpoint(&endpoint)?;
+        let endpoint = Arc::new(Endpoint::new(inner, state)?);
+        let key = domain.objects()?.add_endpoint(&endpoint);
         let domain = Arc::clone(domain);
         let object = EndpointObject {
             domain,
@@ -107,7 +104,7 @@ pub(super) unsafe extern "C" fn open(
 unsafe extern "C" fn close(ep: *mut fid) -> c_int {
     let mut lost = false;
     let release = |ep: &EndpointObject| {
-        let readers = ep.domain.remove_endpoint(ep.key)?;
+        let readers = ep.domain.objects()?.remove_endpoint(ep.key);
         // This can take long, so the domain stays unlocked meanwhile.
         let closed = ep.endpoint.close();
         lost = closed.is_err();

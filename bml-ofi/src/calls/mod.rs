@@ -223,10 +223,7 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_an_error_and_closes_the_endpoint_to_later_calls() {
-        let endpoint = Endpoint::new(
-            bml::Endpoint::open().unwrap(),
-            State::new(0, Default::default()),
-        );
+        let endpoint = Endpoint::new(bml::Endpoint::open().unwrap(), State::new(0)).unwrap();
         assert_eq!(status(|| endpoint.lock(|_| Ok(()))), 0);
         assert_eq!(status(|| endpoint.lock(|_| panic!("a bug"))), -FI_EOTHER);
         assert_eq!(status(|| endpoint.lock(|_| Ok(()))), -FI_EOTHER);

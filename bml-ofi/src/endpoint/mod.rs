@@ -22,8 +22,6 @@ mod request;
 mod send;
 mod state;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bml::Card;
@@ -40,8 +38,6 @@ pub struct Endpoint {
     /// First, so that it closes before the copies that it sends from are dropped.
     inner: bml::Endpoint,
     state: Embedded<State>,
-    /// Set by each read of one of its queues or counters.
-    was_read: AtomicBool,
 }
 
 /// The one reason for which bml refuses its lock.
@@ -51,13 +47,11 @@ fn forked(_: bml::Error) -> Errno {
 }
 
 impl Endpoint {
-    pub fn new(inner: bml::Endpoint, state: State) -> Self {
+    pub fn new(inner: bml::Endpoint, state: State) -> Result<Self> {
         let state = Embedded::new(&inner, state);
-        Self {
-            inner,
-            state,
-            was_read: AtomicBool::new(false),
-        }
+        // A program may wait on another endpoint for what this one must do first.
+        state.set_chore(State::settle).map_err(forked)?;
+        Ok(Self { inner, state })
     }
 
     pub fn card(&self) -> Card {
@@ -78,7 +72,6 @@ impl Endpoint {
     /// Makes progress and looks once. `look` also says whether it found anything new.
     #[inline(always)]
     pub fn poll<T>(&self, look: impl FnOnce(&mut Core<'_>, &mut State) -> (T, bool)) -> Result<T> {
-        self.was_read.store(true, Relaxed);
         let found = self.state.poll(
             #[inline(always)]
             |core, state| {
@@ -98,29 +91,10 @@ impl Endpoint {
         let found = self
             .state
             .wait(Some(timeout), State::is_confirming, |core, state| {
-                self.was_read.store(true, Relaxed);
                 state.settle(core);
                 look(core, state)
             });
         found.map_err(forked)
-    }
-
-    pub fn was_read(&self) -> bool {
-        self.was_read.load(Relaxed)
-    }
-
-    pub fn take_was_read(&self) -> bool {
-        self.was_read.swap(false, Relaxed)
-    }
-
-    /// Makes progress on behalf of a read elsewhere. In a forked child, that read reports the failure.
-    pub fn drive(&self) {
-        let drive = |locked: &mut Locked<'_, '_, State>| {
-            locked.progress();
-            let (mut core, state) = locked.parts();
-            state.settle(&mut core);
-        };
-        self.state.lock(drive).ok();
     }
 
     /// Has every [`wait`](Self::wait) look again.

@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use bml::locked::{Core, Locked, QueueId};
 use bml::{Card, Match};
@@ -43,12 +42,10 @@ pub struct State {
     reporter: Reporter,
     sender: Sender,
     multi: MultiReceives,
-    /// Its domain's [`needs_calls`](crate::neighbours::Neighbours::needs_calls).
-    needs_calls: Arc<AtomicBool>,
 }
 
 impl State {
-    pub fn new(caps: u64, needs_calls: Arc<AtomicBool>) -> Self {
+    pub fn new(caps: u64) -> Self {
         Self {
             phase: Phase::Disabled,
             caps,
@@ -57,7 +54,6 @@ impl State {
             reporter: Reporter::default(),
             sender: Sender::default(),
             multi: MultiReceives::new(),
-            needs_calls,
         }
     }
 
@@ -241,7 +237,6 @@ impl State {
             (None, unusual @ (0 | FI_MULTI_RECV)) => {
                 // A thread that is blocked in a read may now have messages to place.
                 core.wake();
-                state.needs_calls.store(true, Ordering::Relaxed);
                 state.multi.post(source?, buffer, unusual != 0)
             }
             (None, _) => Err(Errno(FI_EBADFLAGS)),

@@ -42,6 +42,15 @@ pub(super) struct Usage {
     pub unacked: u64,
 }
 
+/// The next frame, should it acknowledge all that it can.
+pub(crate) struct Expected {
+    pub header: ShortWord,
+    /// The most payload that it may have.
+    pub longest: usize,
+    /// How many frames it would leave unacknowledged.
+    pub unacked: u64,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Position {
     /// The headers of the next frame in each direction.
@@ -173,16 +182,21 @@ impl FastPath {
             && u64::from(header.ack_step()) <= self.unacked
     }
 
-    /// The same for a transport to compare with: the next header, acknowledging all that it can, and
-    /// the longest payload that may follow.
+    /// Whether one header can acknowledge all that is outstanding.
     #[inline(always)]
-    pub fn expected(&self, context: u8) -> Option<(ShortWord, usize)> {
-        let longest = self.now.receive_budget.checked_sub(OVERHEAD)?;
-        let step = u8::try_from(self.unacked).ok()?;
-        Some((
-            self.now.receive.with(false, context, step),
-            longest as usize,
-        ))
+    pub fn has_few_unacked(&self) -> bool {
+        self.unacked <= u8::MAX.into()
+    }
+
+    /// What a transport is to compare the next frame with.
+    #[inline(always)]
+    pub fn expected(&self, context: u8) -> Option<Expected> {
+        let step = u8::try_from(self.unacked).unwrap_or(u8::MAX);
+        Some(Expected {
+            header: self.now.receive.with(false, context, step),
+            longest: self.now.receive_budget.checked_sub(OVERHEAD)? as usize,
+            unacked: self.unacked - u64::from(step),
+        })
     }
 
     /// Counts a frame that was [predicted](Self::predicts).

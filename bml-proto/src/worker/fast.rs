@@ -129,14 +129,19 @@ pub(super) fn has_data(frame: &[u8]) -> bool {
 #[inline(always)]
 pub(super) fn receive(
     (peer, envelope, buffer): (u32, &Envelope, &mut [u8]),
-    peers: &mut Peers,
-    transports: &mut Transports,
+    (peers, transports): (&mut Peers, &mut Transports),
+    suitable: impl FnOnce(&FastPath) -> bool,
 ) -> Option<Received> {
-    let fast = peers.table_mut().fast_path(peer)?;
-    let (word, longest) = fast.expected(envelope.space as u8)?;
-    let (first, second, room) = (word.0, envelope.tag, longest.min(buffer.len()));
-    let expected = ShortHeader { first, second };
-    let taken = transports.receive_short(fast.link(), expected, &mut buffer[..room])?;
-    fast.received_leaving(taken.shortfall().into(), taken.payload_len());
-    Some(Received::new(peer, envelope, taken.payload_len() as u64))
+    let fast = (peers.table_mut().fast_path(peer)).filter(|fast| suitable(fast))?;
+    let expected = fast.expected(envelope.space as u8)?;
+    let (first, second) = (expected.header.0, envelope.tag);
+    let room = expected.longest.min(buffer.len());
+    let taken = transports.receive_short(
+        fast.link(),
+        ShortHeader { first, second },
+        &mut buffer[..room],
+    )?;
+    let len = taken.payload_len();
+    fast.received_leaving(expected.unacked + u64::from(taken.shortfall()), len);
+    Some(Received::new(peer, envelope, len as u64))
 }

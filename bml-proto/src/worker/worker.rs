@@ -13,6 +13,7 @@ use super::{closing, fast, suspension};
 use crate::buffer::{Incoming, Outgoing};
 use crate::card::Card;
 use crate::channel::{Channel, FlushMark};
+use crate::connection::FastPath;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{ClaimId, Filter, Matcher};
@@ -282,7 +283,11 @@ impl Worker {
             &Envelope::from_parts(space, tag, None),
             buffer,
         );
-        fast::receive(message, &mut self.peers, &mut self.transports)
+        fast::receive(
+            message,
+            (&mut self.peers, &mut self.transports),
+            FastPath::has_few_unacked,
+        )
     }
 
     /// Receives a message that waits whole, or else looks up to `tries` times for a named peer's next
@@ -309,11 +314,8 @@ impl Worker {
         let is_ours = filter.wanted.accepts(&envelope)
             && (matcher.has_no_receives() || !matcher.has_receive(peer, &envelope));
         is_ours.then_some(())?;
-        fast::receive(
-            (peer, &envelope, buffer),
-            &mut self.peers,
-            &mut self.transports,
-        )
+        let parts = (&mut self.peers, &mut self.transports);
+        fast::receive((peer, &envelope, buffer), parts, |_| true)
     }
 
     #[inline(never)]

@@ -123,10 +123,6 @@ impl Endpoint {
         Ok(())
     }
 
-    pub(crate) fn has_progress_thread(&self) -> bool {
-        self.progress_thread.lock().is_some()
-    }
-
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
         &self.runtime
     }

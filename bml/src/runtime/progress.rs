@@ -129,6 +129,7 @@ fn take_over<P: Platform, W: Drive>(shared: &SharedWorker<P, W>) -> Result<Sleep
         return Ok(Sleep::UntilAlarm);
     }
     guard.poll_full(P::now());
+    guard.do_chore();
     let timeout = guard.arm().unwrap_or(LONE_CHECK);
     Ok(Sleep::Watch(timeout.min(LONE_CHECK)))
 }

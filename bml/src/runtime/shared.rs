@@ -1,6 +1,6 @@
 //! The worker behind its lock: entering a call, polling, and what is owed on leaving.
 //!
-//! The usual call meets one branch for all that is rare on the way in, and one on the way out.
+//! The usual call meets one branch for all that is rare on the way in, and at most one on the way out.
 //! Whatever needs care on the way in is set by a thread that then gives up the lock's bias. Whatever
 //! needs care on the way out sets `attention`. Both slow ways hold off `pthread_cancel` themselves, so
 //! that a call which makes no system call of its own need not.
@@ -53,6 +53,9 @@ struct EventLoop {
     rung: bool,
 }
 
+/// An embedder's share of progress. It runs between calls, never within one.
+pub(crate) type Chore<W> = Box<dyn FnMut(&mut W) + Send>;
+
 struct State<P: Platform, W: Drive> {
     worker: W,
     waiters: Waiters<P, W>,
@@ -61,6 +64,7 @@ struct State<P: Platform, W: Drive> {
     event_loop: EventLoop,
     fate: Fate,
     has_progress_thread: bool,
+    chore: Option<Chore<W>>,
     last_full_poll: Instant,
 }
 
@@ -71,7 +75,7 @@ pub(crate) struct SharedWorker<P: Platform, W: Drive> {
     pid: u32,
 
     // These are read without the lock. Plain loads and stores are enough for each.
-    /// [`UNSETTLED`], and while that is clear perhaps [`UNMINDED`].
+    /// [`UNSETTLED`] and [`UNMINDED`]. Setting the first may clear the second, until it is settled.
     attention: P::Word,
     /// Not 0 from a request for a full poll until a caller has made one.
     nudged: P::Word,
@@ -99,6 +103,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
             event_loop: EventLoop::default(),
             fate: Fate::Usable,
             has_progress_thread: false,
+            chore: None,
             last_full_poll: P::now(),
         };
         Self {
@@ -403,6 +408,18 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         self.shared.attention.store(UNSETTLED, Relaxed);
     }
 
+    /// Has `chore` follow the polls that the progress thread makes or asks for.
+    pub fn set_chore(&mut self, chore: Chore<W>) {
+        self.state().chore = Some(chore);
+    }
+
+    pub(super) fn do_chore(&mut self) {
+        let state = self.state();
+        if let Some(chore) = &mut state.chore {
+            chore(&mut state.worker);
+        }
+    }
+
     /// Has the next call that leaves nobody waiting set the progress thread's alarm.
     pub(super) fn note_progress_thread_sleeps(&mut self) {
         self.state().alarm.note_thread_sleeps();
@@ -637,6 +654,7 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         // A poll would disarm the descriptors under a sleeping event loop, which keeps time itself.
         if self.is_call && self.answer_nudge() && !self.state().event_loop.asleep {
             self.poll_full_if_stale();
+            self.do_chore();
         }
         let state = self.state();
         let must_enter_slowly = state.event_loop.asleep || state.fate != Fate::Usable;

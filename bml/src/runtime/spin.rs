@@ -75,6 +75,14 @@ impl Spin {
         }
     }
 
+    /// A wait reached its deadline after this long with nothing arriving. Otherwise a loop of waits that
+    /// are shorter than the limit would never sleep.
+    pub fn note_timeout(&mut self, idle: Duration) {
+        if idle >= SHORT_SPIN {
+            self.note_gap(self.limit);
+        }
+    }
+
     pub fn note_yield(&mut self, took: Duration) {
         (self.crowded, self.hogged) = if took >= LOST_SLICE {
             (0, HOG_MEMORY)
@@ -128,6 +136,15 @@ mod tests {
         assert_eq!(spin.choose(SHORT_SPIN), Idle::Sleep);
         (0..4).for_each(|_| spin.note_gap(LIMIT / 2));
         assert_eq!(spin.choose(LIMIT / 2), Idle::Yield);
+    }
+
+    #[test]
+    fn a_loop_of_short_waits_comes_to_sleep() {
+        let mut spin = Spin::new(LIMIT);
+        (0..2).for_each(|_| spin.note_timeout(Duration::ZERO));
+        assert_eq!(spin.choose(SHORT_SPIN), Idle::Yield);
+        (0..2).for_each(|_| spin.note_timeout(LIMIT / 2));
+        assert_eq!(spin.choose(SHORT_SPIN), Idle::Sleep);
     }
 
     #[test]

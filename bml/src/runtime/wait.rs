@@ -51,7 +51,10 @@ pub(crate) fn wait<P: Platform, W: Drive, T>(
             Next::Poll => wait.poll(guard),
             Next::Pause => wait.pause(guard),
             Next::Rest => wait.rest(guard),
-            Next::GiveUp => break None,
+            Next::GiveUp => {
+                guard.spin().note_timeout(wait.idle);
+                break None;
+            }
         };
         if let Some(value) = ready(guard) {
             guard.spin().note_gap(wait.idle);
