@@ -85,6 +85,36 @@ fn every_length_arrives_whole_and_in_order_whoever_is_first() {
     });
 }
 
+/// Bursts this long bias the lock, so receives can take their messages straight from shared memory.
+/// The longest leaves more unacknowledged than one header can count.
+#[test]
+fn bursts_both_ways_arrive_whatever_the_room_and_the_match() {
+    on_each_transport(|Pair { a, b, to_b, to_a }| {
+        let ends = [(a, *to_b), (b, *to_a)];
+        for burst in [100, 1, 300, 100u64] {
+            let len_of = |tag: u64| [8, 0, 8, 7, 9, 8, 104, 105][tag as usize % 8];
+            for ((endpoint, peer), tag) in (0..burst).flat_map(|tag| ends.map(|end| (end, tag))) {
+                (endpoint.send(peer, tag, &pattern(len_of(tag), tag))).unwrap();
+            }
+            for ((endpoint, peer), tag) in (0..burst).flat_map(|tag| ends.map(|end| (end, tag))) {
+                let (len, room) = (len_of(tag), [200, 8, 7][tag as usize % 3]);
+                let wanted = match tag % 5 {
+                    0 => Match::any_tag(),
+                    _ => Match::tag(tag),
+                };
+                let mut buffer = [0xee; 200];
+                let result = endpoint.recv_timeout(peer, wanted, &mut buffer[..room], TIMEOUT);
+                assert_eq!(result.is_err(), len > room);
+                let message = result.unwrap_or_else(|error| error.message().unwrap());
+                assert_eq!((message.tag, message.len), (tag, len as u64));
+                let (written, rest) = buffer.split_at(len.min(room));
+                assert_eq!(written, &pattern(len, tag)[..written.len()]);
+                assert!(rest.iter().all(|byte| *byte == 0xee));
+            }
+        }
+    });
+}
+
 #[test]
 fn tags_masks_data_and_the_untagged_space() {
     on_each_transport(|Pair { a, b, to_b, to_a }| {
