@@ -21,6 +21,9 @@ pub fn run(line: &str) -> Result<String> {
 }
 
 /// The resources of one kind that belong to any process, and not to the kernel itself.
+///
+/// On Soft-iWARP a queue pair that was made while another was being destroyed can be missing for
+/// good. The driver hands the old one's number out again before the kernel's list has let go of it.
 pub fn resources(kind: &str) -> Result<Vec<Value>> {
     let listing = run(&format!("rdma --json resource show {kind}"))?;
     let mut all: Vec<Value> = serde_json::from_str(&listing)?;

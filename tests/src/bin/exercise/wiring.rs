@@ -58,6 +58,12 @@ pub fn mesh(job: &Job, rails: usize, queues: usize) -> Result<()> {
         })?;
         exchange(job, &[peer], &[8, 3_000, 40_000, 300_000])?;
         expect_only(job, peer, "openib")?;
+        eventually(|| {
+            let modules = btl_openib::all_counters();
+            let held: usize = modules.iter().map(|module| module.queue_pairs).sum();
+            ensure!(held == rails * queues, "{modules:#?}");
+            Ok(())
+        })?;
         meet()?;
         if job.rank() == 0 {
             acceptors.insert(eventually(|| inspect(&processes, rails * queues))?);
@@ -81,33 +87,36 @@ pub fn mesh(job: &Job, rails: usize, queues: usize) -> Result<()> {
 fn inspect(processes: &[u32], pairs: usize) -> Result<bool> {
     let (listeners, ids): (Vec<_>, Vec<_>) =
         (kernel::resources("cm_id")?.into_iter()).partition(|id| id["state"] == "LISTEN");
-    let queue_pairs = kernel::resources("qp")?;
-    ensure!(
-        queue_pairs.len() == 2 * pairs && ids.len() == 2 * pairs,
-        "{} queue pairs and {} connections, for {pairs} pairs",
-        queue_pairs.len(),
-        ids.len()
-    );
+    ensure!(ids.len() == 2 * pairs, "not {pairs} pairs: {ids:#?}");
+    let names: BTreeSet<_> = ids.iter().filter_map(queue_pair_name).collect();
+    ensure!(names.len() == ids.len(), "not a queue pair each: {ids:#?}");
+    let listed = kernel::resources("qp")?;
+    for queue_pair in &listed {
+        let in_use = queue_pair_name(queue_pair).is_some_and(|name| names.contains(&name));
+        ensure!(in_use, "{queue_pair} has no connection");
+        ensure!(queue_pair["state"] == "RTS", "{queue_pair} is not ready");
+    }
     let queue_pair_of = |id: &Value| {
-        let same = |qp: &&Value| qp["ifname"] == id["ifname"] && qp["lqpn"] == id["lqpn"];
-        let found = queue_pairs.iter().find(same);
+        let same = |qp: &&Value| queue_pair_name(qp) == queue_pair_name(id);
+        let found = listed.iter().find(same);
         found.with_context(|| format!("{id} has no queue pair"))
     };
     let mut accepted_by = BTreeSet::new();
     for id in &ids {
+        ensure!(id["state"] == "CONNECT", "{id} is not connected");
         let mirrors =
             |far: &&Value| far["src-addr"] == id["dst-addr"] && far["dst-addr"] == id["src-addr"];
         let far = ids.iter().find(mirrors);
         let far = far.with_context(|| format!("{id} has no partner"))?;
-        let (ours, theirs) = (queue_pair_of(id)?, queue_pair_of(far)?);
-        ensure!(ours["state"] == "RTS", "{ours} is not ready");
-        let on_rank_0 = is_held_by(ours, processes[0]);
-        ensure!(is_held_by(theirs, processes[usize::from(on_rank_0)]));
-        // iWARP joins queue pairs by their TCP connection, and has no remote number.
+        let on_rank_0 = is_held_by(id, processes[0]);
+        ensure!(is_held_by(far, processes[usize::from(on_rank_0)]));
+        // iWARP joins queue pairs by their TCP connection, and has no remote number. Nor need the
+        // kernel list them all: see `kernel::resources`.
         if id["ifname"]
             .as_str()
             .is_some_and(|name| name.starts_with("rxe"))
         {
+            let (ours, theirs) = (queue_pair_of(id)?, queue_pair_of(far)?);
             ensure!(ours["rqpn"] == theirs["lqpn"], "{ours} misses {theirs}");
         }
         let source = address(id, "src-addr")?;
@@ -118,4 +127,9 @@ fn inspect(processes: &[u32], pairs: usize) -> Result<bool> {
     }
     ensure!(accepted_by.len() == 1, "one rank should accept them all");
     Ok(accepted_by.contains(&true))
+}
+
+/// The device and number of a queue pair, or of the one that a connection uses.
+fn queue_pair_name(resource: &Value) -> Option<(&str, u64)> {
+    Some((resource["ifname"].as_str()?, resource["lqpn"].as_u64()?))
 }
