@@ -31,6 +31,9 @@ mca_params::declare! {
     /// The least time that a failed rail is held out while another works. It doubles, up to 256
     /// times, whenever the rail fails again within 5 seconds of its return.
     static FAILBACK_DELAY: Duration = "bml_failback_delay", default "100ms", range Duration::ZERO..=YEAR;
+    /// With more peers than this in use, a standby behind shared memory is connected only when it is
+    /// needed. Otherwise a host would hold a pair of sockets for each pair of its ranks.
+    static STANDBY_PEER_LIMIT: u32 = "bml_standby_peer_limit", default "16", range 0..=1 << 30;
     /// The most that is kept for replay to one peer. A pair uses the smaller of its two values.
     static REPLAY_LIMIT: Size = "bml_replay_limit", default "4M", range MIN_WINDOW as u64..=1 << 30;
     /// The memory for messages that wait for a receive, from all peers together, beyond a small reserve
@@ -78,6 +81,7 @@ pub struct Settings {
     /// The user chose `close_timeout`, so it also binds while a live peer is owed messages.
     pub close_timeout_binds: bool,
     pub failback_delay: Duration,
+    pub standby_peer_limit: u32,
     pub replay_limit: u32,
     pub unexpected_budget: u64,
     /// The limits for each peer.
@@ -97,6 +101,7 @@ impl Settings {
             close_timeout: params.get(&CLOSE_TIMEOUT),
             close_timeout_binds: !params.is_default(&CLOSE_TIMEOUT),
             failback_delay: params.get(&FAILBACK_DELAY),
+            standby_peer_limit: params.get(&STANDBY_PEER_LIMIT),
             replay_limit: params.get(&REPLAY_LIMIT).bytes() as u32,
             unexpected_budget: params.get(&UNEXPECTED_BUDGET).bytes(),
             unexpected: Credit {

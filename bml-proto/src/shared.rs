@@ -34,6 +34,10 @@ pub(crate) enum Action {
     SendAhead(Link, Vec<u8>),
     /// Weigh a failed dial, which needs the transports' word on the other connections.
     JudgeDeath(PathId, Evidence),
+    /// Have the peer's standbys dialled, in its turn.
+    Doubt,
+    /// Let no peer wait for that turn.
+    SilentRing,
     /// With `bar`, no new epoch begins until the application adds the peer again.
     EndEpoch {
         bar: bool,

@@ -42,7 +42,7 @@ pub(crate) struct Wire {
 }
 
 #[derive(Default)]
-struct Script([Wire; 2]);
+pub(crate) struct Script([Wire; 2]);
 
 impl Io for Script {
     fn send(&mut self, link: Link, frame: Frame<'_>) -> bool {

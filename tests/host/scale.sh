@@ -52,9 +52,31 @@ case_many_local_peers_get_a_standby_only_when_they_need_it() {
   for fault in reset stall; do
     run "$fault" "$BML" check -n 24 --json --sizes 8 --seconds 3 --mca bml_inject "sm:$fault@1+1s"
     expect_clean_check "$fault.out"
-    expect_json "$fault.out" '[.routes[] | select(.from == 1)] | length == 23 and all(.transport == "tcp") and any(.bytes | has("tcp"))'
+    expect_json "$fault.out" '[.routes[] | select(.from == 1)] | length == 23 and all(.transport == "tcp")
+      and any((.bytes | has("tcp")) or .replay.frames_replayed > 0)'
     expect_routes "$fault.out" sm '.from != 1 and .to != 1'
   done
+}
+
+# No other rule would dial the standby within the time limit.
+TIME_LIMITS[a_silent_ring_does_not_wait_for_the_connect_timeout]=50
+case_a_silent_ring_does_not_wait_for_the_connect_timeout() {
+  need "$BML"
+  run check "$BML" check -n 3 --json --sizes 8 --seconds 2.5 --mca bml_inject sm:stall@1+2s \
+    --mca bml_standby_peer_limit 0 --mca bml_connect_timeout 3600s --mca bml_peer_timeout 36000s
+  expect_clean_check check.out
+  expect_json check.out 'all(.routes[]; .transport == if .from == 1 or .to == 1 then "tcp" else "sm" end)'
+  expect_json check.out 'any(.routes[]; .transport == "tcp" and .replay.frames_replayed > 0)'
+}
+
+# A dial through memory alone is given 20 times the connect timeout.
+TIME_LIMITS[a_ring_that_never_connects_gives_way_to_its_standby]=50
+case_a_ring_that_never_connects_gives_way_to_its_standby() {
+  need "$BML"
+  run check "$BML" check -n 24 --json --sizes 8 --mca bml_inject sm:stall@1
+  expect_clean_check check.out
+  expect_routes check.out tcp '.from == 1 or .to == 1'
+  expect_routes check.out sm '.from != 1 and .to != 1'
 }
 
 run_cases "$@"

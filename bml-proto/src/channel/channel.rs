@@ -172,6 +172,8 @@ impl Channel {
                     );
                     continue;
                 }
+                PathEvent::Doubt => Action::Doubt,
+                PathEvent::SilentRing => Action::SilentRing,
                 PathEvent::Dial(path) => Action::Dial(path),
                 PathEvent::CancelDial(plan) => Action::CancelDial(plan),
                 PathEvent::Suspicious(path, evidence) => Action::JudgeDeath(path, evidence),

@@ -40,6 +40,11 @@ pub(crate) enum PathEvent {
     CancelDial(RailPlan),
     /// A dial failed in a way that may mean the peer has ended. Call `judge_death`.
     Suspicious(PathId, Evidence),
+    /// Shared memory has not answered a probe or a dial, and only a resting standby can tell why. Call
+    /// `recall_standbys` if a dial can be afforded.
+    Doubt,
+    /// Shared memory stayed silent while another path answered.
+    SilentRing,
     Changed(PathChange),
     Dead(Death),
 }

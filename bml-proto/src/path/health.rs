@@ -122,6 +122,10 @@ impl Health {
         self.recalled
     }
 
+    pub fn is_resting(&self) -> bool {
+        self.rests_until.is_some()
+    }
+
     pub fn is_dialling(&self) -> bool {
         self.dialling
     }

@@ -34,6 +34,8 @@ pub(crate) struct Paths {
     congestion: Congestion,
     /// The paths are being kept connected.
     engaged: bool,
+    /// When the last silence began that was reported as a doubt.
+    doubted: Option<Time>,
     review: Option<Review>,
     events: VecDeque<PathEvent>,
 }
@@ -240,6 +242,28 @@ impl Paths {
         (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
     }
 
+    /// Since when shared memory has not answered, if a standby rests meanwhile.
+    pub fn in_doubt_since(&self) -> Option<Time> {
+        let since = self.watchdog.unanswered_since()?;
+        let rests = self.route.iter().any(|it| it.health().is_resting());
+        (rests && self.route.iter().any(Path::serves_from_memory)).then_some(since)
+    }
+
+    fn doubt_at(&self, cx: &PathContext<'_>) -> Option<Time> {
+        let since = self.in_doubt_since().filter(|it| Some(*it) != self.doubted);
+        // A handshake takes the peer many turns, each behind all its other callers.
+        since.map(|since| match self.route.primary() {
+            Some(_) => since + cx.settings.suspect_timeout,
+            None => since + cx.settings.connect_timeout,
+        })
+    }
+
+    /// Dials the standbys that rest.
+    pub fn recall_standbys(&mut self, now: Time) {
+        (self.route.iter_mut()).for_each(|path| path.health_mut().end_rest(now));
+        self.review_now();
+    }
+
     /// Closes a standby that one of its ends has no descriptor for. That is no fault.
     pub fn give_way(&mut self, id: PathId, cx: &PathContext<'_>) {
         self.disconnect(id);
@@ -385,6 +409,9 @@ impl Paths {
         if cause.kind() == FaultKind::Closed && self.watchdog.is_confirmed(id) {
             self.death.handle_orderly_close(cx.now);
         }
+        if was_up && path.shares_memory() && matches!(cause, Cause::Silent | Cause::SilentThere) {
+            self.events.push_back(PathEvent::SilentRing);
+        }
         // A read can be stopped only by closing the connection that makes it.
         let closes = broken || cx.reading & 1 << id != 0;
         let health = self.route[id].health_mut();
@@ -442,6 +469,10 @@ impl Paths {
         if primary(&self.route) != before {
             self.queue_status();
         }
+        let cause = report.as_ref().and_then(|report| report.cause.as_ref());
+        if cause == Some(&Cause::NoAnswer) && self.route[0].shares_memory() {
+            self.events.push_back(PathEvent::SilentRing);
+        }
         (self.events).extend(report.filter(|_| !cx.parting).map(PathEvent::Changed));
         self.review_now();
     }
@@ -466,6 +497,10 @@ impl Paths {
             }
             Some(Finding::Dead) => return self.events.push_back(PathEvent::Dead(Death::Timeout)),
         }
+        if self.doubt_at(cx).is_some_and(|at| at <= cx.now) {
+            self.doubted = self.in_doubt_since();
+            self.events.push_back(PathEvent::Doubt);
+        }
         if (self.route.head_start_ends()).is_some_and(|end| end <= cx.now) {
             self.reroute(None, cx);
         }
@@ -481,6 +516,7 @@ impl Paths {
         let others = [
             self.watchdog.poll_timeout(cx.settings),
             self.route.head_start_ends(),
+            self.doubt_at(cx),
         ];
         earliest(each.chain(others)).filter(|_| !cx.stopped)
     }
@@ -546,7 +582,7 @@ impl Paths {
         });
         // A standby that was left undialled is the only way to tell a busy peer from a broken ring.
         let is_long = silent != 0 && silence >= cx.settings.connect_timeout;
-        let is_meeting = (self.route.iter()).any(|it| it.shares_memory() && it.can_serve());
+        let is_meeting = self.route.iter().any(Path::serves_from_memory);
         if silent & !spared != 0 || is_long || (self.route.connected() == 0 && !is_meeting) {
             (self.route.iter_mut()).for_each(|path| path.health_mut().end_rest(cx.now));
         }

@@ -111,6 +111,11 @@ impl Path {
             || (self.shares_memory() && self.health.is_still_meeting())
     }
 
+    /// Whether it is shared memory that is up, or is likely to be soon.
+    pub fn serves_from_memory(&self) -> bool {
+        self.shares_memory() && self.can_serve()
+    }
+
     pub fn health(&self) -> &Health {
         &self.health
     }

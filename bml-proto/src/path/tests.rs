@@ -1,8 +1,13 @@
 use std::time::Duration;
 
+use btl_core::EndpointId;
+
+use super::{PathContext, PathEvent, Paths, Waiting};
 use crate::error::ErrorKind;
+use crate::route::{fixtures, pairing};
+use crate::settings::Settings;
 use crate::status::{EventKind, PeerState, RailState};
-use crate::testing::{Pair, Side, ms};
+use crate::testing::{Pair, Script, Side, link, ms};
 
 fn states(side: &mut Side) -> Vec<RailState> {
     side.status().rails.iter().map(|rail| rail.state).collect()
@@ -89,4 +94,50 @@ fn a_bad_frame_fails_its_own_path_and_the_peer_is_told() {
     assert_eq!(pair.b.events(), [EventKind::RailDown]);
     let fault = pair.b.status().rails[1].last_fault.clone();
     assert_eq!(fault.as_deref(), Some("the peer found it broken"));
+}
+
+/// The milliseconds at which a peer that is silent on shared memory asks for its resting standby.
+fn doubts(ring_is_connected: bool) -> Vec<u64> {
+    let mut local = fixtures::module_list(0, [fixtures::sm(), fixtures::lo()]);
+    local.modules[0].info.limits.polls_memory = true;
+    let settings = Settings::new(&mca_params::Params::default());
+    let at = |millis| PathContext {
+        now: ms(millis),
+        settings: &settings,
+        local: &local,
+        reading: 0,
+        drained: false,
+        parting: false,
+        stopped: false,
+    };
+    let plans = pairing::plan((EndpointId::new(1), &local), (EndpointId::new(2), &local));
+    let mut paths = Paths::default();
+    paths.plan(plans, &local, local.clone());
+    paths.engage(true, &at(0));
+    paths.rest(1, ms(0));
+    if ring_is_connected {
+        paths.handle_connected(0, link(0), &at(0));
+    }
+    let waiting = Waiting {
+        acks: true,
+        ..Waiting::default()
+    };
+    let (mut now, mut doubts) = (0, Vec::new());
+    while now < 3500 {
+        paths.handle_timeout(waiting, &Script::default(), &at(now));
+        let events = std::iter::from_fn(|| paths.poll_event());
+        doubts.extend(events.filter(|it| *it == PathEvent::Doubt).map(|_| now));
+        now = paths.poll_timeout(&at(now)).unwrap().as_millis() as u64;
+    }
+    doubts
+}
+
+#[test]
+fn a_silent_ring_asks_for_its_standby_once_a_probe_is_overdue() {
+    assert_eq!(doubts(true), [100]);
+}
+
+#[test]
+fn a_ring_that_does_not_connect_asks_for_its_standby_after_the_connect_timeout() {
+    assert_eq!(doubts(false), [3050]);
 }

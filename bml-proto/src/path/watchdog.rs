@@ -249,6 +249,11 @@ impl Watchdog {
         }
     }
 
+    /// When the first of the probes that have drawn no answer was sent.
+    pub fn unanswered_since(&self) -> Option<Time> {
+        self.unanswered_since
+    }
+
     /// How long probes have drawn no answer, not even a late one.
     pub fn unanswered_for(&self, now: Time) -> Duration {
         now.saturating_sub(self.unanswered_since.unwrap_or(now))

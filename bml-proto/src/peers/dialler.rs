@@ -63,7 +63,7 @@ impl<'a> Dialler<'a> {
             return false;
         };
         let peers = self.peers.table().live().len();
-        if standby::can_wait(route, path, peers, &*self.shared.environment) {
+        if standby::can_wait(route, path, peers, self.shared) {
             self.peers.rest(peer, path, self.shared);
             return false;
         }

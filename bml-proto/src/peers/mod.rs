@@ -9,6 +9,7 @@ mod dialler;
 mod links;
 #[expect(clippy::module_inception)]
 mod peers;
+mod recalls;
 mod standby;
 mod table;
 

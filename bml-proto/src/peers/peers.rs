@@ -7,6 +7,7 @@ use btl_core::{EndpointId, Fault, FaultKind};
 
 use super::clock::Clock;
 use super::links::{Deferred, Links, Role};
+use super::recalls::Recalls;
 use super::standby::{self, FAILURES_TO_WARN, Need};
 use super::table::Table;
 use crate::card::Card;
@@ -27,6 +28,7 @@ pub(crate) struct Peers {
     table: Table,
     links: Links,
     clock: Clock,
+    recalls: Recalls,
     wireup: Wireup,
     /// Wire-up may have something for us.
     wireup_touched: bool,
@@ -55,6 +57,7 @@ impl Peers {
             table: Table::default(),
             links: Links::new(modules),
             clock: Clock::default(),
+            recalls: Recalls::default(),
             wireup,
             wireup_touched: false,
             modules_changed: false,
@@ -229,6 +232,14 @@ impl Peers {
                 Action::JudgeDeath(path, evidence) => {
                     self.links.defer(Deferred::JudgeDeath(peer, path, evidence));
                 }
+                Action::Doubt => {
+                    self.recalls.handle_doubt(peer);
+                    self.clock.tick_by(self.recalls.poll_timeout());
+                }
+                Action::SilentRing => {
+                    self.recalls.handle_silent_ring(shared.now);
+                    self.clock.tick_by(self.recalls.poll_timeout());
+                }
                 Action::EndEpoch { bar } => {
                     self.wireup_mut().end_epoch(id, bar);
                     self.note_ended(peer, shared);
@@ -283,8 +294,23 @@ impl Peers {
             self.follow(peer, shared);
         }
         self.due = due;
-        (self.clock).tick_by(earliest([next, self.wireup.poll_timeout()]));
+        self.recall_standbys(now, shared);
+        let (wireup, recalls) = (self.wireup.poll_timeout(), self.recalls.poll_timeout());
+        self.clock.tick_by(earliest([next, wireup, recalls]));
         self.forget_ended(shared);
+    }
+
+    /// Dials the standbys of the silent peers whose turn has come, while descriptors last.
+    fn recall_standbys(&mut self, now: Time, shared: &mut Shared) {
+        while let Some(peer) = self.recalls.poll(now, |peer| {
+            let paths = self.table.get(peer).map(|it| it.connection().paths());
+            paths.is_some_and(|it| it.in_doubt_since().is_some())
+                && standby::shortfall(&*shared.environment) == 0
+        }) {
+            self.visit(peer, shared, |channel, shared| {
+                channel.with_paths(shared, |paths, cx| paths.recall_standbys(cx.now));
+            });
+        }
     }
 
     /// The application has added a card.

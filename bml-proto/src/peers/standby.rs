@@ -7,12 +7,10 @@
 use super::table::Table;
 use crate::environment::Environment;
 use crate::path::{Path, PathId, Route};
+use crate::shared::Shared;
 
 /// Standbys leave this many descriptors free, for the next peers and for the program.
 const RESERVE: usize = 8;
-/// With more peers than this in use, a standby behind shared memory is dialled only when it is needed.
-/// It could cost a host a connection for each pair of ranks, and takes no time to make.
-const MANY_PEERS: usize = 16;
 /// By this many failures in a row, any standby that gave way has been closed.
 pub(super) const FAILURES_TO_WARN: u32 = 3;
 
@@ -37,17 +35,12 @@ pub(super) fn is_optional(route: &Route, path: PathId) -> bool {
 }
 
 /// Whether a path that is due for a dial should be left alone, with this many peers in use.
-pub(super) fn can_wait(
-    route: &Route,
-    path: PathId,
-    peers: usize,
-    environment: &dyn Environment,
-) -> bool {
-    let covers = |it: &Path| it.shares_memory() && it.can_serve();
-    let behind_memory = peers > MANY_PEERS && route.iter().take(path).any(covers);
+pub(super) fn can_wait(route: &Route, path: PathId, peers: usize, shared: &Shared) -> bool {
+    let is_crowded = peers > shared.settings.standby_peer_limit as usize;
+    let behind_memory = is_crowded && route.iter().take(path).any(Path::serves_from_memory);
     is_optional(route, path)
         && !route[path].health().is_recalled()
-        && (behind_memory || shortfall(environment) > 0)
+        && (behind_memory || shortfall(&*shared.environment) > 0)
 }
 
 /// The standbys to close so that the reserve is free, each with its peer.

@@ -29,6 +29,8 @@ pub struct Scenario {
     pub short_peer_timeout: bool,
     /// Some nodes are short of descriptors, so their standbys give way.
     pub few_descriptors: bool,
+    /// Standbys behind shared memory are connected only when they are needed, as on a crowded host.
+    pub lazy_standbys: bool,
     /// Each node has only this much memory, so its peers compete for room for unexpected messages.
     pub tight_memory: Option<u64>,
     suspect_timeout: Duration,
@@ -72,6 +74,7 @@ impl Scenario {
             agrees_routes: one_in(rng, 3),
             short_peer_timeout: one_in(rng, 8),
             few_descriptors: one_in(rng, 16),
+            lazy_standbys: shares && one_in(rng, 3),
             tight_memory: one_in(rng, 10).then(|| pick(rng, &[0, 64 << 10, 256 << 10, 1 << 20])),
             suspect_timeout: Duration::from_millis(pick(rng, &[10, 50, 50])),
             slow: None,
@@ -96,6 +99,7 @@ impl Scenario {
             agrees_routes: one_in(rng, 2),
             short_peer_timeout: false,
             few_descriptors: false,
+            lazy_standbys: false,
             tight_memory: None,
             suspect_timeout: Settings::new(&DEFAULTS).suspect_timeout,
             slow: Some(Shape::draw(rng)),
@@ -131,6 +135,9 @@ impl Scenario {
         settings.close_timeout = Duration::from_millis(pick(rng, &[500, 10_000]));
         settings.close_timeout_binds = settings.close_timeout < Duration::from_secs(10);
         settings.failback_delay = Duration::from_millis(pick(rng, &[0, 100, 100]));
+        if self.lazy_standbys {
+            settings.standby_peer_limit = 0;
+        }
         settings.replay_limit = MIN_REPLAY_LIMIT + pick(rng, &[0, 0, 32 << 10]);
         settings.unexpected = Credit {
             bytes: Credit::INITIAL.bytes + pick(rng, &[0, 0, 64 << 10]),

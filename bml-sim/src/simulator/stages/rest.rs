@@ -55,7 +55,7 @@ fn check_rails(world: &mut World, pairs: &[(usize, usize)]) -> Result<(), String
             .expect("the pair was reunited");
         let status = world.nodes[n].worker().status(peer).expect("it is known");
         let mut states: Vec<_> = status.rails.iter().map(|rail| rail.state).collect();
-        if world.scenario.few_descriptors {
+        if world.scenario.few_descriptors || world.scenario.lazy_standbys {
             let standbys = states.split_off(1).into_iter();
             states.extend(standbys.filter(|state| *state != RailState::Idle));
         }
