@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The BML_* rendezvous between real processes, with rank 0 serving.
+# It mostly waits.
 # shellcheck source=tests/launched.sh
 source "$(dirname "$0")/../launched.sh"
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # A job that cannot start ends promptly, and says why.
+# It mostly waits.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 

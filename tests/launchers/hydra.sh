@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # MPICH's mpiexec.hydra, through PMI-1.
+# It mostly waits.
 # shellcheck source=tests/launched.sh
 source "$(dirname "$0")/../launched.sh"
 

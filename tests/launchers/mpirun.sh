@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Open MPI's mpirun, through PMIx.
+# It mostly waits.
 # shellcheck source=tests/launched.sh
 source "$(dirname "$0")/../launched.sh"
 

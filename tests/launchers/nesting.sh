@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Launchers within launchers, and variables left over from another job.
+# It mostly waits.
 # The ranks expand the variables in their own scripts.
 # shellcheck disable=SC2016
 # shellcheck source=tests/launched.sh

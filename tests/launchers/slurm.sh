@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Slurm's srun, through PMIx and PMI-1, on a cluster of one node.
+# It mostly waits.
 # shellcheck source=tests/launched.sh
 source "$(dirname "$0")/../launched.sh"
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # What a job prints when something fails, and what it must never print.
+# It mostly waits.
 # shellcheck source=tests/steps.sh
 source "$(dirname "$0")/../steps.sh"
 
