@@ -35,7 +35,7 @@ PREFIX ?= /usr/local
 OUTSIDE = --manifest-path examples/btl-unix/Cargo.toml --target-dir $(TARGET)
 FUZZ = --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)/fuzz-lint
 
-.PHONY: build install run run-rdma test test-packaging test-mpi show-mpi fuzz api
+.PHONY: build install run run-rdma test test-build test-cargo test-packaging test-mpi show-mpi fuzz api
 .PHONY: bench simulate explore planted-bugs lint clean
 .NOTPARALLEL:
 
@@ -53,13 +53,19 @@ run: build
 run-rdma: packages-guest build
 	tests/rdma-guest scripts/show-fallback $(TARGET)/release/bml
 
-# The scenarios run even if a cargo test fails, so that one run shows every failure.
-test: packages-build packages-openib packages-test packages-guest examples/btl-unix/Cargo.lock
+test-build: packages-build packages-openib packages-test packages-guest examples/btl-unix/Cargo.lock
 	$(CARGO) build --workspace --all-targets $(FEATURES)
 	$(call link_provider,debug)
+
+test-cargo: test-build
 	status=0; \
 	$(CARGO) test --workspace --no-fail-fast $(FEATURES) || status=1; \
-	$(CARGO) test $(OUTSIDE) --no-fail-fast || status=1; \
+	$(CARGO) test $(OUTSIDE) --no-fail-fast && exit $$status
+
+# The scenarios run even if a cargo test fails, so that one run shows every failure.
+test: test-build
+	status=0; \
+	$(MAKE) --no-print-directory --old-file=test-build test-cargo || status=1; \
 	BML_BIN=$(TARGET)/debug tests/run $(TIERS) && exit $$status
 
 test-mpi: packages-mpi build

@@ -34,6 +34,27 @@ filter() {
   }"
 }
 
+# alter HOST OFFSET MATCH: changes two bytes, at that offset in the payload, of the TCP packets that
+# reach the host and pass nft's MATCH. TCP takes them for good, as after a switch that mends its
+# checksum. HOST is "-" for the case's own.
+alter() {
+  local bytes="@ih,$(($2 * 8)),16"
+  nft_on "$1" -f - <<<"table inet alter {
+    chain in { type filter hook input priority 0; meta l4proto tcp $3 $bytes set $bytes ^ 0x0101 counter
+    }
+  }"
+}
+
+stop_altering() { nft_on "$1" delete table inet alter; }
+
+# has_altered HOST [PACKETS], expect_altered HOST [PACKETS]: by the first rule that `alter` made.
+has_altered() {
+  [[ $(nft_on "$1" list table inet alter) =~ counter\ packets\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= ${2:-1}))
+}
+expect_altered() { has_altered "$@" || fail "too few packets were altered at $1"; }
+
+nft_on() { if [[ $1 == - ]]; then nft "${@:2}"; else on "$1" nft "${@:2}"; fi; }
+
 # limit_rail RAIL RATE [BURST]. The queue holds the burst, and 20 ms more.
 limit_rail() {
   tc -n a qdisc replace dev "rail$1" root tbf rate "$2" burst "${3:-256k}" latency 20ms

@@ -51,6 +51,16 @@ expect_refused() {
   expect_text job.err 'from another launcher or an earlier job; unset'
 }
 
+# Sets HYDRA. Hydra passes the end of its input on to its proxy. If the ranks have all ended by then,
+# it dies of SIGPIPE and their output is lost. So its input never ends.
+need_hydra() {
+  need_namespaces
+  need mpiexec.hydra
+  mkfifo endless
+  # shellcheck disable=SC2034
+  HYDRA=(sh -c 'exec mpiexec.hydra "$@" <>endless' -)
+}
+
 expect_leftovers_refused() {
   expect_refused BML_RANK=0 BML_SIZE=1 "${LAUNCH[@]}" -n 2
   expect_no_text job.out size

@@ -72,6 +72,12 @@
 // The peer said goodbye.
 #define BML_EVENT_PEER_CLOSED 6
 
+// A rail works, but so much worse than another that traffic avoids it.
+#define BML_EVENT_DEGRADED 7
+
+// A degraded rail works well again.
+#define BML_EVENT_RECOVERED 8
+
 // Nothing has needed a connection yet.
 #define BML_PEER_IDLE 1
 
@@ -101,6 +107,9 @@
 
 // Not connected.
 #define BML_RAIL_DOWN 5
+
+// Connected, but avoided since it is much slower, longer or lossier than another.
+#define BML_RAIL_DEGRADED 6
 
 // One end of any number of channels.
 typedef struct bml_endpoint bml_endpoint;
@@ -289,8 +298,14 @@ typedef struct {
   char local[BML_NAME_MAX];
   // The peer's module, or "" until it is known.
   char remote[BML_NAME_MAX];
-  // The rail's latest failure, or "".
+  // The rail's latest failure, or why it was last degraded, or "".
   char last_fault[BML_TEXT_MAX];
+  // The smoothed round trip of its probes in microseconds, or 0 until it is known.
+  uint64_t round_trip_us;
+  // What it has delivered lately, in its busier direction.
+  uint64_t bytes_per_second;
+  // Of a million packets, how many it has lately sent again. 0 if its transport does not say.
+  uint64_t losses_per_million;
 } bml_rail_info;
 
 // Success.

@@ -22,6 +22,10 @@ pub const BML_EVENT_RAIL_UP: u32 = 4;
 pub const BML_EVENT_PEER_FAILED: u32 = 5;
 /// The peer said goodbye.
 pub const BML_EVENT_PEER_CLOSED: u32 = 6;
+/// A rail works, but so much worse than another that traffic avoids it.
+pub const BML_EVENT_DEGRADED: u32 = 7;
+/// A degraded rail works well again.
+pub const BML_EVENT_RECOVERED: u32 = 8;
 
 /// Nothing has needed a connection yet.
 pub const BML_PEER_IDLE: u32 = 1;
@@ -44,6 +48,8 @@ pub const BML_RAIL_STANDBY: u32 = 3;
 pub const BML_RAIL_PROVING: u32 = 4;
 /// Not connected.
 pub const BML_RAIL_DOWN: u32 = 5;
+/// Connected, but avoided since it is much slower, longer or lossier than another.
+pub const BML_RAIL_DEGRADED: u32 = 6;
 
 /// A change in how a peer is reached.
 #[repr(C)]
@@ -108,8 +114,14 @@ pub struct bml_rail_info {
     pub local: [c_char; BML_NAME_MAX],
     /// The peer's module, or "" until it is known.
     pub remote: [c_char; BML_NAME_MAX],
-    /// The rail's latest failure, or "".
+    /// The rail's latest failure, or why it was last degraded, or "".
     pub last_fault: [c_char; BML_TEXT_MAX],
+    /// The smoothed round trip of its probes in microseconds, or 0 until it is known.
+    pub round_trip_us: u64,
+    /// What it has delivered lately, in its busier direction.
+    pub bytes_per_second: u64,
+    /// Of a million packets, how many it has lately sent again. 0 if its transport does not say.
+    pub losses_per_million: u64,
 }
 
 impl Growable for bml_event {
@@ -148,6 +160,8 @@ pub unsafe extern "C" fn bml_next_event(
                 EventKind::RailUp => BML_EVENT_RAIL_UP,
                 EventKind::PeerFailed => BML_EVENT_PEER_FAILED,
                 EventKind::PeerClosed => BML_EVENT_PEER_CLOSED,
+                EventKind::Degraded => BML_EVENT_DEGRADED,
+                EventKind::Recovered => BML_EVENT_RECOVERED,
                 _ => 0,
             },
             from: field(event.from.as_deref().unwrap_or_default()),
@@ -215,6 +229,7 @@ pub unsafe extern "C" fn bml_rail_at(
                 RailState::Standby => BML_RAIL_STANDBY,
                 RailState::Proving => BML_RAIL_PROVING,
                 RailState::Down => BML_RAIL_DOWN,
+                RailState::Degraded => BML_RAIL_DEGRADED,
                 _ => 0,
             },
             bytes_sent: rail.bytes_sent,
@@ -224,6 +239,9 @@ pub unsafe extern "C" fn bml_rail_at(
             local: field(&rail.local),
             remote: field(rail.remote.as_deref().unwrap_or_default()),
             last_fault: field(rail.last_fault.as_deref().unwrap_or_default()),
+            round_trip_us: rail.round_trip.unwrap_or_default().as_micros() as u64,
+            bytes_per_second: rail.bytes_per_second,
+            losses_per_million: rail.losses_per_million.unwrap_or(0).into(),
         })
     })
 }

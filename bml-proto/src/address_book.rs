@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use btl_core::EndpointId;
+use btl_core::{EndpointId, Host};
 use rustc_hash::FxHashMap;
 
 use crate::card::Card;
@@ -50,6 +50,23 @@ impl AddressBook {
         self.ranks.as_ref().map_or(0, |ranks| ranks.size()) + self.outsiders.len() as u32
     }
 
+    /// The job's ranks, and the peers that the application has added and not removed.
+    pub fn added(&self) -> Vec<u32> {
+        let kept = self
+            .outsiders
+            .iter()
+            .filter_map(|(peer, it)| it.kept.then_some(*peer));
+        let ranks = 0..self.ranks.as_ref().map_or(0, |ranks| ranks.size());
+        let mut all: Vec<_> = ranks.chain(kept).collect();
+        all.sort_unstable();
+        all
+    }
+
+    /// Whether the job has agreed to do without a component.
+    pub fn has_dropped(&self, component: &str) -> bool {
+        (self.ranks.as_ref()).is_some_and(|ranks| ranks.why_dropped(component).is_some())
+    }
+
     pub fn find(&self, id: EndpointId) -> Option<u32> {
         let outsider = self.by_id.get(&id).copied();
         outsider.or_else(|| self.ranks.as_ref()?.rank_of(id))
@@ -72,12 +89,13 @@ impl AddressBook {
         Ok(peer)
     }
 
-    /// The application has added the peer. True if its card was not known.
+    /// The application has added the peer. True if that is not the card that was known.
     pub fn keep(&mut self, peer: u32, card: &Card) -> bool {
-        self.outsiders.get_mut(&peer).is_some_and(|outsider| {
-            outsider.kept = true;
-            outsider.card.replace(*card).is_none()
-        })
+        let is_news = self.card(peer) != Some(*card);
+        if let Some(outsider) = self.outsiders.get_mut(&peer) {
+            (outsider.kept, outsider.card) = (true, Some(*card));
+        }
+        is_news
     }
 
     /// The application has removed the peer.
@@ -96,6 +114,19 @@ impl AddressBook {
 
     pub fn is_forgotten(&self, peer: u32) -> bool {
         peer < self.next && self.id(peer).is_none()
+    }
+
+    pub fn ranks(&self) -> Option<&RankTable> {
+        self.ranks.as_deref()
+    }
+
+    /// The peers on this host that the application has added, in that order.
+    pub fn added_on(&self, host: Host) -> Vec<u32> {
+        let is_there = |it: &Outsider| it.kept && it.card.is_some_and(|card| card.host() == host);
+        let there = self.outsiders.iter().filter(|(_, it)| is_there(it));
+        let mut peers: Vec<_> = there.map(|(peer, _)| *peer).collect();
+        peers.sort_unstable();
+        peers
     }
 
     /// The job, if the peer is one of its ranks.

@@ -4,6 +4,7 @@
 //! is one, every peer in use is therefore *monitored*, by a rare probe. In a job, if none of those
 //! lives, other ranks are dialled until one answers.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
@@ -24,6 +25,8 @@ pub(crate) struct Look {
     pub peeked: Vec<u32>,
     /// Someone waits for a message from anyone.
     pub wanted: bool,
+    /// Someone did at an earlier look too.
+    pub is_lasting: bool,
 }
 
 #[derive(Default)]
@@ -40,6 +43,8 @@ pub(crate) struct AnySource {
     peek_looks_left: u32,
     /// How many ranks are being dialled to find one that lives.
     sought: u32,
+    /// The ranks that this search has dialled.
+    dialled: BTreeSet<u32>,
     next_search: Time,
     /// Endpoints outside the job may know this one.
     card_is_out: bool,
@@ -121,7 +126,8 @@ impl AnySource {
     pub fn look(&mut self, posted: bool, now: Time, settings: &Settings) -> Look {
         self.asked = false;
         let wanted = std::mem::take(&mut self.unmet) || posted;
-        if !self.is_monitoring() {
+        let is_lasting = self.is_monitoring();
+        if !is_lasting {
             // Most waits are short, and need no new connection.
             (self.next_search, self.sought) = (now + period(settings), 0);
         }
@@ -145,12 +151,18 @@ impl AnySource {
             monitor_all: (changed && (all || !some)).then_some(all),
             peeked,
             wanted,
+            is_lasting,
         }
     }
 
-    /// A live rank is connected, so none need be sought.
-    pub fn end_search(&mut self) {
+    /// A live rank is connected, so none need be sought. Returns those that were.
+    pub fn end_search(&mut self) -> BTreeSet<u32> {
         self.sought = 0;
+        std::mem::take(&mut self.dialled)
+    }
+
+    pub fn note_sought(&mut self, rank: u32) {
+        self.dialled.insert(rank);
     }
 
     /// How many ranks to dial now. One is usually enough, but each death takes a while to be sure

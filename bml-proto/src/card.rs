@@ -5,31 +5,36 @@
 //! | 0 | Version |
 //! | 1..17 | Secret |
 //! | 17..23 | Host |
-//! | 23..64 | Entries, then zeros |
+//! | 23 | How many addresses for other hosts had no room |
+//! | 24..64 | Entries, then zeros |
 //!
-//! An entry is a big-endian head (6 bits of component tag, 5 of module id, 5 of form) and an
-//! address in that form. The entries only have to get one connection made, over which the two
-//! ends exchange their whole module lists.
+//! An entry is one address of one module, compressed as `entry` describes. The entries only have to
+//! get one connection made, over which the two ends exchange their whole module lists.
 
+mod bits;
+mod contact;
 mod entry;
+mod published;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Reverse;
 use std::fmt;
 
 use btl_core::{Address, EndpointId, Host};
 use sha2::{Digest, Sha256};
 
+pub use self::contact::Contact;
+use self::contact::Routed;
 use self::entry::Entry;
-use crate::route::address::{Closeness, closeness, ip, is_loopback};
-use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
+pub(crate) use self::published::Published;
+use crate::route::address::{ip, is_loopback};
+use crate::route::module_list::ModuleList;
 
-const VERSION: u8 = 3;
+const VERSION: u8 = 4;
 const SECRET_AT: usize = 1;
 const HOST_AT: usize = 17;
-const ENTRIES_AT: usize = 23;
-const ENTRY_ROOM: usize = Card::LEN - ENTRIES_AT;
+const LEFT_OUT_AT: usize = 23;
+const ENTRIES_AT: usize = Card::LEN - entry::ROOM;
 
 /// All that another endpoint needs to reach this one.
 ///
@@ -41,7 +46,8 @@ pub struct Card {
     version: u8,
     secret: [u8; 16],
     host: [u8; 6],
-    entries: [u8; ENTRY_ROOM],
+    left_out: u8,
+    entries: [u8; entry::ROOM],
 }
 
 /// Why some bytes are not a [`Card`].
@@ -62,17 +68,6 @@ pub enum CardError {
     Malformed,
 }
 
-/// One way to make the first connection to a card's endpoint.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Contact {
-    /// The module to dial from.
-    pub local: u8,
-    /// The module that listens at `address`.
-    pub remote: u8,
-    /// Where to dial.
-    pub address: Address,
-}
-
 /// The id of the endpoint that has this secret.
 pub fn id_of(secret: &[u8; 16]) -> EndpointId {
     let digest = Sha256::digest(secret);
@@ -88,7 +83,8 @@ impl Card {
         let mut bytes = [0; Self::LEN];
         bytes[0] = self.version;
         bytes[SECRET_AT..HOST_AT].copy_from_slice(&self.secret);
-        bytes[HOST_AT..ENTRIES_AT].copy_from_slice(&self.host);
+        bytes[HOST_AT..LEFT_OUT_AT].copy_from_slice(&self.host);
+        bytes[LEFT_OUT_AT] = self.left_out;
         bytes[ENTRIES_AT..].copy_from_slice(&self.entries);
         bytes
     }
@@ -104,11 +100,12 @@ impl Card {
         if bytes[0] != VERSION {
             return Err(CardError::Version(bytes[0]));
         }
-        Entry::read_all(&bytes[ENTRIES_AT..]).ok_or(CardError::Malformed)?;
+        entry::read_all(&bytes[ENTRIES_AT..]).ok_or(CardError::Malformed)?;
         Ok(Self {
             version: VERSION,
             secret: std::array::from_fn(|i| bytes[SECRET_AT + i]),
             host: std::array::from_fn(|i| bytes[HOST_AT + i]),
+            left_out: bytes[LEFT_OUT_AT],
             entries: std::array::from_fn(|i| bytes[ENTRIES_AT + i]),
         })
     }
@@ -116,17 +113,13 @@ impl Card {
     /// The card of an endpoint with this secret, holding as many of its addresses as fit.
     #[doc(hidden)]
     pub fn new(secret: [u8; 16], module_list: &ModuleList) -> Self {
-        let mut entries = Vec::with_capacity(ENTRY_ROOM);
-        for entry in entries_by_worth(module_list) {
-            if entries.len() + entry.len() <= ENTRY_ROOM {
-                entries.extend(entry);
-            }
-        }
+        let (entries, left_out) = fill(module_list);
         Self {
             version: VERSION,
             secret,
             host: module_list.host.to_bytes(),
-            entries: std::array::from_fn(|i| entries.get(i).copied().unwrap_or(0)),
+            left_out: left_out.len().try_into().unwrap_or(u8::MAX),
+            entries,
         }
     }
 
@@ -151,45 +144,72 @@ impl Card {
     /// The card's addresses that `local` can dial, best first, each with the module to use.
     #[doc(hidden)]
     pub fn first_contacts(&self, local: &ModuleList) -> Vec<Contact> {
-        let same_host = self.host() == local.host;
-        // Two hosts can have one id, so an address that is not ours is dialled as another host's.
-        let dialler = |entry: &Entry| {
-            let may_be_far = match ip(&entry.address) {
-                Some(_) => local.can_dial_elsewhere(&entry.address),
-                None => !same_host,
-            };
-            let across = may_be_far.then(|| best_dialler(entry, local, false));
-            (across.flatten()).or_else(|| same_host.then(|| best_dialler(entry, local, true))?)
-        };
-        let mut found: Vec<_> = Entry::read_all(&self.entries)
-            .unwrap_or_default()
-            .into_iter()
-            .filter_map(|entry| Some((dialler(&entry)?, entry)))
-            .collect();
-
-        // Within a host, a component that can use loopback needs none of its other addresses.
-        let over_loopback = |(dialler, entry): &(BestModule<'_>, Entry)| {
-            dialler.module.info.host_only && is_loopback(&entry.address)
-        };
-        let served: Vec<u8> = (found.iter().filter(|found| over_loopback(found)))
-            .map(|(_, entry)| entry.tag)
-            .collect();
-        found.retain(|found| {
-            over_loopback(found) || !found.0.within_host || !served.contains(&found.1.tag)
-        });
-        found.sort_by_key(|(dialler, _)| {
-            let exclusivity = dialler.module.info.ranking.exclusivity;
-            (Reverse(exclusivity), dialler.closeness)
-        });
-        found
-            .into_iter()
-            .map(|(dialler, entry)| Contact {
-                local: dialler.id,
-                remote: entry.module,
-                address: entry.address,
-            })
-            .collect()
+        contact::among(self.entries(), self.host(), local, Routed::Twin)
     }
+
+    /// Other ways to dial the same addresses, for when those have not answered.
+    pub(crate) fn further_contacts(&self, local: &ModuleList) -> Vec<Contact> {
+        contact::among(self.entries(), self.host(), local, Routed::First)
+    }
+
+    /// How many of its addresses for other hosts had no room.
+    pub(crate) fn left_out(&self) -> u8 {
+        self.left_out
+    }
+
+    /// The addresses that had no room, if its endpoint listens as `neighbour` on its host does.
+    ///
+    /// Processes with the same parameters differ only in their ports. If the card shows any other
+    /// difference, nothing is guessed.
+    #[doc(hidden)]
+    pub fn contacts_like(&self, neighbour: &ModuleList, local: &ModuleList) -> Vec<Contact> {
+        let (own, mut theirs) = (self.entries(), entries_by_worth(neighbour));
+        let is_alike = |a: &Entry, b: &Entry| {
+            (a.tag, a.module, ip(&a.address)) == (b.tag, b.module, ip(&b.address))
+        };
+        let agrees = own.iter().all(|a| theirs.iter().any(|b| is_alike(a, b)));
+        if self.left_out == 0 || neighbour.host != self.host() || !agrees {
+            return Vec::new();
+        }
+        theirs.retain_mut(|entry| {
+            let is_new = !own.iter().any(|known| is_alike(known, entry));
+            match (&mut entry.address, entry::last_port(&own, entry.tag)) {
+                (Address::Ip { socket, .. }, Some(port)) if is_new => socket.set_port(port),
+                _ => return false,
+            }
+            true
+        });
+        contact::among(theirs, self.host(), local, Routed::Twin)
+    }
+
+    fn entries(&self) -> Vec<Entry> {
+        entry::read_all(&self.entries).unwrap_or_default()
+    }
+}
+
+/// As [`Card::first_contacts`], if a card had room for all of `far`.
+pub fn contacts_of(far: &ModuleList, local: &ModuleList) -> Vec<Contact> {
+    contact::among(entries_by_worth(far), far.host, local, Routed::Twin)
+}
+
+/// The addresses for other hosts that a card of these modules has no room for, as people know them.
+pub(crate) fn names_left_out(module_list: &ModuleList) -> impl Iterator<Item = String> {
+    fill(module_list).1.into_iter().map(|entry| {
+        let label = module_list.modules[usize::from(entry.module)].label();
+        ip(&entry.address).map_or(label.clone(), |ip| format!("{label} {ip}"))
+    })
+}
+
+/// A card's entries, and those for other hosts that had no room.
+fn fill(module_list: &ModuleList) -> ([u8; entry::ROOM], Vec<Entry>) {
+    let (entries, mut left_out) = entry::write_all(entries_by_worth(module_list));
+    left_out.retain(|entry| {
+        !module_list.modules[usize::from(entry.module)]
+            .info
+            .host_only
+            && !is_loopback(&entry.address)
+    });
+    (entries, left_out)
 }
 
 impl fmt::Debug for Card {
@@ -200,79 +220,52 @@ impl fmt::Debug for Card {
     }
 }
 
-/// The local module that is best placed to dial one of a card's addresses.
-struct BestModule<'a> {
-    id: u8,
-    module: &'a ModuleDescriptor,
-    closeness: Closeness,
-    within_host: bool,
-}
-
-fn best_dialler<'a>(
-    entry: &Entry,
-    local: &'a ModuleList,
-    same_host: bool,
-) -> Option<BestModule<'a>> {
-    local
-        .usable()
-        .filter(|(_, module)| same_host || !module.info.host_only)
-        .filter_map(|(id, module)| {
-            let closeness = (module.info.addresses.iter())
-                .filter(|own| entry::tag(module, own) == entry.tag)
-                .filter(|own| same_host || !is_loopback(own))
-                .filter_map(|own| closeness(own, &entry.address))
-                .min()?;
-            Some(BestModule {
-                id,
-                module,
-                closeness,
-                within_host: same_host,
-            })
-        })
-        .min_by_key(|dialler| {
-            let down = dialler.module.state != ModuleState::Up;
-            (down, dialler.closeness, dialler.id != entry.module)
-        })
-}
-
 /// How much an address deserves room in a card, most first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Priority {
     FirstOfComponent,
+    /// A peer on this host can use any address, but one elsewhere needs this if the first is dead.
+    SecondOfComponent,
     FirstOfHostOnlyModule,
     FirstOfModule,
     Spare,
+    SpareOfHostOnlyModule,
 }
 
 /// Every address as an entry, in the order in which they deserve room. At equal priority the least
 /// exclusive component goes first, since it is the one that the others fall back to.
-fn entries_by_worth(module_list: &ModuleList) -> Vec<Vec<u8>> {
+fn entries_by_worth(module_list: &ModuleList) -> Vec<Entry> {
     let mut entries = Vec::new();
     let mut entered: Vec<&str> = Vec::new();
     for (id, module) in module_list.usable() {
         let mut addresses: Vec<_> = module.info.addresses.iter().collect();
-        // An IPv6 address takes the room of two and a half IPv4 ones.
-        addresses.sort_by_key(|address| ip(address).is_some_and(|ip| ip.is_ipv6()));
-        let written = (addresses.into_iter())
-            .filter_map(|address| Entry::write(entry::tag(module, address), id, address));
-        for (nth, bytes) in written.enumerate() {
-            let priority = if nth > 0 {
+        // An IPv6 address takes several times the room of an IPv4 one.
+        addresses.sort_by_key(|it| (is_loopback(it), ip(it).is_some_and(|ip| ip.is_ipv6())));
+        for (nth, address) in addresses.into_iter().enumerate() {
+            let priority = if nth > 0 && module.info.host_only {
+                Priority::SpareOfHostOnlyModule
+            } else if nth > 0 {
                 Priority::Spare
             } else if module.info.host_only {
                 Priority::FirstOfHostOnlyModule
-            } else if entered.contains(&module.component.as_str()) {
-                Priority::FirstOfModule
             } else {
                 entered.push(&module.component);
-                Priority::FirstOfComponent
+                match entered.iter().filter(|it| **it == module.component).count() {
+                    1 => Priority::FirstOfComponent,
+                    2 => Priority::SecondOfComponent,
+                    _ => Priority::FirstOfModule,
+                }
             };
             let (host_only, ranking) = (module.info.host_only, module.info.ranking);
             // Among host-only modules the order is reversed. Shared memory has no other address,
             // so it goes before loopback.
             let exclusivity = i64::from(ranking.exclusivity) * if host_only { -1 } else { 1 };
-            entries.push(((priority, host_only, exclusivity), bytes));
+            entries.push((
+                (priority, host_only, exclusivity),
+                Entry::new(id, module, address),
+            ));
         }
     }
     entries.sort_by(|a, b| a.0.cmp(&b.0));
-    entries.into_iter().map(|(_, bytes)| bytes).collect()
+    entries.into_iter().map(|(_, entry)| entry).collect()
 }

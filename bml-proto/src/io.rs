@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use btl_core::wireup::Link;
-use btl_core::{Frame, Read, Region, RegionId, RemoteKey};
+use btl_core::{Frame, Losses, Read, Region, RegionId, RemoteKey};
 
 /// A registration of memory with one module.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,6 +39,9 @@ pub(crate) trait Io {
 
     /// The link's round trip if it is a slow one, and otherwise zero.
     fn slowness(&self, link: Link) -> Duration;
+
+    /// `None` if the link's module keeps no count.
+    fn losses(&self, link: Link) -> Option<Losses>;
 
     /// Whether the far host acknowledges what the link sends. `None` if there is no telling.
     fn host_answers(&self, link: Link) -> Option<bool>;

@@ -15,6 +15,7 @@
 //! | `matching` | Posted receives, waiting messages, claims and their budget | Nothing |
 //! | `memory` | Registrations | Nothing |
 //! | `protocol` | One peer's transfers: eager, rendezvous and loopback | The four above |
+//! | `introductions` | Which first contacts need the help of a common peer, and whom to ask | Nothing |
 //! | `channel` | One peer's connection and protocols, and the end of their epoch | `shared` |
 //! | `peers` | The table of channels, wire-up and the timers | `shared` |
 //! | `transports` | The modules | Nothing |
@@ -35,8 +36,10 @@ mod channel;
 mod connection;
 #[cfg(test)]
 mod counting;
+mod discovery;
 mod environment;
 mod error;
+mod introductions;
 mod io;
 mod losses;
 mod matching;
@@ -64,6 +67,7 @@ pub use bits::bits;
 pub use buffer::{Incoming, Outgoing, Tenure};
 pub use card::{Card, CardError};
 pub use channel::FlushMark;
+pub use discovery::{DISCOVERY, Discovery};
 pub use environment::{Environment, LogLease, SAME_FAULT};
 pub use error::{Error, ErrorKind, Result};
 pub use matching::{ClaimId, Filter};

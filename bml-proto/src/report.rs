@@ -14,7 +14,7 @@ use crate::address_book::AddressBook;
 use crate::environment::{Environment, LogLease, SAME_FAULT};
 use crate::error::{Error, ErrorKind};
 use crate::message::Peer;
-use crate::path::{Cause, PathChange};
+use crate::path::{Cause, PathChange, Sickness};
 use crate::route::module_list::ModuleList;
 use crate::status::{Event, EventKind};
 
@@ -53,9 +53,13 @@ pub(crate) enum Advice<'a> {
     Blocked(usize, u64),
 }
 
+/// A path that keeps failing is warned of again only so often within [`SAME_FAULT`].
+const MOST_REPEATS: u32 = 2;
+
 struct Warning {
     peer: u32,
     at: Duration,
+    repeats: u32,
     _lease: LogLease,
 }
 
@@ -97,6 +101,12 @@ impl Reporter {
             Some((module, _)) if scene.local.modules[usize::from(module)].info.host_only => {
                 log_later!(WARN, "{pair}: {event}");
             }
+            Some((_, Cause::Sick(_) | Cause::SickThere)) => {
+                log_later!(
+                    WARN,
+                    "{pair}: {event}; check that link's speed, cable and error counts"
+                );
+            }
             Some(_) => log_later!(WARN, "{pair}: {event}; check that link and its firewall"),
             None => log_later!(INFO, "{pair}: {event}"),
         }
@@ -114,8 +124,10 @@ impl Reporter {
     ) -> bool {
         let peer = event.peer.0;
         let speaks = match cause {
-            Cause::Suspended => false,
-            Cause::BrokenThere => !scene.names.shares_log_with(peer),
+            Cause::Suspended | Cause::Shut(_) => false,
+            // A longer way is no fault.
+            Cause::Sick(Sickness::Distant(_)) | Cause::DistantThere => false,
+            Cause::BrokenThere | Cause::SickThere => !scene.names.shares_log_with(peer),
             Cause::Silent | Cause::SilentThere => scene.names.speaks_for_pair(peer),
             _ => true,
         };
@@ -123,14 +135,18 @@ impl Reporter {
             return false;
         }
         let key = (module, event.kind);
-        match self.path_warnings.get(&key) {
-            Some(first) if event.at < first.at + SAME_FAULT => return first.peer == peer,
+        match self.path_warnings.get_mut(&key) {
+            Some(first) if event.at < first.at + SAME_FAULT => {
+                first.repeats = first.repeats.saturating_add(u32::from(first.peer == peer));
+                return first.peer == peer && first.repeats <= MOST_REPEATS;
+            }
             _ => drop(self.path_warnings.remove(&key)),
         }
         let subject = format!("{} {}", scene.label(module), event.kind.as_str());
         let warning = scene.claim_warning(&subject).map(|lease| Warning {
             peer,
             at: event.at,
+            repeats: 0,
             _lease: lease,
         });
         warning

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mca_params::{Params, Size};
+use mca_params::{Params, Size, Source};
 
 use crate::wire::{Credit, MIN_WINDOW};
 
@@ -13,8 +13,8 @@ const NO_LIMIT: u64 = 1 << 40;
 const LARGEST_BUDGET: u64 = 128 << 30;
 
 mca_params::declare! {
-    /// How long work may wait without progress before every rail to its peer is probed. A
-    /// silent fault costs less than twice this, and more while RDMA reads are in flight.
+    /// How long work may wait without progress before its rail is suspected of having failed. Traffic
+    /// leaves a rail that stalls or lags much sooner, after times that scale with this.
     static SUSPECT_TIMEOUT: Duration = "bml_suspect_timeout", default "50ms", range MILLISECOND..=YEAR;
     /// How long work may wait on a peer that answers on no rail before the peer is given up.
     static PEER_TIMEOUT: Duration = "bml_peer_timeout", default "300s", range MILLISECOND..=YEAR;
@@ -29,7 +29,7 @@ mca_params::declare! {
     /// this is set, a live peer that is still owed messages is waited for up to bml_peer_timeout.
     static CLOSE_TIMEOUT: Duration = "bml_close_timeout", default "10s", range Duration::ZERO..=YEAR;
     /// The least time that a failed rail is held out while another works. It doubles, up to 256
-    /// times, whenever the rail fails again within 5 seconds of its return.
+    /// times, whenever the rail fails again within 5 seconds of its return, unless the other crawls.
     static FAILBACK_DELAY: Duration = "bml_failback_delay", default "100ms", range Duration::ZERO..=YEAR;
     /// With more peers than this in use, a standby behind shared memory is connected only when it is
     /// needed. Otherwise a host would hold a pair of sockets for each pair of its ranks.
@@ -87,6 +87,8 @@ pub struct Settings {
     /// The limits for each peer.
     pub unexpected: Credit,
     pub max_operations: u32,
+    /// `bml_inject` is set.
+    pub rehearses: bool,
 }
 
 impl Settings {
@@ -94,6 +96,7 @@ impl Settings {
     pub fn new(params: &Params) -> Self {
         Self {
             suspect_timeout: params.get(&SUSPECT_TIMEOUT),
+            rehearses: (params.find("bml_inject")).is_ok_and(|it| *it.source() != Source::Default),
             peer_timeout: params.get(&PEER_TIMEOUT),
             refusal_timeout: params.get(&REFUSAL_TIMEOUT),
             refusal_timeout_binds: !params.is_default(&REFUSAL_TIMEOUT),

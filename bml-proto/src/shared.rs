@@ -9,10 +9,11 @@ use crate::address_book::AddressBook;
 use crate::any_source::AnySource;
 use crate::environment::Environment;
 use crate::error::Error;
+use crate::introductions::Introductions;
 use crate::losses::Ledger;
 use crate::matching::{Arrival, Budget, Filter, Matcher};
 use crate::memory::Registry;
-use crate::path::{Evidence, PathId};
+use crate::path::{Evidence, PathId, ProbeBudget};
 use crate::pool::Pool;
 use crate::protocol::Recipient;
 use crate::report::{Advice, Reporter, Scene};
@@ -56,6 +57,8 @@ pub(crate) struct Shared {
     pub memory: Registry,
     pub losses: Ledger,
     pub any_source: AnySource,
+    pub introductions: Introductions,
+    pub probes: ProbeBudget,
     pub shutdown: Shutdown,
     pub reporter: Reporter,
     pub names: AddressBook,
@@ -93,6 +96,8 @@ impl Shared {
             memory: Registry::default(),
             losses: Ledger::default(),
             any_source: AnySource::default(),
+            introductions: Introductions::new(&local),
+            probes: ProbeBudget::default(),
             shutdown: Shutdown::default(),
             reporter: Reporter::default(),
             names: AddressBook::default(),

@@ -39,6 +39,10 @@ pub enum EventKind {
     PeerFailed,
     /// The peer said goodbye.
     PeerClosed,
+    /// A rail works, but so much worse than another that traffic avoids it.
+    Degraded,
+    /// A degraded rail works well again.
+    Recovered,
 }
 
 impl EventKind {
@@ -51,6 +55,8 @@ impl EventKind {
             Self::RailUp => "rail_up",
             Self::PeerFailed => "peer_failed",
             Self::PeerClosed => "peer_closed",
+            Self::Degraded => "degraded",
+            Self::Recovered => "recovered",
         }
     }
 }
@@ -66,6 +72,9 @@ impl fmt::Display for Event {
             EventKind::Failback => write!(f, "{to} works again; traffic returned to it"),
             EventKind::RailDown => write!(f, "{from} failed ({cause}); redialling"),
             EventKind::RailUp => write!(f, "{to} works again; standing by"),
+            EventKind::Degraded if to.is_empty() => write!(f, "{from} is degraded ({cause})"),
+            EventKind::Degraded => write!(f, "{from} is degraded ({cause}); traffic moved to {to}"),
+            EventKind::Recovered => write!(f, "{to} works well again"),
             EventKind::PeerFailed | EventKind::PeerClosed => f.write_str(cause),
         }
     }
@@ -83,7 +92,7 @@ pub struct PeerStatus {
     pub messages_sent: u64,
     /// Messages that have arrived, matched or not.
     pub messages_received: u64,
-    /// Frames sent again because their rail failed.
+    /// Frames sent again because their rail failed, or held them up.
     pub frames_replayed: u64,
     /// Frames that arrived a second time, and were dropped.
     pub duplicates_dropped: u64,
@@ -129,8 +138,14 @@ pub struct RailStatus {
     pub bytes_received: u64,
     /// The part of `bytes_received` that this end read from the peer's memory.
     pub bytes_read: u64,
-    /// The rail's latest failure.
+    /// The rail's latest failure, or why it was last degraded.
     pub last_fault: Option<String>,
+    /// The smoothed round trip of its probes, queues and the peer's delay included.
+    pub round_trip: Option<Duration>,
+    /// What it has delivered lately, in its busier direction.
+    pub bytes_per_second: u64,
+    /// Of a million packets, how many it has lately sent again, if its transport says.
+    pub losses_per_million: Option<u32>,
 }
 
 /// The state of a rail.
@@ -147,4 +162,6 @@ pub enum RailState {
     Proving,
     /// Not connected.
     Down,
+    /// Connected, but avoided since it is much slower, longer or lossier than another.
+    Degraded,
 }

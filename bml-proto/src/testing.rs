@@ -9,7 +9,7 @@ use btl_core::wireup::Link;
 use btl_core::{Class, Conn, EndpointId, Frame, Read, Region, RemoteKey, ShortHeader};
 
 use crate::buffer::{Incoming, Outgoing};
-use crate::channel::Channel;
+use crate::channel::{self, Channel};
 use crate::connection::FastPath;
 use crate::environment::Environment;
 use crate::io::{Io, Pin};
@@ -43,6 +43,12 @@ pub(crate) struct Wire {
 
 #[derive(Default)]
 pub(crate) struct Script([Wire; 2]);
+
+impl Script {
+    pub fn wire(&mut self, path: PathId) -> &mut Wire {
+        &mut self.0[path]
+    }
+}
 
 impl Io for Script {
     fn send(&mut self, link: Link, frame: Frame<'_>) -> bool {
@@ -84,6 +90,10 @@ impl Io for Script {
 
     fn slowness(&self, _: Link) -> Duration {
         Duration::ZERO
+    }
+
+    fn losses(&self, _: Link) -> Option<btl_core::Losses> {
+        None
     }
 
     fn host_answers(&self, _: Link) -> Option<bool> {
@@ -162,7 +172,7 @@ impl Side {
             dials: Vec::new(),
         };
         this.call(|channel, shared| {
-            (channel.handle_modules(&modules(1 - side).encode(), shared)).unwrap();
+            channel::replanning::handle_news(channel, &modules(1 - side).encode(), shared).unwrap();
             channel.engage(true, shared);
             (0..2).for_each(|path| channel.attach(path, link(path), shared));
         });
@@ -280,7 +290,9 @@ impl Side {
             let (matcher, requests) = (&mut it.matcher, &mut it.requests);
             protocol::deliver(PEER, &envelope, payload, matcher, requests, &mut it.pool);
         } else if self.channel.route()[path].link().is_some() {
-            self.call(|channel, shared| channel.handle_frame(path, bytes, shared));
+            self.call(|channel, shared| {
+                channel::inbound::handle_frame(channel, path, bytes, shared)
+            });
         }
     }
 

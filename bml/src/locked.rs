@@ -448,7 +448,7 @@ impl Core<'_> {
 
     /// Whether this is the endpoint's own card.
     pub fn is_own(&self, card: &Card) -> bool {
-        self.worker.card() == *card
+        self.worker.card().secret() == card.secret()
     }
 
     /// Whether a close has finished, after which no buffer is touched.

@@ -2,7 +2,7 @@
 
 use mca_params::Params;
 
-use crate::{EndpointId, Fault, Host, Injections, Module, ModuleInfo};
+use crate::{EndpointId, Fault, Host, Injections, Module, ModuleInfo, PortInfo};
 
 /// A kind of transport, such as `tcp`.
 pub trait Component: Sync {
@@ -14,6 +14,35 @@ pub trait Component: Sync {
     /// # Errors
     /// The component declines when it has no module to offer, and the fault says why.
     fn open(&self, context: &OpenContext<'_>) -> Result<Vec<Box<dyn Module>>, Fault>;
+
+    /// The ports that [`open`](Self::open) would use now. A component whose modules never change
+    /// lists none.
+    ///
+    /// # Errors
+    /// If it cannot tell. bml leaves the modules as they are, and asks again.
+    fn ports(&self, _context: &OpenContext<'_>) -> Result<Vec<PortInfo>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// Opens a listening module on one of those ports, after start-up.
+    ///
+    /// # Errors
+    /// bml tries again a few times.
+    fn open_port(
+        &self,
+        _context: &OpenContext<'_>,
+        _port: &PortInfo,
+    ) -> Result<Box<dyn Module>, Fault> {
+        Err(Fault::failed(
+            "this transport opens no ports after start-up",
+        ))
+    }
+
+    /// The kernel's class of its devices, such as `infiniband`, if one can appear without a change to
+    /// any network interface.
+    fn device_class(&self) -> Option<&'static str> {
+        None
+    }
 
     /// The calls, besides those every component has, that `bml_inject` can make fail.
     fn injection_points(&self) -> &'static [&'static str] {
@@ -33,7 +62,8 @@ pub struct OpenContext<'a> {
     pub host: Host,
     /// The whole job is on this host, so listen on loopback unless the user chose interfaces.
     pub local_job: bool,
-    /// On a reopening, the modules as last advertised. Each should take its old address again.
+    /// After start-up, the component's modules as last advertised. One that is opened again should
+    /// take its old address.
     pub previous: &'a [ModuleInfo],
     /// The failures to rehearse, for a component with [points](Component::injection_points) of
     /// its own.

@@ -29,6 +29,9 @@ pub enum FaultKind {
     Failed,
     /// A connection formed, and its handshake then ran out of time. Only bml itself reports this.
     Stalled,
+    /// Bytes were altered on the way, and a checksum caught them. That blames the path, and says
+    /// nothing of the peer.
+    Corrupt,
 }
 
 /// A failure in a transport, in words for the person who has to mend it.

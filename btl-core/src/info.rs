@@ -1,7 +1,7 @@
 //! What a module advertises. It is all data, so that any process can work out any pair's rails.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,9 @@ pub struct ModuleInfo {
     pub ranking: Ranking,
     /// What it can carry.
     pub limits: Limits,
+    /// The interfaces and addresses that the component had no room for, if any. An error about
+    /// reaching the endpoint repeats this.
+    pub left_out: String,
 }
 
 impl ModuleInfo {
@@ -33,7 +36,25 @@ impl ModuleInfo {
             addresses,
             ranking,
             limits,
+            left_out: String::new(),
         }
+    }
+}
+
+/// A port or interface that can be used now, whether or not it has a module.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PortInfo {
+    /// The [name](ModuleInfo::name) of its module.
+    pub name: String,
+    /// Where that would listen, best first, each with the length of its prefix. At least one.
+    pub addresses: Vec<(IpAddr, u8)>,
+}
+
+impl PortInfo {
+    /// A port with these fields.
+    pub const fn new(name: String, addresses: Vec<(IpAddr, u8)>) -> Self {
+        Self { name, addresses }
     }
 }
 

@@ -12,6 +12,9 @@
 //! and tells the peers. Dropping is the only teardown that a module needs, and must close the
 //! listener first.
 //!
+//! Ports may come and go. A component that lists its [ports](Component::ports) is asked again whenever
+//! the host's interfaces change, and bml then opens, [moves](Module::follow) or drops modules to match.
+//!
 //! Connections are lazy. bml calls [`Module::connect`] with an opaque [`Greeting`], and the far
 //! module reports [`Event::Incoming`] with the same bytes. bml accepts or closes it. Both ends
 //! then report [`Event::Connected`], and the connection carries [`Frame`]s: whole, at most once,
@@ -25,11 +28,14 @@
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 
+pub mod checksum;
 mod component;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod copy;
 mod fault;
+#[doc(hidden)]
+pub mod framing;
 mod id;
 mod info;
 mod inject;
@@ -42,16 +48,17 @@ pub mod wireup;
 pub use component::{Component, OpenContext, components};
 pub use fault::{Fault, FaultKind};
 pub use id::{EndpointId, Host};
-pub use info::{Address, Limits, ModuleInfo, Ranking};
+pub use info::{Address, Limits, ModuleInfo, PortInfo, Ranking};
 pub use inject::Injections;
 pub use memory::{Access, Extent, Read, Region, RegionId, RemoteKey, Span};
 pub use module::{
-    BULK_HEADER, Class, Conn, Depth, Dial, Event, Frame, Greeting, Module, Readiness, Sent, Sink,
+    BULK_HEADER, Class, Conn, Depth, Dial, Event, Frame, Greeting, Losses, Module, Readiness, Sent,
+    Sink,
 };
 
 pub use short::{ShortHeader, Taken};
 #[doc(hidden)]
 pub use {
     component::Registration, copy::copy, inject::open as open_injected,
-    inject::read as read_injections, inventory,
+    inject::open_port as open_port_injected, inject::read as read_injections, inventory,
 };

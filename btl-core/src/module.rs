@@ -4,7 +4,8 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use crate::{
-    Address, EndpointId, Fault, ModuleInfo, Read, Region, RegionId, RemoteKey, ShortHeader, Taken,
+    Address, EndpointId, Fault, ModuleInfo, PortInfo, Read, Region, RegionId, RemoteKey,
+    ShortHeader, Taken,
 };
 
 /// A module's name for one of its connections.
@@ -103,6 +104,23 @@ pub enum Readiness {
     IdleFor(Duration),
 }
 
+/// What a connection has sent so far, in the packets of its transport.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Losses {
+    /// All of them.
+    pub sent: u64,
+    /// Those that repeated one which was lost. It may fall, when a repeat proves needless.
+    pub resent: u64,
+}
+
+impl Losses {
+    /// With these totals.
+    pub const fn new(sent: u64, resent: u64) -> Self {
+        Self { sent, resent }
+    }
+}
+
 /// Something that happened to a module or one of its connections.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -143,7 +161,7 @@ pub enum Event {
     Broken(Conn, Fault),
     /// The port lost its link or its address. bml closes the module's connections.
     PortDown(Fault),
-    /// The port is back, and listening where it was.
+    /// The port is back, and listening where the module says.
     PortUp,
     /// A connection waits to be taken, and the process has no descriptor for it. bml closes a
     /// standby if it has one.
@@ -171,6 +189,9 @@ pub trait Sink {
     ) -> Option<&mut [u8]>;
 
     /// The next `len` bytes of that payload have been written, or discarded.
+    ///
+    /// A transport with a checksum reports only bytes that it has verified. So it may ask for a
+    /// buffer further on than it has reported, and what it wrote there may be wrong.
     fn bulk_filled(&mut self, conn: Conn, header: &[u8; BULK_HEADER], offset: usize, len: usize);
 
     /// Anything else.
@@ -179,7 +200,7 @@ pub trait Sink {
 
 /// A component opened on one port or interface. No method blocks.
 pub trait Module: Send {
-    /// What the module advertises. It never changes.
+    /// What the module advertises. Only [`follow`](Self::follow) changes it.
     fn info(&self) -> &ModuleInfo;
 
     /// Takes the resources that connections need. Called once, before the first
@@ -189,6 +210,15 @@ pub trait Module: Send {
     /// The module is then dropped, and the peers are told why.
     fn activate(&mut self) -> Result<(), Fault> {
         Ok(())
+    }
+
+    /// Takes the name and addresses that its port has now. Connections live on, unless their own
+    /// address has gone.
+    ///
+    /// # Errors
+    /// It stays as it was. If its port is down, bml opens another module in its place.
+    fn follow(&mut self, _port: &PortInfo) -> Result<(), Fault> {
+        Err(Fault::failed("this transport cannot change its addresses"))
     }
 
     /// Whether this module could reach one that its advertisement pairs it with. Only departures
@@ -236,6 +266,11 @@ pub trait Module: Send {
     /// cannot tell. bml is slower to judge a path on which that is long.
     fn round_trip(&self, _conn: Conn) -> Duration {
         Duration::ZERO
+    }
+
+    /// `None` if the module cannot tell. If it can, bml calls a path lossy only with its word.
+    fn losses(&self, _conn: Conn) -> Option<Losses> {
+        None
     }
 
     /// Sends a frame. With `gather`, more are likely to follow, so it may be held back until the

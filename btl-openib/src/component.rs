@@ -19,13 +19,34 @@ impl Component for Openib {
         open_ports(context, &read_settings(context.params)?)
     }
 
+    #[cfg(any(feature = "openib", feature = "openib-dlopen"))]
+    fn ports(&self, context: &OpenContext<'_>) -> Result<Vec<PortInfo>, Fault> {
+        list_ports(&read_settings(context.params)?)
+    }
+
+    #[cfg(any(feature = "openib", feature = "openib-dlopen"))]
+    fn open_port(
+        &self,
+        context: &OpenContext<'_>,
+        port: &PortInfo,
+    ) -> Result<Box<dyn Module>, Fault> {
+        open_late_port(context, &read_settings(context.params)?, port)
+    }
+
+    fn device_class(&self) -> Option<&'static str> {
+        cfg!(any(feature = "openib", feature = "openib-dlopen")).then_some("infiniband")
+    }
+
     fn injection_points(&self) -> &'static [&'static str] {
         &["create_cq", "reg_mr", "create_qp", "listen", "dealloc_pd"]
     }
 }
 
 #[cfg(any(feature = "openib", feature = "openib-dlopen"))]
-use crate::module::open_ports;
+use {
+    crate::module::{list_ports, open_late_port, open_ports},
+    btl_core::PortInfo,
+};
 
 #[cfg(not(any(feature = "openib", feature = "openib-dlopen")))]
 fn open_ports(

@@ -1,17 +1,21 @@
-//! The three formats that cross a wire: a lane's parameters, the header of a send, and the key of
-//! a registration. Numbers are little-endian.
+//! The formats that cross a wire: a lane's parameters, the header of a send, the key of a
+//! registration, and the checksums that iWARP needs. Numbers are little-endian.
 
-use btl_core::{Greeting, Limits, RemoteKey};
+use btl_core::{Greeting, Limits, Read, RemoteKey, checksum};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
 
 use crate::queues::MAX_LANES;
 
-/// Covers all three formats, since two ends that disagree never connect.
-const VERSION: u8 = 1;
+/// Covers all the formats, since two ends that disagree never connect.
+const VERSION: u8 = 2;
 
-/// What a connection request or its reply carries: all the 56 bytes that InfiniBand allows.
+/// What a connection request or its reply carries.
 pub(crate) type PrivateData = [u8; size_of::<PrivateDataLayout>()];
+/// All that InfiniBand allows. It leaves out the checksum, which only iWARP needs.
+pub(crate) const UNCHECKED_PRIVATE_DATA: usize = 56;
+/// What a rejection carries if the request was altered. Other rejections carry nothing.
+pub(crate) const ALTERED: &[u8] = b"bml: altered";
 
 /// What one end says about itself and one lane, in a connection request or its reply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,8 +26,6 @@ pub(crate) struct LaneParams {
     pub(crate) lanes: u8,
     /// This end lends credits for the lane on request.
     pub(crate) lends: bool,
-    /// This end's device finishes a read whose source has been deregistered.
-    pub(crate) outlives_deregistration: bool,
     /// The port's MTU, as a verbs code.
     pub(crate) mtu: u8,
     /// How many reads may be outstanding, either way.
@@ -40,7 +42,7 @@ pub(crate) struct LaneParams {
     pub(crate) token: u64,
 }
 
-#[derive(FromBytes, IntoBytes)]
+#[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct PrivateDataLayout {
     version: u8,
@@ -55,15 +57,14 @@ struct PrivateDataLayout {
     max_frame: U32,
     token: U64,
     greeting: Greeting,
+    sum: U32,
 }
 
 const LENDS: u8 = 1;
-const OUTLIVES_DEREGISTRATION: u8 = 2;
 
 pub(crate) fn encode_private_data(params: &LaneParams, greeting: &Greeting) -> PrivateData {
-    let flags = (u8::from(params.lends) * LENDS)
-        | (u8::from(params.outlives_deregistration) * OUTLIVES_DEREGISTRATION);
-    transmute!(PrivateDataLayout {
+    let flags = u8::from(params.lends) * LENDS;
+    let mut layout = PrivateDataLayout {
         version: VERSION,
         lane_and_lanes: params.lane | params.lanes << 4,
         flags_and_mtu: flags | params.mtu << 4,
@@ -74,7 +75,16 @@ pub(crate) fn encode_private_data(params: &LaneParams, greeting: &Greeting) -> P
         max_frame: params.max_frame.into(),
         token: params.token.into(),
         greeting: *greeting,
-    })
+        sum: U32::ZERO,
+    };
+    layout.sum = checksum::of(&layout.as_bytes()[..UNCHECKED_PRIVATE_DATA]).into();
+    transmute!(layout)
+}
+
+/// Whether private data that came over iWARP is as it was sent.
+pub(crate) fn is_intact(bytes: &PrivateData) -> bool {
+    let (data, sum) = bytes.split_at(UNCHECKED_PRIVATE_DATA);
+    checksum::of(data).to_le_bytes() == sum
 }
 
 /// `None` for another version, or for a value out of range.
@@ -84,7 +94,6 @@ pub(crate) fn decode_private_data(bytes: &PrivateData) -> Option<(LaneParams, Gr
         lane: layout.lane_and_lanes & 0xf,
         lanes: layout.lane_and_lanes >> 4,
         lends: layout.flags_and_mtu & LENDS != 0,
-        outlives_deregistration: layout.flags_and_mtu & OUTLIVES_DEREGISTRATION != 0,
         mtu: layout.flags_and_mtu >> 4,
         reads: layout.reads,
         port: layout.port.get(),
@@ -125,6 +134,86 @@ pub(crate) struct Header {
 
 pub(crate) const HEADER_LEN: usize = size_of::<Header>();
 
+/// What follows the header of a send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    /// One of bml's, or nothing.
+    Frame,
+    SumQuery,
+    SumAnswer,
+}
+
+/// On iWARP, the end of every send: its content, and the checksum of all before that checksum.
+pub(crate) type Trailer = [u8; 5];
+
+pub(crate) fn trailer(parts: [&[u8]; 3], content: Content) -> Trailer {
+    let sum = parts.into_iter().fold(0, checksum::append);
+    let [a, b, c, d] = checksum::append(sum, &[content as u8]).to_le_bytes();
+    [content as u8, a, b, c, d]
+}
+
+/// A send without its trailer, unless it was altered.
+pub(crate) fn strip_trailer(message: &[u8]) -> Option<(&[u8], Content)> {
+    let (summed, sum) = message.split_last_chunk()?;
+    (checksum::of(summed).to_le_bytes() == *sum).then_some(())?;
+    let (content, rest) = summed.split_last()?;
+    let all = [Content::Frame, Content::SumQuery, Content::SumAnswer];
+    Some((rest, *all.get(usize::from(*content))?))
+}
+
+/// Asks for the checksum of what a read took.
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct SumQuery {
+    token: U64,
+    key: RemoteKey,
+    offset: U64,
+    len: U64,
+}
+
+impl SumQuery {
+    pub(crate) fn new(read: &Read) -> Self {
+        Self {
+            token: read.token.into(),
+            key: read.key,
+            offset: read.offset.into(),
+            len: (read.target.len() as u64).into(),
+        }
+    }
+
+    /// The key, the offset and the length.
+    pub(crate) fn source(&self) -> (&RemoteKey, u64, u64) {
+        (&self.key, self.offset.get(), self.len.get())
+    }
+
+    /// `None` says that those bytes are not registered.
+    pub(crate) fn answer(&self, sum: Option<u32>) -> SumAnswer {
+        SumAnswer {
+            token: self.token,
+            sum: sum.unwrap_or(0).into(),
+            is_registered: sum.is_some().into(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct SumAnswer {
+    token: U64,
+    sum: U32,
+    is_registered: u8,
+}
+
+impl SumAnswer {
+    pub(crate) fn token(&self) -> u64 {
+        self.token.get()
+    }
+
+    pub(crate) fn sum(&self) -> Option<u32> {
+        (self.is_registered != 0).then_some(self.sum.get())
+    }
+}
+
 /// What a peer needs to read a registration.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes)]
 #[repr(C)]
@@ -134,18 +223,21 @@ pub(crate) struct RegionKey {
     rkey: U32,
     address: U64,
     len: U64,
-    unused: [u8; 8],
+    /// The owner's name for the registration.
+    region: U32,
+    unused: [u8; 4],
 }
 
 impl RegionKey {
-    pub(crate) fn new(rkey: u32, address: u64, len: u64) -> Self {
+    pub(crate) fn new(region: u32, rkey: u32, address: u64, len: u64) -> Self {
         Self {
             version: VERSION,
             padding: [0; 3],
             rkey: rkey.into(),
             address: address.into(),
             len: len.into(),
-            unused: [0; 8],
+            region: region.into(),
+            unused: [0; 4],
         }
     }
 
@@ -156,6 +248,10 @@ impl RegionKey {
     pub(crate) fn decode(bytes: &RemoteKey) -> Option<Self> {
         let key: Self = transmute!(*bytes);
         (key.version == VERSION).then_some(key)
+    }
+
+    pub(crate) fn region(&self) -> u32 {
+        self.region.get()
     }
 
     pub(crate) fn rkey(&self) -> u32 {
@@ -178,6 +274,9 @@ pub fn fuzz(bytes: &[u8]) {
     if let Ok((header, _)) = Header::read_from_prefix(bytes) {
         assert!(bytes.starts_with(header.as_bytes()));
     }
+    if let Some((rest, content)) = strip_trailer(bytes) {
+        assert!(bytes.ends_with(&trailer([rest, &[], &[]], content)));
+    }
     if let Some(key) = bytes.first_chunk().and_then(RegionKey::decode) {
         assert_eq!(RegionKey::decode(&key.encode()), Some(key));
     }
@@ -191,7 +290,6 @@ mod tests {
         lane: 1,
         lanes: 3,
         lends: true,
-        outlives_deregistration: true,
         mtu: 3,
         reads: 16,
         port: 0x1234,
@@ -205,16 +303,16 @@ mod tests {
     fn private_data_bytes() {
         let bytes = encode_private_data(&PARAMS, &[9; 32]);
         let golden = [
-            1, 0x31, 0x33, 16, 0x34, 0x12, 6, 0, 0, 0x32, 0, 0, 0, 0, 1, 0, 1, 2, 3, 4, 5, 6, 7, 8,
+            2, 0x31, 0x31, 16, 0x34, 0x12, 6, 0, 0, 0x32, 0, 0, 0, 0, 1, 0, 1, 2, 3, 4, 5, 6, 7, 8,
         ];
-        assert_eq!((&bytes[..24], &bytes[24..]), (&golden[..], &[9; 32][..]));
+        assert_eq!((&bytes[..24], &bytes[24..56]), (&golden[..], &[9; 32][..]));
         assert_eq!(decode_private_data(&bytes), Some((PARAMS, [9; 32])));
     }
 
     #[test]
     fn parameters_out_of_range_are_refused() {
         for (at, value) in [
-            (0, 2),
+            (0, 1),
             (1, 0x38),
             (1, 0),
             (1, 0x90),
@@ -226,6 +324,26 @@ mod tests {
             let mut bytes = encode_private_data(&PARAMS, &[0; 32]);
             bytes[at] = value;
             assert_eq!(decode_private_data(&bytes), None, "byte {at} = {value}");
+        }
+    }
+
+    #[test]
+    fn every_flipped_bit_is_caught() {
+        let parts: [&[u8]; 3] = [&[1; HEADER_LEN], b"header", b"payload"];
+        let send = [&parts.concat()[..], &trailer(parts, Content::SumQuery)].concat();
+        let whole = Some((&send[..21], Content::SumQuery));
+        assert_eq!(strip_trailer(&send), whole);
+        for bit in 0..8 * send.len() {
+            let mut altered = send.clone();
+            altered[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(strip_trailer(&altered), None);
+        }
+        let request = encode_private_data(&PARAMS, &[9; 32]);
+        assert!(is_intact(&request));
+        for bit in 0..8 * request.len() {
+            let mut altered = request;
+            altered[bit / 8] ^= 1 << (bit % 8);
+            assert!(!is_intact(&altered));
         }
     }
 
@@ -250,9 +368,10 @@ mod tests {
 
     #[test]
     fn key_bytes_and_bounds() {
-        let key = RegionKey::new(0x0201, 0x1000, 16);
+        let key = RegionKey::new(7, 0x0201, 0x1000, 16);
         let mut golden = [0; 32];
-        (golden[0], golden[4], golden[5], golden[9], golden[16]) = (1, 1, 2, 0x10, 16);
+        (golden[0], golden[4], golden[5], golden[9], golden[16]) = (2, 1, 2, 0x10, 16);
+        golden[24] = 7;
         assert_eq!(key.encode(), golden);
         assert_eq!(RegionKey::decode(&golden), Some(key));
         assert_eq!(RegionKey::decode(&[0; 32]), None);

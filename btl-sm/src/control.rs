@@ -264,6 +264,10 @@ impl Control {
         }
     }
 
+    pub(crate) fn warn_if_attach_is_denied(&self) {
+        self.reader.warn_if_denied();
+    }
+
     /// Finds out why the socket closed. `announced` says that the peer closed its ring first.
     pub(crate) fn explain_hang_up(
         &mut self,

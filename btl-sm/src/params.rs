@@ -34,7 +34,8 @@ mca_params::declare! {
     static SINGLE_COPY_MAPPED_FROM: Size =
         "btl_sm_single_copy_mapped_from", default "32k", range 0..=1 << 31;
     /// Messages from ordinary memory are copied by cross-memory attach from this length on. 0
-    /// means never, which is faster while sender and receiver each have a core.
+    /// means never, which is faster while sender and receiver each have a core. If the kernel
+    /// denies it, as Yama does, there is a warning.
     static SINGLE_COPY_FROM: Size = "btl_sm_single_copy_from", default "0", range 0..=1 << 31;
 }
 

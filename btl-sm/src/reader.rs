@@ -1,8 +1,10 @@
 //! Single-copy reads of one peer's memory: from a mapping where it lends one, and otherwise by
 //! cross-memory attach.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use bml_host::Descriptor;
-use btl_core::{Read, RemoteKey};
+use btl_core::{Fault, Read, RemoteKey};
 use rustix::io::Errno;
 
 use crate::loans::{Loan, Loans};
@@ -25,8 +27,8 @@ pub(crate) enum ReadOutcome {
 pub(crate) struct Reader {
     loans: Loans,
     parked: Vec<Read>,
-    /// The kernel has refused cross-memory attach to this peer, and is not asked again.
-    denied: bool,
+    /// Why the kernel refused cross-memory attach to this peer. It is not asked again.
+    denied: Option<Errno>,
 }
 
 impl Reader {
@@ -60,7 +62,7 @@ impl Reader {
     }
 
     fn attach(&mut self, key: Key, read: Read, peer: &PeerPage, process: PeerProcess) -> bool {
-        if self.denied {
+        if self.denied.is_some() {
             return false;
         }
         let proof = peer.address().wrapping_add(key.word_at() as u64);
@@ -70,10 +72,32 @@ impl Reader {
             Err(Errno::FAULT | Errno::NOMEM | Errno::INTR) => false,
             Err(error) => {
                 bml_host::log_later!(DEBUG, "no cross-memory attach to this peer: {error}");
-                self.denied = true;
+                self.denied = Some(error);
                 false
             }
         }
+    }
+
+    /// For a user who asked for cross-memory attach: says, once in a process, that it was denied.
+    pub(crate) fn warn_if_denied(&self) {
+        static WARNED: AtomicBool = AtomicBool::new(false);
+        let Some(error) = self.denied.filter(|_| !WARNED.swap(true, Relaxed)) else {
+            return;
+        };
+        // Asking the kernel to let peers in would also let them trace the program.
+        let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+        let remedy = match scope.as_deref().map(str::trim) {
+            Ok(scope @ ("1" | "2" | "3")) => {
+                format!("kernel.yama.ptrace_scope is {scope}, and must be 0")
+            }
+            _ => "check for a system-call filter, or separate PID namespaces".to_owned(),
+        };
+        let fault = Fault::call("process_vm_readv", error);
+        bml_host::log_later!(
+            WARN,
+            "sm: btl_sm_single_copy_from is set, but cross-memory attach is denied ({fault}), so \
+             those messages go through the ring; {remedy}"
+        );
     }
 
     /// Whether the peer's next message may carry a file.

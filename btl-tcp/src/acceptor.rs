@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use bml_host::Descriptor;
-use btl_core::{Fault, Greeting};
+use btl_core::Fault;
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::{Shutdown, accept_with};
@@ -14,7 +14,7 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 use slab::Slab;
 
 use crate::socket::{FLAGS, Token, Watched};
-use crate::wire::{self, HELLO, Opening};
+use crate::wire::{HELLO, Hello, Opening, Verdict};
 
 const MAX_PENDING: usize = 256;
 const ACCEPTS_EACH_POLL: usize = 64;
@@ -29,7 +29,7 @@ const TICK: Duration = Duration::from_millis(100);
 pub(crate) type Listener = (Watched, SocketAddr);
 
 /// A socket that has sent its hello, and the local address that it came to.
-pub(crate) type Arrival = (Watched, IpAddr, Greeting);
+pub(crate) type Arrival = (Watched, IpAddr, Hello);
 
 struct PendingSocket {
     socket: Watched,
@@ -62,6 +62,8 @@ impl PendingSocket {
 
 pub(crate) struct Acceptor {
     listeners: Vec<Listener>,
+    /// How many of them, at the end, are the tied twins of the others.
+    twins: usize,
     pending: Slab<PendingSocket>,
     greeting_timeout: Duration,
     timer: Watched,
@@ -84,6 +86,7 @@ impl Acceptor {
         let timer = Descriptor::open(|| time::timerfd_create(TimerfdClockId::Monotonic, flags));
         let mut acceptor = Self {
             listeners,
+            twins: 0,
             pending: Slab::new(),
             greeting_timeout,
             timer: Watched::new(timer.map_err(|error| Fault::call("timerfd_create", error))?),
@@ -105,6 +108,41 @@ impl Acceptor {
         })
     }
 
+    /// Where it listens on this address.
+    pub(crate) fn listens_on(&self, ip: IpAddr) -> Option<SocketAddr> {
+        self.listeners
+            .iter()
+            .map(|(_, at)| *at)
+            .find(|at| at.ip() == ip)
+    }
+
+    /// Adds `new` listeners, and closes the twins and those that are not `wanted`. Each that is left
+    /// then gets the twin that `twin` makes, if any.
+    pub(crate) fn relisten(
+        &mut self,
+        epoll: &Descriptor,
+        new: Vec<Listener>,
+        wanted: impl Fn(IpAddr) -> bool,
+        twin: impl Fn(&Listener) -> Option<Listener>,
+    ) {
+        let plain = self.listeners.len() - self.twins;
+        for (at, (mut listener, address)) in std::mem::replace(&mut self.listeners, new)
+            .into_iter()
+            .enumerate()
+        {
+            listener.unwatch(epoll);
+            match at < plain && wanted(address.ip()) {
+                true => self.listeners.push((listener, address)),
+                false => listener.shut_down(Shutdown::Both),
+            }
+        }
+        let twins = Vec::from_iter(self.listeners.iter().filter_map(twin));
+        self.twins = twins.len();
+        self.listeners.extend(twins);
+        self.paused = self.paused || self.watch_listeners(epoll).is_err();
+        self.set_timer();
+    }
+
     pub(crate) fn has_arrivals(&self) -> bool {
         !self.arrivals.is_empty()
     }
@@ -114,6 +152,7 @@ impl Acceptor {
     }
 
     pub(crate) fn stop_listening(&mut self) {
+        self.twins = 0;
         for (listener, _) in self.listeners.drain(..) {
             listener.shut_down(Shutdown::Both);
         }
@@ -121,7 +160,10 @@ impl Acceptor {
 
     pub(crate) fn accept(&mut self, epoll: &Descriptor, index: u32) -> rustix::io::Result<()> {
         for tried in 0..ACCEPTS_EACH_POLL {
-            let (listener, address) = &self.listeners[index as usize];
+            // The listeners may have changed since epoll reported this one.
+            let Some((listener, address)) = self.listeners.get(index as usize) else {
+                break;
+            };
             let address = *address;
             match Descriptor::open(|| accept_with(listener, FLAGS)) {
                 Ok(fd) => {
@@ -201,23 +243,22 @@ impl Acceptor {
             Err(Errno::AGAIN | Errno::INTR) => return,
             Ok(0) | Err(_) => return self.dismiss(epoll, index),
         }
-        match wire::parse_hello(&hello[..*have]) {
+        match Hello::parse(&hello[..*have]) {
             Opening::Incomplete => {}
-            Opening::Complete(greeting) => {
+            Opening::Complete(hello) => {
                 let local = *local;
                 let mut socket = self.pending.remove(index).socket;
                 socket.unwatch(epoll);
-                self.arrivals.push((socket, local, greeting));
+                self.arrivals.push((socket, local, hello));
             }
-            Opening::OtherVersion(_) => {
-                // The answer carries our version, so that the dialler can say what is wrong.
-                let _ = socket.send(&wire::WELCOME);
-                self.dismiss(epoll, index);
-            }
-            Opening::Foreign => {
+            Opening::Unreadable => {
+                // If the dialler is bml after all, the answer lets it say what is wrong.
+                if crate::wire::resembles_hello(&hello[..*have]) {
+                    let _ = socket.send(&Verdict::Unreadable.to_bytes());
+                }
                 bml_host::log_later!(
                     DEBUG,
-                    "tcp: closed a connection to {local} that is not from bml"
+                    "tcp: closed a connection to {local} whose greeting is not bml's, or was altered"
                 );
                 self.dismiss(epoll, index);
             }

@@ -6,16 +6,17 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use bml_host::Descriptor;
+use btl_core::framing::{self, BulkHead, Pool};
 use btl_core::{Class, Conn, Event, Fault, FaultKind, Frame, Greeting, Sent, Sink};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::Shutdown;
 
 use crate::log::Log;
-use crate::pool::Pool;
+use crate::params::Checksums;
 use crate::receive::{ReceiveBuffer, Receiver};
 use crate::socket::{Token, Watched, stream_fault};
-use crate::wire::{self, HELLO, PREAMBLE, PREFIX};
+use crate::wire::{self, ANSWER, HELLO, Hello, Verdict};
 
 /// Batched frames are written once there are this many bytes, or this many frames.
 const BATCH_BYTES: usize = 256 << 10;
@@ -28,12 +29,16 @@ const MAX_LOG: usize = 64 << 20;
 /// The most blocks of the log, and the most bulk frames, in one write.
 const BLOCKS_EACH_WRITE: usize = 16;
 const BULK_EACH_WRITE: usize = 16;
+/// A write takes no more frames once it has summed this much. The kernel then copies bytes that are
+/// still in cache, and little is summed for a socket that turns out to be full.
+const SUMMED_EACH_WRITE: usize = 256 << 10;
 
 /// What the connections of one module have in common.
 pub(crate) struct Resources {
     pub(crate) epoll: Descriptor,
     pub(crate) pool: Pool,
     pub(crate) buffer: ReceiveBuffer,
+    pub(crate) checksums: Checksums,
     /// Connections that may hold batched frames.
     pub(crate) batched: Vec<Conn>,
     /// Connections that failed outside a poll, and are yet to be reported.
@@ -44,7 +49,7 @@ enum ConnectionState {
     /// Connecting, and then sending the rest of the hello.
     Dialling(SocketAddr, [u8; HELLO], usize),
     /// Reading the listener's answer.
-    Waiting([u8; PREAMBLE], usize),
+    Waiting([u8; ANSWER], usize),
     /// Reported as incoming, and not yet accepted.
     Incoming,
     /// Open, as the next poll will report.
@@ -60,6 +65,8 @@ pub(crate) struct Connection {
     local: IpAddr,
     socket: Watched,
     state: ConnectionState,
+    /// Whether its frames have checksums.
+    checked: bool,
     log: Log,
     receiver: Receiver,
     batched_frames: u32,
@@ -73,14 +80,23 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn incoming(conn: Conn, socket: Watched, local: IpAddr) -> Self {
+    /// `asked` says that the far end wants checksums.
+    pub(crate) fn incoming(
+        conn: Conn,
+        socket: Watched,
+        local: IpAddr,
+        asked: bool,
+        resources: &Resources,
+    ) -> Self {
+        let checked = asked || resources.checksums.are_wanted_on(local);
         Self {
             conn,
             local,
             socket,
             state: ConnectionState::Incoming,
+            checked,
             log: Log::default(),
-            receiver: Receiver::new(conn),
+            receiver: Receiver::new(conn, &resources.buffer, checked),
             batched_frames: 0,
             listed: false,
             full: false,
@@ -90,7 +106,11 @@ impl Connection {
     }
 
     pub(crate) fn dial(&mut self, resources: &mut Resources, to: SocketAddr, greeting: &Greeting) {
-        self.state = ConnectionState::Dialling(to, wire::hello(greeting), 0);
+        let hello = Hello {
+            wants_checksums: self.checked,
+            greeting: *greeting,
+        };
+        self.state = ConnectionState::Dialling(to, hello.to_bytes(), 0);
         // Within one host the connection is already made.
         match self.send_hello() {
             Ok(()) => self.rewatch(resources),
@@ -101,8 +121,12 @@ impl Connection {
     pub(crate) fn accept(&mut self, resources: &mut Resources) {
         if matches!(self.state, ConnectionState::Incoming) {
             self.state = ConnectionState::Accepted;
+            let verdict = match self.checked {
+                true => Verdict::AcceptedWithChecksums,
+                false => Verdict::Accepted,
+            };
             // A new socket's buffer always has room for these few bytes.
-            match self.socket.send(&wire::WELCOME) {
+            match self.socket.send(&verdict.to_bytes()) {
                 Ok(_) => self.rewatch(resources),
                 Err(error) => self.fail(resources, stream_fault("send", error)),
             }
@@ -167,12 +191,16 @@ impl Connection {
     pub(crate) fn disown(&self) {
         if matches!(self.state, ConnectionState::Incoming) {
             // If it fails, the dialler sees only that it was turned down.
-            let _ = self.socket.send(&wire::STRANGER);
+            let _ = self.socket.send(&Verdict::Stranger.to_bytes());
         }
     }
 
     pub(crate) fn round_trip(&self) -> Duration {
         (self.socket.info()).map_or(Duration::ZERO, |info| info.round_trip())
+    }
+
+    pub(crate) fn losses(&self) -> Option<btl_core::Losses> {
+        Some(self.socket.info()?.losses())
     }
 
     pub(crate) fn host_answers(&self) -> Option<bool> {
@@ -211,7 +239,7 @@ impl Connection {
     ) -> bool {
         let opened = match self.state {
             ConnectionState::Dialling(..) => self.send_hello().map(|()| false),
-            ConnectionState::Waiting(..) => self.read_welcome(),
+            ConnectionState::Waiting(..) => self.read_answer(resources),
             ConnectionState::Accepted => Ok(true),
             ConnectionState::Incoming | ConnectionState::Broken => return false,
             ConnectionState::Open | ConnectionState::Failing(_) => {
@@ -240,13 +268,13 @@ impl Connection {
                 Err(error) => return Err(Fault::call(&format!("connect to {to}"), error)),
             }
             if *sent == HELLO {
-                self.state = ConnectionState::Waiting([0; PREAMBLE], 0);
+                self.state = ConnectionState::Waiting([0; ANSWER], 0);
             }
         }
         Ok(())
     }
 
-    fn read_welcome(&mut self) -> Result<bool, Fault> {
+    fn read_answer(&mut self, resources: &Resources) -> Result<bool, Fault> {
         let ConnectionState::Waiting(answer, have) = &mut self.state else {
             return Ok(false);
         };
@@ -256,7 +284,13 @@ impl Connection {
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(error) => return Err(stream_fault("recv", error)),
         }
-        wire::parse_welcome(&answer[..*have])
+        let more_follows = || self.socket.recv(&mut [0]).is_ok_and(|count| count > 0);
+        let Some(checked) = wire::parse_answer(&answer[..*have], more_follows)? else {
+            return Ok(false);
+        };
+        self.checked = checked;
+        self.receiver = Receiver::new(self.conn, &resources.buffer, checked);
+        Ok(true)
     }
 
     /// Reads what has arrived. True if there was anything.
@@ -312,8 +346,12 @@ impl Connection {
             self.owes_writable = true;
             return Sent::Busy;
         }
-        let parts = [&wire::prefix(frame), frame.header, frame.payload];
-        self.log.append(&mut resources.pool, parts, keep);
+        let prefix = framing::prefix(frame);
+        let parts = [&prefix, frame.header, frame.payload];
+        let logged = self.log.append(&mut resources.pool, parts, keep);
+        if self.checked {
+            framing::seal(logged);
+        }
         self.batched_frames += 1;
         if !batch || self.batched_frames >= BATCH_FRAMES || self.log.unwritten() >= BATCH_BYTES {
             self.flush(resources);
@@ -328,8 +366,7 @@ impl Connection {
         let mut taken = 0;
         while let Some(next) = frames.get(taken) {
             let rest = &frames[taken..];
-            let bulk = rest.iter().take(BULK_EACH_WRITE);
-            let step = match bulk.take_while(|frame| frame.class == Class::Bulk).count() {
+            let step = match self.bulk_run(rest) {
                 0 => usize::from(self.send(resources, next, true) == Sent::Yes),
                 run => self.send_bulk(resources, &rest[..run]),
             };
@@ -342,6 +379,17 @@ impl Connection {
         taken
     }
 
+    /// How many of these frames are bulk, and go in one write.
+    fn bulk_run(&self, frames: &[Frame<'_>]) -> usize {
+        let mut summed = 0;
+        let fits = |frame: &&Frame<'_>| {
+            let has_room = !self.checked || summed < SUMMED_EACH_WRITE;
+            summed += frame.payload.len();
+            has_room && frame.class == Class::Bulk
+        };
+        frames.iter().take(BULK_EACH_WRITE).take_while(fits).count()
+    }
+
     /// Writes the log and then `frames` in one call, from the caller's memory. Only the rest of a
     /// frame that the socket cut is copied. Returns how many frames were taken.
     fn send_bulk(&mut self, resources: &mut Resources, frames: &[Frame<'_>]) -> usize {
@@ -350,12 +398,11 @@ impl Connection {
         }
         let mut taken = 0;
         if self.is_open() && !self.full {
-            let mut prefixes = [[0; PREFIX]; BULK_EACH_WRITE];
-            for (prefix, frame) in prefixes.iter_mut().zip(frames) {
-                *prefix = wire::prefix(frame);
+            let mut heads = [BulkHead::EMPTY; BULK_EACH_WRITE];
+            for (head, frame) in heads.iter_mut().zip(frames) {
+                *head = BulkHead::new(frame, self.checked);
             }
-            let parts = (prefixes.iter().zip(frames))
-                .map(|(prefix, frame)| [prefix, frame.header, frame.payload]);
+            let parts = (heads.iter().zip(frames)).map(|(head, it)| [head.bytes(), it.payload]);
             let outcome = write(
                 &self.socket,
                 self.log
@@ -374,7 +421,7 @@ impl Connection {
                     written -= gone;
                 }
                 if parts.iter().any(|part| !part.is_empty()) {
-                    self.log.append(&mut resources.pool, parts, None);
+                    (self.log).append(&mut resources.pool, [parts[0], parts[1], &[]], None);
                 }
             }
         }
@@ -443,7 +490,7 @@ impl Connection {
 type WriteOutcome = (rustix::io::Result<usize>, usize);
 
 fn write<'a>(socket: &Watched, parts: impl Iterator<Item = &'a [u8]>) -> WriteOutcome {
-    let mut slices = [IoSlice::new(&[]); BLOCKS_EACH_WRITE + 3 * BULK_EACH_WRITE];
+    let mut slices = [IoSlice::new(&[]); BLOCKS_EACH_WRITE + 2 * BULK_EACH_WRITE];
     let (mut used, mut offered) = (0, 0);
     for (slice, part) in slices.iter_mut().zip(parts) {
         *slice = IoSlice::new(part);

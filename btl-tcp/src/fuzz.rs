@@ -1,22 +1,28 @@
 //! The entry for the fuzzer.
 
-use crate::wire::{self, Opening};
+use btl_core::framing;
 
-/// A valid input.
-pub fn seed() -> Vec<u8> {
-    wire::hello(&[7; 32]).into()
+use crate::wire::{self, ANSWER, Hello, Opening, Verdict};
+
+/// Valid inputs.
+pub fn seeds() -> [Vec<u8>; 3] {
+    let hello = Hello {
+        wants_checksums: true,
+        greeting: [7; 32],
+    };
+    let answer = Verdict::Accepted.to_bytes();
+    [
+        hello.to_bytes().into(),
+        answer.into(),
+        framing::fuzz::seed(),
+    ]
 }
 
-/// Treats `bytes` as the start of a stream, in either direction, and as a frame's prefix.
+/// Treats `bytes` as the start of a stream, in either direction, and as its frames.
 pub fn run(bytes: &[u8]) {
-    if let Opening::Complete(greeting) = wire::parse_hello(bytes) {
-        assert_eq!(wire::hello(&greeting), bytes);
+    if let Opening::Complete(hello) = Hello::parse(bytes) {
+        assert_eq!(hello.to_bytes(), bytes);
     }
-    let _ = wire::parse_welcome(bytes);
-    if let Some(Ok((len, _))) = bytes
-        .first_chunk()
-        .map(|word| wire::parse_prefix(*word, 4096))
-    {
-        assert!((1..=4096).contains(&len));
-    }
+    let _ = wire::parse_answer(&bytes[..bytes.len().min(ANSWER)], || bytes.len() > ANSWER);
+    framing::fuzz::run(bytes);
 }

@@ -4,22 +4,22 @@ use std::net::{IpAddr, SocketAddr};
 
 use btl_core::{Address, Fault, ModuleInfo};
 use rustix::io::Errno;
+use rustix::net::{self, sockopt};
 
 use crate::acceptor::Listener;
 use crate::interfaces::Interface;
 use crate::params::{PortRange, Settings};
-use crate::socket::{self, Buffers};
+use crate::socket::{self, Buffers, Watched};
 
 /// The kernel's choice is free on the first address, and may be taken on another.
 const KERNEL_CHOICES: usize = 64;
 
-/// A listener on each address of each interface, in their order.
-pub(crate) fn on_all(
-    interfaces: &[Interface],
+/// A listener on each address, in no order.
+pub(crate) fn on_each(
+    addresses: impl Iterator<Item = IpAddr>,
     settings: &Settings,
     previous: &[ModuleInfo],
-) -> Result<Vec<Vec<Listener>>, Fault> {
-    let addresses = (interfaces.iter().flat_map(|i| &i.addresses)).map(|net| net.addr());
+) -> Result<Vec<Listener>, Fault> {
     let groups = match (&settings.ports_v4, &settings.ports_v6) {
         (Some(v4), Some(v6)) if v4.ports != v6.ports => {
             let (of_v4, of_v6) = addresses.partition(IpAddr::is_ipv4);
@@ -29,9 +29,20 @@ pub(crate) fn on_all(
     };
     let mut all = Vec::new();
     for (addresses, range) in groups {
-        let old = previous_port(previous, &addresses);
+        let old = previous_port(previous, &addresses, settings);
         all.extend(on_one_port(&addresses, old, range, settings.buffers)?);
     }
+    Ok(all)
+}
+
+/// A listener on each address of each interface, in their order.
+pub(crate) fn on_all(
+    interfaces: &[Interface],
+    settings: &Settings,
+    previous: &[ModuleInfo],
+) -> Result<Vec<Vec<Listener>>, Fault> {
+    let addresses = (interfaces.iter().flat_map(|i| &i.addresses)).map(|net| net.addr());
+    let mut all = on_each(addresses, settings, previous)?;
     let mut take = |address| {
         let at = all.iter().position(|(_, bound)| bound.ip() == address)?;
         Some(all.swap_remove(at))
@@ -46,11 +57,40 @@ pub(crate) fn on_all(
         .collect())
 }
 
-fn previous_port(previous: &[ModuleInfo], addresses: &[IpAddr]) -> Option<u16> {
-    (previous.iter().flat_map(|module| &module.addresses)).find_map(|address| match address {
-        Address::Ip { socket, .. } if addresses.contains(&socket.ip()) => Some(socket.port()),
-        _ => None,
-    })
+/// A second listener on the same address, which takes the connections that come in by one interface.
+pub(crate) fn twin((plain, address): &Listener, device: u32, buffers: Buffers) -> Option<Listener> {
+    let fd = socket::stream(address.ip(), buffers).ok()?;
+    socket::tie_to_device(&fd, device).then_some(())?;
+    // The port is shared only for this moment, so that no other process can join it later.
+    let listen = || {
+        sockopt::set_ip_freebind(&fd, true)?;
+        sockopt::set_socket_reuseport(plain, true)?;
+        sockopt::set_socket_reuseport(&fd, true)?;
+        net::bind(&fd, address)?;
+        net::listen(&fd, i32::MAX)
+    };
+    let listening = listen();
+    sockopt::set_socket_reuseport(plain, false).ok();
+    listening.ok().map(|()| (Watched::new(fd), *address))
+}
+
+/// The port that one of these addresses had, or else the one that the process has on its others.
+fn previous_port(
+    previous: &[ModuleInfo],
+    addresses: &[IpAddr],
+    settings: &Settings,
+) -> Option<u16> {
+    let sockets =
+        (previous.iter().flat_map(|module| &module.addresses)).filter_map(|it| match it {
+            Address::Ip { socket, .. } => Some(socket),
+            _ => None,
+        });
+    let one_range = settings.ports_v4.is_none() || settings.ports_v6.is_none();
+    let has_family = |ip: IpAddr| addresses.iter().any(|it| it.is_ipv4() == ip.is_ipv4());
+    let usable = sockets.filter(|it| one_range || has_family(it.ip()));
+    usable
+        .min_by_key(|it| !addresses.contains(&it.ip()))
+        .map(SocketAddr::port)
 }
 
 fn on_one_port(

@@ -5,8 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::pool::Pool;
-use crate::wire::PREFIX;
+use btl_core::framing::{PREFIX, Pool};
 
 /// Blocks grow with the log between these sizes, or are as large as one frame needs.
 const SMALLEST_BLOCK: usize = 1 << 10;
@@ -49,8 +48,14 @@ impl Log {
     }
 
     /// Adds a prefix, header and payload, or what is left of them. Only a whole frame can be kept.
+    /// Gives their place in the log.
     #[inline]
-    pub(crate) fn append(&mut self, pool: &mut Pool, parts: [&[u8]; 3], keep: Option<u32>) {
+    pub(crate) fn append(
+        &mut self,
+        pool: &mut Pool,
+        parts: [&[u8]; 3],
+        keep: Option<u32>,
+    ) -> &mut [u8] {
         let len = parts.iter().map(|part| part.len()).sum();
         if (self.blocks.back()).is_none_or(|last| last.bytes.len() - last.len < len) {
             self.add_block(pool, len);
@@ -73,6 +78,7 @@ impl Log {
         }
         self.done = self.done.min(last);
         self.unwritten += len;
+        &mut block.bytes[start..block.len]
     }
 
     fn add_block(&mut self, pool: &mut Pool, least: usize) {
@@ -155,6 +161,8 @@ impl Log {
 mod tests {
     use super::*;
 
+    const SIZE: &[u8] = &[1; PREFIX];
+
     fn write(log: &mut Log, pool: &mut Pool, most: usize, wire: &mut Vec<u8>) {
         let bytes: Vec<u8> = log.pending().flatten().copied().take(most).collect();
         log.advance(pool, bytes.len());
@@ -172,8 +180,8 @@ mod tests {
                     let most = if random.u8(..) < 8 { 5000 } else { 200 };
                     let frame = vec![number as u8; random.usize(1..most)];
                     let keep = random.bool().then_some(number);
-                    log.append(&mut pool, [b"size", &frame, &[]], keep);
-                    sent.extend([b"size", &frame[..]].concat());
+                    log.append(&mut pool, [SIZE, &frame, &[]], keep);
+                    sent.extend([SIZE, &frame[..]].concat());
                     kept.extend(keep.map(|number| (number, frame)));
                 }
                 5..7 => write(&mut log, &mut pool, random.usize(0..1200), &mut wire),
@@ -197,9 +205,9 @@ mod tests {
     #[test]
     fn spent_frames_do_not_pile_up_behind_a_kept_one() {
         let (mut log, mut pool) = (Log::default(), Pool::default());
-        log.append(&mut pool, [b"size", b"kept", &[]], Some(0));
+        log.append(&mut pool, [SIZE, b"kept", &[]], Some(0));
         for len in 1..2000 {
-            log.append(&mut pool, [b"size", &vec![0; len], &[]], None);
+            log.append(&mut pool, [SIZE, &vec![0; len], &[]], None);
             write(&mut log, &mut pool, usize::MAX, &mut Vec::new());
             assert_eq!(log.footprint(), SMALLEST_BLOCK);
         }

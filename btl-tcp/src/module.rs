@@ -6,9 +6,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use bml_host::{Descriptor, Process};
+use btl_core::framing::Pool;
 use btl_core::{
-    Address, Conn, Depth, Dial, Event, Fault, Frame, Module, ModuleInfo, Readiness, Sent, Sink,
+    Address, Conn, Depth, Dial, Event, Fault, Frame, Module, ModuleInfo, PortInfo, Readiness, Sent,
+    Sink,
 };
+use ipnet::IpNet;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventFlags};
 use rustix::io::Errno;
@@ -17,15 +20,17 @@ use slab::Slab;
 use crate::acceptor::{Acceptor, Listener};
 use crate::connection::{Connection, Resources};
 use crate::interfaces::Interface;
+use crate::listen;
 use crate::params::Settings;
 use crate::polling::PollPlan;
-use crate::pool::Pool;
 use crate::port::{Change, Port};
 use crate::receive::ReceiveBuffer;
 use crate::routes::{self, Routes};
-use crate::socket::{self, Buffers, Token, Watched};
+use crate::socket::{self, Token, Watched};
 
 const EVENTS_EACH_POLL: usize = 128;
+/// How soon the interfaces are read again, if notices were lost and a reading has failed.
+const SECOND_LOOK: Duration = Duration::from_millis(100);
 const NO_WAIT: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 0,
@@ -41,7 +46,9 @@ pub(crate) struct TcpModule {
     unwatched: Option<Conn>,
     port: Port,
     routes: Routes,
-    buffers: Buffers,
+    settings: Settings,
+    /// The port's state is to be looked at, though no notice may wait.
+    has_moved: bool,
     owner: Process,
 }
 
@@ -60,26 +67,42 @@ impl TcpModule {
         let ranking = settings.ranking(interface);
         let mut info = ModuleInfo::new(interface.name.clone(), addresses, ranking, settings.limits);
         info.host_only = interface.is_host_only();
+        info.left_out.clone_from(&interface.left_out);
         let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
             .map_err(|error| Fault::call("epoll_create", error))?;
-        Ok(Self {
+        let mut module = Self {
             info,
             acceptor: Acceptor::new(&epoll, listeners, settings.greeting_timeout)?,
-            port: Port::new(&epoll, interface)?,
+            port: Port::new(&epoll, interface, settings.filter.clone())?,
             connections: Slab::new(),
             resources: Resources {
                 epoll,
                 pool: Pool::default(),
                 buffer: ReceiveBuffer::new(settings.limits.max_frame as usize),
+                checksums: settings.checksums,
                 batched: Vec::new(),
                 failed: Vec::new(),
             },
             plan: PollPlan::default(),
             unwatched: None,
             routes: Routes::new(interface.addresses.clone()),
-            buffers: settings.buffers,
+            settings: settings.clone(),
+            has_moved: false,
             owner: Process::current(),
-        })
+        };
+        module.relisten(Vec::new());
+        module.has_moved = module.port.addresses().is_err();
+        Ok(module)
+    }
+
+    /// Makes the listeners, with these new ones, agree with the advertisement and the tie.
+    fn relisten(&mut self, new: Vec<Listener>) {
+        let (device, buffers) = (self.port.tie().device(), self.settings.buffers);
+        let is_at =
+            |it: &Address, ip| matches!(it, Address::Ip { socket, .. } if socket.ip() == ip);
+        let wanted = |ip| self.info.addresses.iter().any(|it| is_at(it, ip));
+        let twin = |plain: &Listener| listen::twin(plain, device?, buffers);
+        (self.acceptor).relisten(&self.resources.epoll, new, wanted, twin);
     }
 
     #[inline]
@@ -92,9 +115,10 @@ impl TcpModule {
         Some(f(connection, &mut self.resources))
     }
 
-    fn insert(&mut self, socket: Watched, local: IpAddr) -> Conn {
+    fn insert(&mut self, socket: Watched, local: IpAddr, checked: bool) -> Conn {
         let conn = Conn(self.connections.vacant_key() as u32);
-        (self.connections).insert(Connection::incoming(conn, socket, local));
+        let connection = Connection::incoming(conn, socket, local, checked, &self.resources);
+        self.connections.insert(connection);
         conn
     }
 
@@ -186,6 +210,7 @@ impl TcpModule {
                     sink.event(event);
                     delivered = true;
                 }
+                Change::Tie => self.relisten(Vec::new()),
                 Change::AddressLost(address, fault) => {
                     for (_, connection) in &mut self.connections {
                         if connection.local() == address {
@@ -199,19 +224,25 @@ impl TcpModule {
     }
 
     fn has_reports(&self) -> bool {
-        !self.resources.failed.is_empty() || self.acceptor.has_arrivals()
+        self.has_moved || !self.resources.failed.is_empty() || self.acceptor.has_arrivals()
     }
 
     #[cold]
     fn report(&mut self, sink: &mut dyn Sink) {
+        if std::mem::take(&mut self.has_moved) {
+            self.follow_port(sink);
+        }
         for (conn, fault) in self.resources.failed.drain(..) {
             self.plan.forget(conn);
             sink.event(Event::Broken(conn, fault));
         }
-        for (socket, local, greeting) in self.acceptor.take_arrivals() {
+        for (socket, local, hello) in self.acceptor.take_arrivals() {
+            if self.port.is_ruled_out() {
+                continue;
+            }
             sink.event(Event::Incoming {
-                conn: self.insert(socket, local),
-                greeting,
+                conn: self.insert(socket, local, hello.wants_checksums),
+                greeting: hello.greeting,
                 return_address: None,
             });
         }
@@ -221,6 +252,30 @@ impl TcpModule {
 impl Module for TcpModule {
     fn info(&self) -> &ModuleInfo {
         &self.info
+    }
+
+    fn follow(&mut self, port: &PortInfo) -> Result<(), Fault> {
+        let nets = (port.addresses.iter()).filter_map(|&(ip, prefix)| IpNet::new(ip, prefix).ok());
+        let nets = Vec::from_iter(nets);
+        let missing =
+            (nets.iter().map(IpNet::addr)).filter(|ip| self.acceptor.listens_on(*ip).is_none());
+        let new = listen::on_each(missing, &self.settings, std::slice::from_ref(&self.info))?;
+        let advertise = |net: &IpNet| {
+            let opened = new
+                .iter()
+                .map(|(_, at)| *at)
+                .find(|at| at.ip() == net.addr());
+            let socket = opened.or_else(|| self.acceptor.listens_on(net.addr()))?;
+            let prefix = net.prefix_len();
+            Some(Address::Ip { socket, prefix })
+        };
+        self.info.addresses = nets.iter().filter_map(advertise).collect();
+        self.info.name.clone_from(&port.name);
+        self.info.host_only = nets.iter().all(|net| net.addr().is_loopback());
+        self.relisten(new);
+        self.port.follow(&port.name, &nets);
+        (self.routes, self.has_moved) = (Routes::new(nets), true);
+        Ok(())
     }
 
     fn reaches(&mut self, remote: &ModuleInfo) -> bool {
@@ -237,7 +292,16 @@ impl Module for TcpModule {
                 "{name} has no address of the same family as {to}"
             ))
         })?;
-        let conn = self.insert(socket::dial(from, to, self.buffers)?, from);
+        let (tie, next) = (self.port.tie(), Conn(self.connections.vacant_key() as u32));
+        let device = tie.for_dial(to, next);
+        let source = if tie.is_at_home(to.ip()) {
+            to.ip()
+        } else {
+            from
+        };
+        let socket = socket::dial(source, to, device, self.settings.buffers);
+        let socket = socket.inspect_err(|_| tie.forget(next))?;
+        let conn = self.insert(socket, from, false);
         self.with(conn, |c, resources| c.dial(resources, to, &dial.greeting));
         Ok(conn)
     }
@@ -252,6 +316,7 @@ impl Module for TcpModule {
             return;
         };
         self.plan.forget(conn);
+        self.port.tie().forget(conn);
         self.follow_plan();
         if let Some(socket) = connection.close(&mut self.resources) {
             self.acceptor.linger(&self.resources.epoll, socket);
@@ -270,6 +335,10 @@ impl Module for TcpModule {
 
     fn round_trip(&self, conn: Conn) -> Duration {
         (self.connections.get(conn.0 as usize)).map_or(Duration::ZERO, Connection::round_trip)
+    }
+
+    fn losses(&self, conn: Conn) -> Option<btl_core::Losses> {
+        self.connections.get(conn.0 as usize)?.losses()
     }
 
     fn host_answers(&self, conn: Conn) -> Option<bool> {
@@ -312,6 +381,9 @@ impl Module for TcpModule {
             Depth::Full => self.unwatched,
         };
         let mut delivered = self.receive(direct, sink);
+        if depth == Depth::Full && self.port.is_unsure() {
+            delivered |= self.follow_port(sink);
+        }
         if depth == Depth::Full || self.plan.should_scan(delivered) {
             delivered |= self.scan(sink, depth);
         }
@@ -319,6 +391,12 @@ impl Module for TcpModule {
             self.report(sink);
             delivered = true;
         }
+        let is_open = |it: Conn| {
+            self.connections
+                .get(it.0 as usize)
+                .is_some_and(Connection::is_open)
+        };
+        self.port.tie().note_answers(is_open);
         self.follow_plan();
         delivered
     }
@@ -334,6 +412,8 @@ impl Module for TcpModule {
         // The set is level-triggered, so whatever the sockets hold already shows in it.
         if self.has_reports() {
             Readiness::Ready
+        } else if self.port.is_unsure() {
+            Readiness::IdleFor(SECOND_LOOK)
         } else {
             Readiness::Idle
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use btl_core::{Fault, FaultKind, Limits, Ranking};
 use mca_params::{Filter, InterfaceList, Param, Params, Size};
 
+use crate::buffers;
 use crate::interfaces::{Interface, Kind};
 use crate::socket::Buffers;
 
@@ -29,9 +30,11 @@ mca_params::declare! {
     static PORT_MIN_V6: u16 = "btl_tcp_port_min_v6", default "0";
     /// How many ports to try with IPv6, from the lowest. 0 means all up to 65535.
     static PORT_RANGE_V6: u16 = "btl_tcp_port_range_v6", default "0";
-    /// Each socket's send buffer. With 0 the kernel tunes it, which is usually faster.
+    /// Each socket's send buffer. With 0 the kernel tunes it, which is usually faster. A size
+    /// above `net.core.wmem_max` draws a warning.
     static SNDBUF: Size = "btl_tcp_sndbuf", default "0", range 0..=1 << 30;
-    /// Each socket's receive buffer. With 0 the kernel tunes it, which is usually faster.
+    /// Each socket's receive buffer. With 0 the kernel tunes it, which is usually faster. A size
+    /// above `net.core.rmem_max` draws a warning.
     static RCVBUF: Size = "btl_tcp_rcvbuf", default "0", range 0..=1 << 30;
     /// TCP's rank among transports. Only the working rails with the highest value carry traffic.
     static EXCLUSIVITY: u32 = "btl_tcp_exclusivity", default "100";
@@ -48,6 +51,9 @@ mca_params::declare! {
     static MAX_SEND_SIZE: Size = "btl_tcp_max_send_size", default "256k", range 4096..=2 << 20;
     /// How much of a large message one TCP rail is given at a time.
     static CHUNK_SIZE: Size = "btl_tcp_chunk_size", default "1M", range 4096..=1 << 30;
+    /// Which connections carry a CRC32C: `remote` for all but loopback, `always` or `never`. One
+    /// does if either end wants it. Without it, bytes that a switch alters can be delivered.
+    static CHECKSUM: Checksums = "btl_tcp_checksum", default "remote";
     /// How long a new connection may take to send its greeting before it is closed.
     static GREETING_TIMEOUT: Duration = "btl_tcp_greeting_timeout", default "10s",
         range Duration::from_millis(1)..=Duration::from_secs(3600);
@@ -73,6 +79,30 @@ impl mca_params::Value for Disabled {
 
     fn reported(&self) -> Option<mca_params::Reported> {
         Some(mca_params::Reported::Integer(self.0.into()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Checksums {
+    Remote,
+    Always,
+    Never,
+}
+
+impl Checksums {
+    pub(crate) fn are_wanted_on(self, local: IpAddr) -> bool {
+        self == Self::Always || (self == Self::Remote && !local.is_loopback())
+    }
+}
+
+impl mca_params::Value for Checksums {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "remote" => Ok(Self::Remote),
+            "always" => Ok(Self::Always),
+            "never" => Ok(Self::Never),
+            _ => Err("expected remote, always or never".into()),
+        }
     }
 }
 
@@ -104,19 +134,22 @@ impl PortRange {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) filter: Filter,
     disabled: Disabled,
     pub(crate) ports_v4: Option<PortRange>,
     pub(crate) ports_v6: Option<PortRange>,
     pub(crate) buffers: Buffers,
+    pub(crate) checksums: Checksums,
     pub(crate) greeting_timeout: Duration,
     pub(crate) limits: Limits,
     ranking: Ranking,
 }
 
 impl Settings {
-    pub(crate) fn read(params: &Params) -> Result<Self, Fault> {
+    /// With `warns`, it logs what the host will not allow.
+    pub(crate) fn read(params: &Params, warns: bool) -> Result<Self, Fault> {
         // Every size's range fits in 32 bits.
         let size = |param| params.get::<Size>(param).bytes() as u32;
         let mut payload = size(&MAX_SEND_SIZE);
@@ -132,9 +165,10 @@ impl Settings {
             ports_v4: PortRange::read(params, &PORT_MIN_V4, &PORT_RANGE_V4)?,
             ports_v6: PortRange::read(params, &PORT_MIN_V6, &PORT_RANGE_V6)?,
             buffers: Buffers {
-                send: size(&SNDBUF) as usize,
-                receive: size(&RCVBUF) as usize,
+                send: buffers::SEND.fit(size(&SNDBUF) as usize, warns),
+                receive: buffers::RECEIVE.fit(size(&RCVBUF) as usize, warns),
             },
+            checksums: params.get(&CHECKSUM),
             greeting_timeout: params.get(&GREETING_TIMEOUT),
             limits,
             ranking: Ranking::new(
@@ -153,8 +187,8 @@ impl Settings {
         let mut ranking = self.ranking;
         if ranking.latency == 0 {
             ranking.latency = match interface.kind {
-                Kind::Loopback => 10,
-                Kind::Device | Kind::Virtual => 100,
+                Kind::Loopback if interface.is_host_only() => 10,
+                Kind::Device | Kind::Virtual | Kind::Loopback => 100,
                 Kind::Bridge => 200,
             };
         }

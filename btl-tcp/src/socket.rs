@@ -156,6 +156,13 @@ pub(crate) struct TcpInfo {
     unacknowledged: u32,
     _counts_and_times: [u32; 10],
     round_trip_micros: u32,
+    _windows: [u32; 7],
+    segments_resent: u32,
+    _rates_and_bytes: [u32; 8],
+    segments_sent: u32,
+    _more_counts: [u32; 19],
+    /// Repeats that the far host says it had already.
+    needless_repeats: u32,
 }
 
 impl TcpInfo {
@@ -166,6 +173,12 @@ impl TcpInfo {
 
     pub(crate) fn is_sending(&self) -> bool {
         self.unacknowledged > 0 && !self.is_overdue()
+    }
+
+    pub(crate) fn losses(&self) -> btl_core::Losses {
+        // A busy host reorders and delays packets, which makes TCP repeat some that were not lost.
+        let lost = self.segments_resent.saturating_sub(self.needless_repeats);
+        btl_core::Losses::new(self.segments_sent.into(), lost.into())
     }
 
     pub(crate) fn round_trip(&self) -> Duration {
@@ -193,7 +206,7 @@ pub(crate) fn family(address: IpAddr) -> AddressFamily {
     }
 }
 
-fn stream(address: IpAddr, buffers: Buffers) -> Result<Descriptor> {
+pub(crate) fn stream(address: IpAddr, buffers: Buffers) -> Result<Descriptor> {
     let fd =
         Descriptor::open(|| net::socket_with(family(address), SocketType::STREAM, FLAGS, None))?;
     sockopt::set_tcp_nodelay(&fd, true)?;
@@ -230,10 +243,13 @@ pub(crate) fn listen(address: SocketAddr, buffers: Buffers) -> Result<(Watched, 
 pub(crate) fn dial(
     from: IpAddr,
     to: SocketAddr,
+    device: Option<u32>,
     buffers: Buffers,
 ) -> std::result::Result<Watched, Fault> {
     let fd = stream(from, buffers).map_err(|error| Fault::call("socket", error))?;
     defer_port_choice(&fd);
+    // Where that is not allowed, the routing table chooses the port.
+    device.map(|index| tie_to_device(&fd, index));
     net::bind(&fd, &SocketAddr::new(from, 0))
         .map_err(|error| Fault::call(&format!("bind to {from}"), error))?;
     match net::connect(&fd, &to) {
@@ -245,17 +261,23 @@ pub(crate) fn dial(
 /// Lets connections to different peers share a local port. Binding would otherwise take one for
 /// each, and the ranks of a large host would run out. A kernel without the option still connects.
 fn defer_port_choice(fd: &Descriptor) {
-    let on: libc::c_int = 1;
-    // SAFETY: the descriptor is open, and the pointer and length describe `on`.
-    unsafe {
-        libc::setsockopt(
-            fd.as_raw_fd(),
-            libc::IPPROTO_IP,
-            libc::IP_BIND_ADDRESS_NO_PORT,
-            (&raw const on).cast(),
-            size_of_val(&on) as libc::socklen_t,
-        );
-    }
+    set_option(fd, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+}
+
+/// Has the socket send and receive through one interface. It needs no privilege since Linux 5.7.
+pub(crate) fn tie_to_device(fd: &Descriptor, index: u32) -> bool {
+    set_option(
+        fd,
+        libc::SOL_SOCKET,
+        libc::SO_BINDTOIFINDEX,
+        index.cast_signed(),
+    )
+}
+
+fn set_option(fd: &Descriptor, level: libc::c_int, name: libc::c_int, value: libc::c_int) -> bool {
+    let len = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the descriptor is open, and the pointer and length describe `value`.
+    unsafe { libc::setsockopt(fd.as_raw_fd(), level, name, (&raw const value).cast(), len) == 0 }
 }
 
 /// The failure of a connection that had formed. Whatever the code, it says nothing of a listener.

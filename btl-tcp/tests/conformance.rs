@@ -23,6 +23,15 @@ fn with_small_socket_buffers() {
 }
 
 #[test]
+fn with_checksums_on_frames_that_are_cut() {
+    run(&[
+        ("btl_tcp_checksum", "always"),
+        ("btl_tcp_sndbuf", "64k"),
+        ("btl_tcp_rcvbuf", "128k"),
+    ]);
+}
+
+#[test]
 fn inside_the_fault_wrapper() {
     run(&[("bml_inject", "tcp:stall+3600s;tcp:reset+3600s")]);
 }

@@ -26,6 +26,18 @@ build_mpi() {
   [[ ! -x $PEERS/bin/mpicc ]] || OMPI_CC=gcc "$PEERS/bin/mpicc" -O2 -o "${name}5" "$1"
 }
 
+# enable_mptcp: on hosts a and b, a connection over rail0 adds a subflow over rail1, in a program
+# that preloads MPTCP_LIBRARY.
+enable_mptcp() {
+  local host end=0
+  MPTCP_LIBRARY=$(find /usr/lib -name 'libmptcpwrap.so*' -type f -print -quit)
+  [[ -n $MPTCP_LIBRARY && -e /proc/sys/net/mptcp/enabled ]] || skip "MPTCP or mptcpize is missing"
+  for host in a b; do
+    ip -n $host mptcp limits set subflows 4 add_addr_accepted 4
+    ip -n $host mptcp endpoint add "198.18.1.$((++end))" dev rail1 signal
+  done
+}
+
 # take_turns FILE CONTENDER...: each contender is a function that prints lines such as
 # {"metric":"latency_us","bytes":8,"value":0.3}. The order rotates from round to round.
 take_turns() {

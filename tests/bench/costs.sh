@@ -32,6 +32,20 @@ case_receiver_of_a_trickle() {
   print_values results
 }
 
+# RANKS (200) on two hosts with two rails, for long enough that each probes every peer.
+case_idle_ranks() {
+  local ranks=${RANKS:-200} hosts=() rank
+  two_hosts 2
+  ulimit -Sn hard
+  for ((rank = 0; rank < ranks; rank += 2)); do hosts+=(a b); done
+  start_job "${hosts[@]}" -- "$MEASURE" idle $((ranks + 10))
+  wait_job
+  jq -c '. + {who: "each rank"}' rank*.out >results
+  print_values results
+  cat rank*.err
+  rm rank*.out rank*.err
+}
+
 # MESSAGES sets how many each of the 8 senders sends.
 backlog() { "$BML" run -n 9 -- "$MEASURE" backlog "${MESSAGES:-250000}"; }
 case_memory_of_waiting_messages() {

@@ -1,12 +1,18 @@
 #!/usr/bin/env bash
-# What a fault costs, how soon a rail is back, what a second rail adds, and whether load alone
-# moves traffic. All with default parameters, over TCP between two namespaces.
+# What a fault costs, how soon a rail is back, and what a second rail adds, beside Open MPI under
+# MPTCP. All with default parameters, over TCP between two namespaces.
 # shellcheck source=tests/bench/common.bash
 source "$(dirname "$0")/common.bash"
 # shellcheck source=tests/lib.sh
 source "$BENCH/../lib.sh"
 # shellcheck source=tests/faults.sh
 source "$TESTS/faults.sh"
+# shellcheck source=tests/sickness.sh
+source "$TESTS/sickness.sh"
+# shellcheck source=tests/provider.sh
+source "$TESTS/provider.sh"
+# shellcheck source=tests/bench/contenders.bash
+source "$BENCH/contenders.bash"
 export VERBOSE=1
 TIME_LIMIT=900
 FAULTS=${FAULTS:-20}
@@ -30,8 +36,8 @@ time_faults() {
     sleep 0.3
     broken=$EPOCHREALTIME
     break_rail "$1" 0
-    # Outages of 0.4 to 2.3 seconds meet the redials at every phase.
-    [[ $1 == reset ]] || sleep "$((4 + count % 20))e-1"
+    # Outages of 0.6 to 2.5 seconds meet the redials at every phase.
+    [[ $1 == reset ]] || sleep "$((6 + count % 20))e-1"
     mend_rail "$1" 0
     mended=$EPOCHREALTIME
     sleep 0.3
@@ -52,6 +58,68 @@ time_faults() {
 case_packets_dropped() { time_faults drop; }
 case_link_down() { time_faults down; }
 case_connections_reset() { time_faults reset; }
+
+# gap_of CONTENDER: the same gap, for a rail that stays silent, and a round trip of LENGTH bytes.
+gap_of() {
+  local calm broken
+  "start_$1" rail0,rail1 "$LENGTH" 1
+  until_flowing
+  sleep 0.3
+  calm=$EPOCHREALTIME
+  on b nft list ruleset
+  sleep 0.3
+  broken=$EPOCHREALTIME
+  break_rail drop 0
+  sleep 0.2
+  until_grown 1 .messages 4
+  "stop_$1"
+  mend_rail drop 0
+  jq -c --argjson calm "$calm" --argjson broken "$broken" --argjson bytes "$LENGTH" '
+    def gap($from): [0, (.gaps[] | select(.[0] > $from and .[0] - .[1] / 1000 < $from + 0.25) | .[1])] | max;
+    {metric: "extra_gap_ms", $bytes, value: (gap($broken) - gap($calm))}' rank1.json
+}
+bml() { gap_of bml; }
+mptcp() { gap_of mptcp; }
+
+# silence_beside_mptcp BYTES
+silence_beside_mptcp() {
+  two_hosts 3
+  sound_rail 0
+  sound_rail 1
+  prepare_mptcp
+  LENGTH=$1 ROUNDS=${ROUNDS:-11} take_turns results bml mptcp
+  print_values results
+  rm rank?.err job.*
+}
+
+case_silence_under_small_messages() { silence_beside_mptcp 8; }
+case_silence_inside_a_large_message() { silence_beside_mptcp 4194304; }
+
+# Each sickness meets a new job, which has called the rail degraded or failed before the repair.
+case_return_after_sickness() {
+  local sickness load cured
+  two_hosts 3
+  sound_rail 0
+  sound_rail 1
+  lay_detour 0
+  for sickness in 1mbit 10mbit 100mbit 50ms 1% 5% 30%; do
+    printf '%-8s back after' "$sickness"
+    for load in 1024x1 32768x64 4194304x1; do
+      start_bml rail0,rail1 "${load%x*}" "${load#*x}"
+      until_flowing
+      sicken_rail "$sickness" 0
+      sleep 5
+      cure_rail "$sickness" 0
+      cured=$EPOCHREALTIME
+      # More than the duplicates that may have been queued on it.
+      until_grown 1 '.rails["tcp:rail0"].bytes' 6000000
+      printf ' %.2f s (%s)' "$(jq -n "$EPOCHREALTIME - $cured")" "$load"
+      stop_bml
+    done
+    echo
+  done
+  rm rank?.err line?.err
+}
 
 # One 4 MiB message at a time, so each pays for its slowest rail's last chunk.
 bandwidth() {
@@ -79,15 +147,5 @@ stripe_over() {
 
 case_striping_over_equal_rails() { stripe_over 1gbit 1gbit; }
 case_striping_over_unequal_rails() { stripe_over 1gbit 250mbit; }
-
-# Four ranks a host, so each has shared memory with a standby to some peers and two rails to others.
-case_a_minute_of_load_on_eight_ranks() {
-  two_hosts 2
-  start_job a b a b a b a b -- taskset -c 0,1 "$BML" check --seconds 60 --json
-  wait_job
-  expect_clean_check rank0.out
-  jq -r '"\(.messages.received) messages, \(.events | length) events, \([.events[] | select(.kind == "failover")] | length) failovers"' rank0.out
-  rm rank0.out
-}
 
 run_cases "$@"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# The same faults, on one of two TCP rails, against bml and against Open MPI. The fault is never
-# mended. A job that has neither ended nor failed PATIENCE seconds after being told to stop hangs.
+# The same faults, on one of two TCP rails, against bml and against Open MPI, with and without MPTCP.
+# The fault is never mended. A job that has neither ended nor failed PATIENCE seconds after being told
+# to stop hangs.
 # shellcheck source=tests/bench/common.bash
 source "$(dirname "$0")/common.bash"
 # shellcheck source=tests/lib.sh
@@ -25,6 +26,11 @@ start_mpi() {
 readonly OB1=(--mca pml ob1 --mca btl 'self,tcp' --mca btl_tcp_if_include 'rail0,rail1')
 start_ompi4() { start_mpi mpirun.openmpi "${OB1[@]}" ./mpi_stream4; }
 start_ompi5() { start_mpi "$PEERS/bin/mpirun" --prtemca prte_if_include rail2 "${OB1[@]}" ./mpi_stream5; }
+start_mptcp() {
+  enable_mptcp
+  start_mpi mpirun.openmpi --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include rail0 \
+    -x "LD_PRELOAD=$MPTCP_LIBRARY" ./mpi_stream4
+}
 start_bml() {
   BML_MCA_btl_tcp_if_include=rail0,rail1 start_stream --sizes 8,1M
   until_grown 1 .messages 100
@@ -77,6 +83,7 @@ function case_one_run {
 
 case_bml() { against bml; }
 case_open_mpi_4() { against ompi4; }
+case_open_mpi_4_under_mptcp() { against mptcp; }
 case_open_mpi_5() { against ompi5; }
 
 [[ ${1:-} == --inside ]] || fetch_peers || true

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The harness itself: a scenario that is wrong, slow or impossible must never count as a pass.
+# It mostly waits.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 

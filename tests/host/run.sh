@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # `bml run`: what ranks are given, and how a job ends.
+# It mostly waits.
 # The ranks expand the variables in their own scripts.
 # shellcheck disable=SC2016
 # shellcheck source=tests/lib.sh

@@ -58,7 +58,7 @@ case_a_killed_peer_is_noticed_at_once() {
   await rank3
 }
 
-case_denied_cross_memory_attach_is_copied_round_quietly() {
+case_denied_cross_memory_attach_is_copied_round_with_one_warning() {
   [[ $(cat /proc/sys/kernel/yama/ptrace_scope 2>/dev/null) != [23] || $EUID == 0 ]] ||
     skip "this kernel denies cross-memory attach to everyone"
   need_namespaces
@@ -69,11 +69,30 @@ case_denied_cross_memory_attach_is_copied_round_quietly() {
   start_rank 1 4 - "${command[@]}"
   start_rank 2 4 - "${command[@]}" --deny-attach
   start_rank 3 4 - unshare --pid --fork "${command[@]}"
-  finish_quietly
+  wait_job 0
+  gather
+  expect_count 2 job.log .
+  expect_count 1 rank2.err 'btl_sm_single_copy_from is set, but cross-memory attach is denied'
+  expect_count 1 rank3.err 'btl_sm_single_copy_from is set, but cross-memory attach is denied'
   expect_carriers sm:memory
   # Rank 2 may not read anyone, and rank 3 has no number for anyone.
   expect_json job.json 'map([.peers[] | select(.rails[0].read > 0) | .rank] | sort)
     == [[1, 2, 3], [0, 2, 3], [], []]'
+}
+
+# Yama cannot be switched on for one case, so a filter denies the call and a file stands for it.
+case_the_warning_names_yama() {
+  need_namespaces
+  mkdir kernel
+  cp -r --parents /proc/sys/kernel/random/boot_id kernel
+  mkdir kernel/proc/sys/kernel/yama
+  echo 1 >kernel/proc/sys/kernel/yama/ptrace_scope
+  mount --bind kernel/proc/sys/kernel /proc/sys/kernel
+  start_local_job 2 BML_MCA_btl_sm_single_copy_from=64k "$RANK" exchange --sizes 1M --deny-attach
+  wait_job 0
+  gather
+  expect_count 2 job.log 'attach is denied .*kernel.yama.ptrace_scope is 1, and must be 0'
+  expect_carriers sm:memory
 }
 
 case_separate_namespaces_share_memory_if_they_can_attach() {

@@ -5,9 +5,8 @@
 source "$(dirname "$0")/../launched.sh"
 
 hydra() {
-  need_namespaces
-  need mpiexec.hydra
-  LAUNCH=(mpiexec.hydra)
+  need_hydra
+  LAUNCH=("${HYDRA[@]}")
 }
 
 case_exchanges() {

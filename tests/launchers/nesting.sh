@@ -9,11 +9,10 @@ source "$(dirname "$0")/../launched.sh"
 # Far beyond a case's time limit, so passing shows that nobody waited for it.
 export BML_MCA_bml_boot_timeout=3600s
 MPIRUN=(mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none)
-HYDRA=(mpiexec.hydra)
 
 launchers() {
-  need_namespaces
-  need "${MPIRUN[0]}" "${HYDRA[0]}"
+  need_hydra
+  need "${MPIRUN[0]}"
 }
 
 case_leftovers_under_mpirun_are_an_error() {

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The addresses, firewalls and strangers that ordinary clusters have.
+# It mostly waits.
 # shellcheck source=tests/steps.sh
 source "$(dirname "$0")/../steps.sh"
 

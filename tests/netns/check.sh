@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # `bml check` across two hosts, started with the BML_* variables.
+# It mostly waits.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 

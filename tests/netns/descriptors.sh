@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # With few descriptors, standbys give way to the first rail of each peer, and nobody is warned.
+# It mostly waits.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 # shellcheck source=tests/faults.sh
@@ -31,12 +32,12 @@ meet() {
   done
 }
 
-case_sixteen_ranks_meet_on_one_host() { meet 34 '["sm"]' - - - - - - - - - - - - - - - -; }
+case_sixteen_ranks_meet_on_one_host() { meet 36 '["sm"]' - - - - - - - - - - - - - - - -; }
 
 case_sixteen_ranks_meet_over_two_rails() {
   two_hosts 2
   export BML_MCA_btl=tcp BML_MCA_btl_tcp_if_include='rail*'
-  meet 34 '["tcp"]' a b a b a b a b a b a b a b a b
+  meet 36 '["tcp"]' a b a b a b a b a b a b a b a b
 }
 
 case_a_standby_that_gave_way_returns_when_it_is_needed() {

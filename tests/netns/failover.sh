@@ -104,7 +104,7 @@ case_the_progress_thread_replays_while_the_sender_computes() {
   before=$(reading 1 .messages)
   touch send
   until_rank 1 ".messages == $before + 1"
-  until_rank 0 '.paused and .replayed == 1'
+  until_rank 0 '.paused and .replayed == 1 and .failovers == 1'
   finish_stream
   expect_failover
 }

@@ -16,6 +16,24 @@ case_a_silent_rail_is_one_line_with_rank_host_rail_cause_and_remedy() {
   expect_text job.log 'rank 0 on a to rank 1 on b: tcp:rail0 failed \(.+\); traffic moved to tcp:rail1; check that link'
 }
 
+case_a_socket_buffer_beyond_the_limit_is_named_and_left_to_the_kernel() {
+  (($(</proc/sys/net/core/wmem_max) < 1 << 28)) || skip "net.core.wmem_max is too high"
+  two_hosts 1
+  on a sh -c 'echo 4096 65536 1073741824 >/proc/sys/net/ipv4/tcp_wmem'
+  on b sh -c 'echo 4096 4096 4096 >/proc/sys/net/ipv4/tcp_wmem'
+  export BML_MCA_btl_tcp_sndbuf=1G
+  local most
+  most=$(</proc/sys/net/core/wmem_max)
+  start_stream
+  on a ss -Htnm dst 198.18.0.2 >a.sockets
+  on b ss -Htnm dst 198.18.0.1 >b.sockets
+  finish_stream
+  expect_count 1 rank0.err "btl_tcp_sndbuf is 1073741824, but net.core.wmem_max allows only $most, so the kernel tunes"
+  expect_count 1 rank1.err "allows only $most, so that is used"
+  expect_no_text a.sockets "tb$((2 * most)),"
+  expect_text b.sockets "tb$((2 * most)),"
+}
+
 case_a_rank_warns_once_however_many_peers_lose_a_rail() {
   two_hosts 2
   hold end

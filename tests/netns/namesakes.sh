@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Two hosts that bml cannot tell apart by their ids.
+# It mostly waits.
 # shellcheck source=tests/launched.sh
 source "$(dirname "$0")/../launched.sh"
 

@@ -130,6 +130,24 @@ to_tcp_and_back() {
   expect_json rank0.json '.failovers >= 2'
 }
 
+# One packet in twenty is lost. The wire still works, but each loss stalls a queue pair.
+off_a_lossy_wire_and_back() {
+  local rdma=openib:${DRIVER}0:1 guest
+  start_ranks "${DRIVER}0"
+  carried_by "$rdma" tcp:eth2
+  for guest in a b; do tell $guest 'tc qdisc add dev eth0 root netem loss 5%'; done
+  until_grown 1 "$(rail tcp:eth2).bytes" 2000000
+  until_rank 1 "$(rail "$rdma").state != \"active\""
+  for guest in a b; do tell $guest "tc -s qdisc show dev eth0 >losses.$guest"; done
+  cat losses.? >losses
+  expect_text losses 'Sent [1-9].*dropped [1-9]'
+  for guest in a b; do tell $guest 'tc qdisc delete dev eth0 root'; done
+  until_rank 1 "$(rail "$rdma").state == \"active\""
+  until_grown 1 "$(rail "$rdma").read" 1000000
+  stop_ranks
+  jq -c '[.events[] | [.kind, .cause]]' rank?.json
+}
+
 to_the_other_device_first() {
   local first=openib:${DRIVER}0:1 second=openib:${DRIVER}1:1
   start_ranks "${DRIVER}0,${DRIVER}1"
@@ -149,6 +167,7 @@ to_the_other_device_first() {
 case_soft_roce() {
   boot rxe
   to_tcp_and_back
+  off_a_lossy_wire_and_back
   to_the_other_device_first
 }
 

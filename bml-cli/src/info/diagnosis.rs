@@ -5,6 +5,7 @@ use std::path::Path;
 
 use bml::{Params, Transport};
 use bml_host::net::{self, Netdev};
+use btl_core::Address;
 use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
@@ -54,6 +55,7 @@ pub fn examine(params: &Params, transports: &[Transport]) -> Vec<Finding> {
         findings.extend(ports.iter().filter_map(|port| rdma_port(port, &names)));
     }
     findings.extend(addressed.iter().filter_map(interface));
+    findings.extend(shared_subnet(&addressed, transports));
     findings.extend(descriptors());
     findings.extend(standby(params, transports));
     findings
@@ -108,13 +110,43 @@ fn rdma_port(port: &Port, addressed: &[String]) -> Option<Finding> {
     (!has_address).then(|| Finding::new("no_address", problem, &remedy))
 }
 
-/// A bridge with nothing on it, such as an idle `docker0`, is down in the ordinary way.
 fn interface(netdev: &Netdev) -> Option<Finding> {
     let name = &netdev.name;
     let problem = format!("Interface {name} has an address but is down.");
     let remedy = format!("Check its cable, or run `ip link set {name} up`.");
-    let is_down = !netdev.has_carrier && netdev.driver.as_deref() != Some("bridge");
-    is_down.then(|| Finding::new("port_down", problem, &remedy))
+    netdev
+        .awaits_link()
+        .then(|| Finding::new("port_down", problem, &remedy))
+}
+
+/// bml ties each rail to its port, but it is the kernel that says which port has an address.
+fn shared_subnet(addressed: &[Netdev], transports: &[Transport]) -> Option<Finding> {
+    let modules = transports.iter().flat_map(|it| &it.modules);
+    let is_used = |netdev: &Netdev| {
+        let mut addresses = modules.clone().flat_map(|module| &module.addresses);
+        addresses.any(|it| matches!(it, Address::Ip { socket, .. } if netdev.owns(socket.ip())))
+    };
+    let mut pairs = (addressed.iter().filter(|it| is_used(it)))
+        .flat_map(|own| addressed.iter().map(move |other| (own, other)));
+    pairs.find_map(|(own, other)| {
+        let subnet = own
+            .subnets_shared_with(other)
+            .find(|net| net.addr().is_ipv4())?;
+        let mut settings = [own, other]
+            .map(|it| net::settings_for_a_shared_subnet(&it.name))
+            .concat();
+        settings.sort_unstable();
+        settings.dedup();
+        let problem = format!(
+            "Interfaces {} and {} share {}, and the kernel may receive one's packets on the other. \
+             Losing one can then stall both until an ARP entry expires.",
+            own.name,
+            other.name,
+            subnet.trunc()
+        );
+        let remedy = format!("Run `sysctl -w {}` on every host.", settings.join(" "));
+        (!settings.is_empty()).then(|| Finding::new("shared_subnet", problem, &remedy))
+    })
 }
 
 /// The interfaces with an address that another host could use.

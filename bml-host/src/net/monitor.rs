@@ -17,7 +17,7 @@ const NOTICES_EACH_UPDATE: usize = 4096;
 pub struct Monitor {
     notices: Socket,
     table: Table,
-    /// Notices were lost, and the table has not been read anew since.
+    /// Notices were lost or a reading was torn, and no whole reading has been made since.
     is_stale: bool,
 }
 
@@ -29,11 +29,21 @@ impl Monitor {
     pub fn open() -> io::Result<Self> {
         // Subscribing comes first, so that no change falls between the two.
         let notices = Socket::for_notices()?;
+        Self::start(notices, &Socket::for_requests()?)
+    }
+
+    pub(super) fn start(notices: Socket, requests: &Socket) -> io::Result<Self> {
+        let (table, is_whole) = Table::read_checked(requests)?;
         Ok(Self {
             notices,
-            table: Table::read(&Socket::for_requests()?)?,
-            is_stale: false,
+            table,
+            is_stale: !is_whole,
         })
+    }
+
+    /// Whether the list may be wrong. It then needs another update, even if no notice comes.
+    pub fn is_stale(&self) -> bool {
+        self.is_stale
     }
 
     /// Every interface as of the last update, in order of index.
@@ -52,8 +62,15 @@ impl Monitor {
             }
         }
         if self.is_stale
-            && let Ok(table) = Socket::for_requests().and_then(|socket| Table::read(&socket))
+            && let Ok(requests) = Socket::for_requests()
         {
+            self.read_again(&requests);
+        }
+    }
+
+    /// A torn reading is dropped, since it may lack an interface that has not changed at all.
+    pub(super) fn read_again(&mut self, requests: &Socket) {
+        if let Ok((table, true)) = Table::read_checked(requests) {
             self.table = table;
             self.is_stale = false;
         }

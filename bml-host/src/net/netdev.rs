@@ -30,6 +30,37 @@ impl Netdev {
         self.addresses.iter().filter(|it| !it.is_duplicate)
     }
 
+    /// Whether it has no link, and could get one. An idle bridge such as `docker0` does not count,
+    /// nor a dummy that only holds addresses, such as `kube-ipvs0`.
+    pub fn awaits_link(&self) -> bool {
+        let has_no_cable = matches!(self.driver.as_deref(), Some("bridge" | "dummy"));
+        !self.has_carrier && !self.is_loopback && !has_no_cable
+    }
+
+    /// Its subnets that lead to other hosts: not link-local ones, nor single addresses.
+    pub fn subnets(&self) -> impl Iterator<Item = IpNet> {
+        let is_link_local = |ip| match ip {
+            IpAddr::V4(ip) => ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        };
+        (self.own_addresses().map(|it| it.net)).filter(move |net| {
+            !self.is_loopback
+                && net.prefix_len() < net.max_prefix_len()
+                && !is_link_local(net.addr())
+        })
+    }
+
+    /// Its subnets that overlap one of another interface's, if both are switched on.
+    pub fn subnets_shared_with(&self, other: &Self) -> impl Iterator<Item = IpNet> {
+        let are_two = self.index != other.index && self.is_up && other.is_up;
+        (self.subnets()).filter(move |own| {
+            are_two
+                && other
+                    .subnets()
+                    .any(|it| it.contains(own) || own.contains(&it))
+        })
+    }
+
     /// Whether `ip` is one of its [own addresses](Self::own_addresses).
     pub fn owns(&self, ip: IpAddr) -> bool {
         self.own_addresses().any(|it| it.net.addr() == ip)

@@ -72,7 +72,7 @@ fn address(body: &[u8]) -> Option<(u32, NetdevAddress)> {
     Some((header.index, address))
 }
 
-fn find(attributes: &[u8], kind: u16) -> Option<NlaBuffer<&[u8]>> {
+pub(super) fn find(attributes: &[u8], kind: u16) -> Option<NlaBuffer<&[u8]>> {
     (NlasIterator::new(attributes).map_while(Result::ok)).find(|it| it.kind() == kind)
 }
 

@@ -50,6 +50,11 @@ impl Message {
     }
 }
 
+/// Whether a table changed while this dump of it was made.
+pub(super) fn is_torn(dump: &[Message]) -> bool {
+    dump.iter().any(|it| it.flags & NLM_F_DUMP_INTR != 0)
+}
+
 #[derive(Debug)]
 pub(super) struct Socket(pub Descriptor);
 
@@ -95,6 +100,20 @@ impl Socket {
 
     /// Sends a request, and returns the whole reply.
     pub fn ask(&self, request: RouteNetlinkMessage, flags: u16) -> io::Result<Vec<Message>> {
+        self.ask_for(request, flags, usize::MAX)
+    }
+
+    /// About the first `most` entries of a table. The rest would be taken for the next reply.
+    pub fn dump_start(self, request: RouteNetlinkMessage, most: usize) -> io::Result<Vec<Message>> {
+        self.ask_for(request, NLM_F_DUMP, most)
+    }
+
+    fn ask_for(
+        &self,
+        request: RouteNetlinkMessage,
+        flags: u16,
+        most: usize,
+    ) -> io::Result<Vec<Message>> {
         let mut request = NetlinkMessage::from(request);
         request.header.flags = NLM_F_REQUEST | flags;
         request.finalize();
@@ -103,7 +122,7 @@ impl Socket {
         retry_on_intr(|| net::send(self, &bytes, SendFlags::empty()))?;
 
         let mut reply = Vec::new();
-        while !reply.last().is_some_and(Message::ends_reply) {
+        while reply.len() < most && !reply.last().is_some_and(Message::ends_reply) {
             reply.extend(self.receive()?);
         }
         reply.iter().try_for_each(Message::check)?;
@@ -111,12 +130,12 @@ impl Socket {
     }
 
     /// Asks for a whole table. One that changes while it is read may miss entries, so it is read
-    /// again. If it never holds still, the last reading is better than none.
+    /// again. If it never holds still, the last reading is better than none: see [`is_torn`].
     pub fn dump(&self, request: &RouteNetlinkMessage) -> io::Result<Vec<Message>> {
         let mut reply = Vec::new();
         for _ in 0..MAX_DUMP_ATTEMPTS {
             reply = self.ask(request.clone(), NLM_F_DUMP)?;
-            if reply.iter().all(|it| it.flags & NLM_F_DUMP_INTR == 0) {
+            if !is_torn(&reply) {
                 break;
             }
         }

@@ -6,7 +6,7 @@ use netlink_packet_route::RouteNetlinkMessage::{GetAddress, GetLink};
 
 use super::netdev::Netdev;
 use super::record::Record;
-use super::socket::{Message, Socket};
+use super::socket::{Message, Socket, is_torn};
 
 /// Every interface with its addresses, in order of index.
 ///
@@ -22,11 +22,18 @@ pub(super) struct Table(pub Vec<Netdev>);
 
 impl Table {
     pub fn read(socket: &Socket) -> io::Result<Self> {
-        let mut table = Self(Vec::new());
+        Ok(Self::read_checked(socket)?.0)
+    }
+
+    /// Also says whether the reading is whole.
+    pub fn read_checked(socket: &Socket) -> io::Result<(Self, bool)> {
+        let (mut table, mut is_whole) = (Self(Vec::new()), true);
         for request in [GetLink(Default::default()), GetAddress(Default::default())] {
-            table.apply(&socket.dump(&request)?);
+            let dump = socket.dump(&request)?;
+            is_whole &= !is_torn(&dump);
+            table.apply(&dump);
         }
-        Ok(table)
+        Ok((table, is_whole))
     }
 
     pub fn apply(&mut self, messages: &[Message]) {

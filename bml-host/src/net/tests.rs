@@ -12,9 +12,9 @@ use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{LinkAttribute, LinkMessage};
 
-use super::Netdev;
 use super::socket::{MAX_DUMP_ATTEMPTS, Socket};
 use super::table::Table;
+use super::{Monitor, Netdev};
 use crate::Descriptor;
 
 type Payload = NetlinkPayload<RouteNetlinkMessage>;
@@ -37,8 +37,12 @@ fn done(code: i32) -> Payload {
     Payload::Done(done)
 }
 
-/// Reads a table from a kernel that sends these messages, each with its flags.
 fn read(script: impl IntoIterator<Item = (Payload, u16)>) -> io::Result<Vec<Netdev>> {
+    Ok(Table::read(&kernel(script).0)?.0)
+}
+
+/// A socket to a kernel that sends these messages, each with its flags, and the kernel's end.
+fn kernel(script: impl IntoIterator<Item = (Payload, u16)>) -> (Socket, UnixDatagram) {
     let (ours, kernel) = UnixDatagram::pair().unwrap();
     ours.set_nonblocking(true).unwrap();
     kernel.set_nonblocking(true).unwrap();
@@ -50,7 +54,7 @@ fn read(script: impl IntoIterator<Item = (Payload, u16)>) -> io::Result<Vec<Netd
         message.serialize(&mut bytes);
         kernel.send(&bytes).unwrap();
     }
-    Ok(Table::read(&Socket(Descriptor::adopt(ours.into())))?.0)
+    (Socket(Descriptor::adopt(ours.into())), kernel)
 }
 
 fn names(netdevs: io::Result<Vec<Netdev>>) -> Vec<String> {
@@ -77,6 +81,25 @@ fn a_table_that_never_holds_still_is_taken_as_last_read() {
     script.push((named(1, "last"), NLM_F_DUMP_INTR));
     script.extend([(done(0), 0), (done(0), 0)]);
     assert_eq!(names(read(script)), ["last"]);
+}
+
+#[test]
+fn a_monitor_reads_again_until_it_has_a_whole_table() {
+    let torn = |name| {
+        let mut script = vec![(done(0), NLM_F_DUMP_INTR); MAX_DUMP_ATTEMPTS - 1];
+        script.extend([
+            (named(1, name), NLM_F_DUMP_INTR),
+            (done(0), 0),
+            (done(0), 0),
+        ]);
+        kernel(script)
+    };
+    let state = |it: &Monitor| (it.netdevs()[0].name.clone(), it.is_stale());
+    let mut monitor = Monitor::start(kernel([]).0, &torn("first").0).unwrap();
+    monitor.read_again(&torn("second").0);
+    assert_eq!(state(&monitor), ("first".to_owned(), true));
+    monitor.read_again(&kernel([named(1, "whole"), done(0), done(0)].map(|it| (it, 0))).0);
+    assert_eq!(state(&monitor), ("whole".to_owned(), false));
 }
 
 #[test]
@@ -109,4 +132,18 @@ fn an_address_that_another_host_has_is_listed_but_not_owned() {
     let netdevs = read(script.map(|it| (it, 0))).unwrap();
     assert_eq!(netdevs[0].addresses[0].net.addr(), ip);
     assert!(!netdevs[0].owns(ip));
+}
+
+#[test]
+fn only_an_interface_with_a_cable_awaits_a_link() {
+    let script = [named(1, "eth0"), done(0), done(0)];
+    let mut netdev = read(script.map(|it| (it, 0))).unwrap().remove(0);
+    for (driver, awaits) in [
+        (None, true),
+        (Some("bridge"), false),
+        (Some("dummy"), false),
+    ] {
+        netdev.driver = driver.map(str::to_owned);
+        assert_eq!(netdev.awaits_link(), awaits, "{driver:?}");
+    }
 }

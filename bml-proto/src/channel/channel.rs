@@ -1,22 +1,27 @@
-//! Passes frames between a peer's connection and its protocols, and ends their epoch.
+//! Drives a peer's connection and its protocols together, and ends their epoch.
+
+use std::time::Duration;
 
 use btl_core::wireup::Link;
 
-use super::endings;
+use super::interest::Interest;
+use super::{endings, modules};
 use crate::bits::bits;
+use crate::card::Card;
 use crate::connection::{Connection, FastPath, Outlook, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Io;
 use crate::matching::Arrival;
-use crate::path::{self, Cause, PathEvent, PathId, Paths, Route, Waiting};
-use crate::protocol::{self, Inbound, Protocols, Recipient, TransferKind};
+use crate::path::{self, Cause, Death, Load, PathEvent, PathId, Paths, Route, Waiting};
+use crate::protocol::{self, Protocols, Recipient, TransferKind};
 use crate::report::{self, Advice};
-use crate::route::module_list::ModuleList;
-use crate::route::pairing;
 use crate::shared::{Action, Shared};
 use crate::status::{EventKind, PeerState, PeerStatus};
 use crate::time::{Time, earliest};
-use crate::wire::{Body, Closing, Data, Frame, Handler, Malformed, Numbered, PathSet, Signal};
+use crate::wire::{Closing, Data, Handler, PathSet, Signal};
+
+/// An introduction is dropped if so many control frames wait already. Its query will be repeated.
+const MOST_CONTROL: usize = 64;
 
 pub(crate) struct Channel {
     peer: u32,
@@ -30,10 +35,11 @@ pub(crate) struct Channel {
     heard_closing: Option<(Closing, Error)>,
     /// A receive from any source could be waiting for the peer.
     monitored: bool,
-    /// It was dialled only to learn whether it lives.
-    sought: bool,
+    pub(super) interest: Interest,
     warned_of_backpressure: bool,
     failovers: u64,
+    /// The count of messages when its paths were last hurried.
+    hurried: u64,
 }
 
 impl Channel {
@@ -42,7 +48,7 @@ impl Channel {
         let (paths, local) = (connection.paths_mut(), &shared.local);
         match shared.names.job_of(peer) {
             _ if is_self => {}
-            Some(job) => paths.plan(job.plan(peer), local, job.module_list(peer)),
+            Some(job) => paths.plan(modules::plan(peer, job.module_list(peer), shared), local),
             None => (shared.names.card(peer).iter()).for_each(|it| paths.plan_contacts(it, local)),
         }
         Self {
@@ -54,9 +60,10 @@ impl Channel {
             refusal: None,
             heard_closing: None,
             monitored: shared.any_source.is_monitoring(),
-            sought: false,
+            interest: Interest::default(),
             warned_of_backpressure: false,
             failovers: 0,
+            hurried: 0,
         }
     }
 
@@ -103,7 +110,7 @@ impl Channel {
     }
 
     pub fn was_sought(&self) -> bool {
-        self.sought
+        self.interest.sought
     }
 
     /// The paths on which a notice might wait behind other bytes, and be lost with them.
@@ -156,6 +163,10 @@ impl Channel {
                     self.with_protocols(shared, |it, cx| it.on_path_lost(path, false, cx));
                     continue;
                 }
+                PathEvent::Bypassed(path) => {
+                    self.with_protocols(shared, |it, cx| it.take_over(path, cx));
+                    continue;
+                }
                 PathEvent::Disconnected(path, link) => {
                     self.with_protocols(shared, |it, cx| it.on_path_lost(path, true, cx));
                     Action::Retire(self.route()[path].plan(), link, self.epoch)
@@ -165,6 +176,13 @@ impl Channel {
                     shared.report(|it, scene| it.path_changed(self.peer, report, scene));
                     continue;
                 }
+                PathEvent::Dead(_) if self.is_on_trial(shared) => {
+                    self.end_trial(shared);
+                    continue;
+                }
+                PathEvent::Dead(Death::NoPath) if self.may_be_introduced(shared) => {
+                    continue;
+                }
                 PathEvent::Dead(death) => {
                     self.give_up(
                         endings::death(self.peer, death, self.route(), shared),
@@ -172,9 +190,16 @@ impl Channel {
                     );
                     continue;
                 }
+                PathEvent::Spare(path) => {
+                    self.give_way(path, shared);
+                    continue;
+                }
                 PathEvent::Doubt => Action::Doubt,
                 PathEvent::SilentRing => Action::SilentRing,
-                PathEvent::Dial(path) => Action::Dial(path),
+                PathEvent::Dial(path) => {
+                    self.note_if_unmet(shared);
+                    Action::Dial(path)
+                }
                 PathEvent::CancelDial(plan) => Action::CancelDial(plan),
                 PathEvent::Suspicious(path, evidence) => Action::JudgeDeath(path, evidence),
             };
@@ -209,12 +234,58 @@ impl Channel {
         }
     }
 
-    /// Monitors the peer and connects, since only a connection can tell whether it lives.
-    pub fn seek(&mut self, shared: &mut Shared) {
-        self.monitor(true);
-        if !self.connection.paths().is_engaged() && !self.is_self && self.refusal.is_none() {
-            self.sought = true;
-            self.engage(true, shared);
+    /// Whether this epoch has yet to have its first connection.
+    pub fn is_unmet(&self) -> bool {
+        !self.is_self && self.refusal.is_none() && !self.route().was_reached()
+    }
+
+    /// Whether it is on trial, or was dropped after one. Its silence must then not be held against it.
+    fn is_unwanted(&self) -> bool {
+        self.interest.on_trial
+            || (self.interest.sought && !self.connection.paths().is_engaged() && self.is_unmet())
+    }
+
+    fn is_on_trial(&self, shared: &mut Shared) -> bool {
+        self.interest.on_trial
+            && self.outlook().is_drained()
+            && !shared.matcher.awaits(Some(self.peer))
+    }
+
+    /// Leaves the peer as if it had never been dialled, unless the application now wants it.
+    pub fn end_trial(&mut self, shared: &mut Shared) {
+        if self.is_on_trial(shared) {
+            let dials = self.route().iter().map(|it| Action::CancelDial(it.plan()));
+            shared.actions.extend(dials);
+            self.connection.paths_mut().end_epoch();
+            // The trial may have reopened a channel that closing still waits for.
+            if shared.shutdown.has_begun() {
+                self.begin_close(shared.shutdown.deadline(), shared);
+            }
+        }
+        self.interest.on_trial = false;
+    }
+
+    /// Returns since when the application has waited for a first connection, if it does.
+    fn note_if_unmet(&mut self, shared: &mut Shared) -> Option<Time> {
+        (self.is_unmet() && !self.is_on_trial(shared)).then(|| {
+            (shared.introductions.schedule).note_unmet(self.peer, shared.now, &shared.settings)
+        })
+    }
+
+    /// Whether to wait for an address that the peer's card had no room for.
+    fn may_be_introduced(&mut self, shared: &mut Shared) -> bool {
+        let is_partial = |card: Card| card.left_out() > 0 && card.host() != shared.local.host;
+        let time = (shared.settings.refusal_timeout).min(shared.settings.peer_timeout / 2);
+        self.route().far().is_none()
+            && shared.names.card(self.peer).is_some_and(is_partial)
+            && (self.note_if_unmet(shared)).is_some_and(|since| shared.now < since + time)
+    }
+
+    /// Queues the body of an introduction, if the peer still listens.
+    pub fn introduce(&mut self, body: Vec<u8>) {
+        let listens = self.refusal.is_none() && !self.connection.close().has_said_goodbye();
+        if listens && self.connection.queued_control() < MOST_CONTROL {
+            self.connection.queue_control(Handler::Introduction, body);
         }
     }
 
@@ -266,33 +337,39 @@ impl Channel {
         self.settle(shared);
         // The listener takes the connection up at its first whole frame, so that must be short.
         self.signal_ahead(path, Signal::Plain, shared);
+        self.interest.on_trial = false;
+        for body in shared.introductions.handle_met(self.peer, shared.now) {
+            self.introduce(body);
+        }
+        if shared.shutdown.has_begun() {
+            shared
+                .introductions
+                .schedule
+                .end_needless_trials(shared.now);
+        }
     }
 
     /// Sends a status frame before anything else that the path is owed.
     pub fn signal_ahead(&mut self, path: PathId, signal: Signal, shared: &mut Shared) {
         self.update_grant(shared);
-        let status = self.connection.status(signal).to_bytes();
-        let send = |link| Action::SendAhead(link, status.to_vec());
+        let status = self.connection.status(signal);
+        let send = |link| Action::SendAhead(link, status.bytes().to_vec());
         shared.actions.extend(self.route()[path].link().map(send));
     }
 
-    /// Takes in the peer's description of its modules. The first one fixes the paths.
-    pub fn handle_modules(&mut self, bytes: &[u8], shared: &Shared) -> Result<(), Malformed> {
-        let far = ModuleList::decode(bytes).map_err(|_| Malformed::Modules)?;
-        let paths = self.connection.paths_mut();
-        match paths.route().far() {
-            None => {
-                let id = shared.names.id(self.peer).ok_or(Malformed::Modules)?;
-                let plans = pairing::plan((shared.id, &shared.local), (id, &far));
-                paths.plan(plans, &shared.local, far);
-            }
-            Some(known) if known.modules.len() != far.modules.len() => {
-                return Err(Malformed::Modules);
-            }
-            Some(known) if far.revision > known.revision => paths.handle_revision(far, shared.now),
-            Some(_) => {}
-        }
-        Ok(())
+    /// If there has been traffic, has the paths that never connected dialled by `at`. True if any is.
+    pub fn hurry(&mut self, at: Time) -> bool {
+        let counters = self.connection.counters();
+        let messages = counters.messages_sent + counters.messages_received;
+        let hurried = messages != self.hurried && self.connection.paths_mut().hurry(at);
+        self.hurried = if hurried { messages } else { self.hurried };
+        hurried
+    }
+
+    /// Closes a path's connection, and tells the peer that this is no fault.
+    pub fn give_way(&mut self, path: PathId, shared: &mut Shared) {
+        self.signal_ahead(path, Signal::GivingWay, shared);
+        self.with_paths(shared, |paths, cx| paths.give_way(path, cx));
     }
 
     /// Tells the peer that our modules have changed, if it has heard of them before.
@@ -301,94 +378,6 @@ impl Channel {
         if listens && self.route().was_reached() {
             (self.connection).replace_control(Handler::Modules, shared.local.encode());
         }
-    }
-
-    /// A frame has arrived on a path. One that breaks the protocol fails that path.
-    pub fn handle_frame(&mut self, path: PathId, bytes: &[u8], shared: &mut Shared) {
-        self.connection.paths_mut().handle_heard(path);
-        let result = Frame::parse(bytes).and_then(|frame| match frame {
-            Frame::Numbered(frame) => {
-                let payload = frame.packet.payload_len();
-                (self.connection.paths_mut()).count_received(path, payload, false);
-                self.handle_numbered(&frame, bytes, shared)
-            }
-            Frame::Status(status) => {
-                self.connection.handle_status(&status)?;
-                if !matches!(status.signal, Signal::Plain | Signal::AckRequest) {
-                    self.with_paths(shared, |it, cx| it.handle_signal(path, status.signal, cx));
-                }
-                Ok(())
-            }
-            Frame::Cts(cts) => self.dispatch(&Inbound::Cts(path, cts), shared),
-            Frame::Data(data, bytes) => self.dispatch(&Inbound::Data(path, data, bytes), shared),
-        });
-        self.check(path, result, shared);
-    }
-
-    /// A transport has written part of a chunk in place, or discarded it.
-    pub fn handle_data_placed(&mut self, path: PathId, part: Data, shared: &mut Shared) {
-        self.connection.paths_mut().handle_heard(path);
-        let result = self.with_protocols(shared, |it, cx| it.handle_data_placed(path, part, cx));
-        self.check(path, result, shared);
-    }
-
-    fn check(&mut self, path: PathId, result: Result<(), Malformed>, shared: &Shared) {
-        if let Err(how) = result {
-            self.with_paths(shared, |it, cx| it.lose(path, Cause::Malformed(how), cx));
-        }
-    }
-
-    /// A frame has arrived on a connection that its path has given up. The far end may forget a
-    /// numbered one once it has been delivered, so it still counts.
-    pub fn handle_stray_frame(&mut self, bytes: &[u8], shared: &mut Shared) {
-        if let Ok(Frame::Numbered(frame)) = Frame::parse(bytes) {
-            // There is no path left to fail.
-            self.handle_numbered(&frame, bytes, shared).ok();
-        }
-    }
-
-    fn handle_numbered(
-        &mut self,
-        frame: &Numbered<'_>,
-        bytes: &[u8],
-        shared: &mut Shared,
-    ) -> Result<(), Malformed> {
-        let mut early = self.handle_in_order(frame, bytes, shared)?;
-        while let Some(bytes) = early.take() {
-            if let Frame::Numbered(frame) = Frame::parse(&bytes)? {
-                early = self.handle_in_order(&frame, &bytes, shared)?;
-            }
-            shared.pool.give(bytes);
-        }
-        Ok(())
-    }
-
-    /// Delivers the frame if it is the next. Returns the one after it, if that came early.
-    fn handle_in_order(
-        &mut self,
-        frame: &Numbered<'_>,
-        bytes: &[u8],
-        shared: &mut Shared,
-    ) -> Result<Option<Vec<u8>>, Malformed> {
-        let body = Body::parse(frame.packet)?;
-        let Some(seq) = (self.connection).handle_numbered(frame, bytes, &mut shared.pool)? else {
-            return Ok(None);
-        };
-        match body {
-            Body::Modules(bytes) => self.handle_modules(bytes, shared)?,
-            Body::Closing(closing) => self.handle_closing(closing, shared),
-            Body::Goodbye => self.handle_goodbye(shared),
-            body => self.dispatch(&Inbound::Numbered(seq, body), shared)?,
-        }
-        // A receive that loses its message waits again.
-        if matches!(body, Body::Withdraw(_)) && shared.matcher.awaits(None) {
-            (shared.any_source).review(true, shared.now, &shared.settings);
-        }
-        Ok(self.connection.delivered(frame))
-    }
-
-    fn dispatch(&mut self, frame: &Inbound<'_>, shared: &mut Shared) -> Result<(), Malformed> {
-        self.with_protocols(shared, |protocols, cx| protocols.on_frame(frame, cx))
     }
 
     /// Sends all that the peer is owed and that the paths will take. `welcomed` says whether a
@@ -436,21 +425,43 @@ impl Channel {
             return close;
         }
         let (work, connection) = (self.protocols.work(), &self.connection);
+        let acks = !connection.is_confirmed() || connection.queued_control() > 0;
+        let has_work =
+            connection.has_unconfirmed_work() || connection.has_queued_work() || work.queued;
         let waiting = Waiting {
-            acks: !connection.is_confirmed(),
+            acks,
+            only_notices: acks && !has_work,
             fetches: work.fetching,
             chunks: self.protocols.owing(),
-            monitored: self.monitored,
+            monitored: self.monitored && !self.is_unwanted(),
             peer: work.offered
                 || self.protocols.is_mid_message()
-                || connection.has_queued_control()
+                || connection.has_queued_work()
                 || shared.matcher.awaits(Some(self.peer)),
             behind_reads: self.protocols.time_for_reads(self.route(), &shared.local),
+            echo: None,
         };
         self.with_paths(shared, |paths, cx| paths.handle_timeout(waiting, io, cx));
         self.settle(shared);
+        self.steer(waiting.behind_reads, io, shared);
+        self.settle(shared);
         let paths = self.with_paths(shared, |paths, cx| paths.poll_timeout(cx));
         earliest([ack, close, paths])
+    }
+
+    fn steer(&mut self, behind_reads: Duration, io: &dyn Io, shared: &mut Shared) {
+        let (holding, acknowledged) = self.connection.delivery();
+        let load = Load {
+            holding,
+            acknowledged,
+            unacknowledged: self.connection.in_flight(),
+            owed: &|path| self.protocols.owed_by(path),
+            behind_reads,
+            defers: shared.names.id(self.peer).is_some_and(|id| id < shared.id),
+        };
+        let (own, work) = ((&shared.settings, &shared.local), self.protocols.work());
+        let cx = self.connection.path_context(shared.now, own, work);
+        (self.connection.paths_mut()).steer(load, &mut shared.probes, io, &cx);
     }
 
     fn outlook(&self) -> Outlook {
@@ -475,8 +486,9 @@ impl Channel {
     /// True if it has queued a frame.
     fn step_towards_close(&mut self, welcomed: bool, shared: &mut Shared) -> bool {
         let (outlook, failed) = (self.outlook(), shared.shutdown.has_failed());
+        let expected = welcomed || self.connection.paths().may_reconnect(&shared.local);
         let (handler, body) =
-            match (self.connection.close_mut()).poll_step(&outlook, welcomed, failed) {
+            match (self.connection.close_mut()).poll_step(&outlook, expected, failed) {
                 Some(Step::SayClosing(closing)) => (Handler::Closing, closing.to_bytes().to_vec()),
                 Some(Step::SayGoodbye) => (Handler::Goodbye, Vec::new()),
                 Some(Step::End) => {
@@ -517,7 +529,7 @@ impl Channel {
         self.end(error, false, shared);
     }
 
-    fn handle_closing(&mut self, closing: Closing, shared: &mut Shared) {
+    pub(super) fn handle_closing(&mut self, closing: Closing, shared: &mut Shared) {
         if self.refusal.is_some() {
             return;
         }
@@ -542,7 +554,7 @@ impl Channel {
         (self.heard_closing.as_ref()).is_some_and(|(closing, _)| closing.failed)
     }
 
-    fn handle_goodbye(&mut self, shared: &mut Shared) {
+    pub(super) fn handle_goodbye(&mut self, shared: &mut Shared) {
         if self.refusal.is_some() {
             return;
         }
@@ -566,7 +578,8 @@ impl Channel {
     /// Declares the peer dead. It stays so until the application adds it again.
     pub fn give_up(&mut self, error: Error, shared: &mut Shared) {
         let close = self.connection.close();
-        if close.is_lingering() || close.has_said_goodbye() {
+        let has_only_goodbye_left = close.is_draining() && self.outlook().is_drained();
+        if close.is_lingering() || close.has_said_goodbye() || has_only_goodbye_left {
             self.finish_close(shared);
         } else if !close.has_ended() {
             let error = error.with_peer_finished(self.connection.paths().left_unmet());
@@ -582,7 +595,7 @@ impl Channel {
         // A rank prints the error that its call returns. A host runtime may reduce it to a code.
         let prints = shared.shutdown.has_begun() || shared.names.job_of(self.peer).is_some();
         // It may well have closed, with no way to tell a rank that it never met.
-        let unasked = self.sought && !self.route().is_settled() && !in_use;
+        let unasked = self.was_sought() && !self.route().is_settled() && !in_use;
         let finished = error.peer_has_finished() && !work.queued;
         let expected = (prints && in_use) || unasked || finished;
         shared.report(|it, scene| it.peer_ended(self.peer, error, expected, scene));
@@ -614,6 +627,7 @@ impl Channel {
         self.epoch = self.epoch.wrapping_add(1);
         (self.refusal, self.heard_closing) = (Some(error), None);
         self.warned_of_backpressure = false;
+        self.interest.on_trial = false;
         shared.requests.make_news();
     }
 

@@ -4,7 +4,7 @@ use crate::error::{Error, ErrorKind};
 use crate::matching::Filter;
 use crate::message::Peer;
 use crate::path::{Death, Route, Verdict};
-use crate::route::pairing;
+use crate::route::{left_out, pairing};
 use crate::shared::Shared;
 
 const SEE_ITS_OUTPUT: &str = "its own output, or its host's log, should say why it ended";
@@ -12,10 +12,14 @@ const SEE_ITS_OUTPUT: &str = "its own output, or its host's log, should say why 
 /// The peer is given up.
 pub(super) fn death(peer: u32, death: Death, route: &Route, shared: &Shared) -> Error {
     let (settings, local) = (&shared.settings, &shared.local);
-    let tried = route.describe(local);
+    let tried = route.describe(local) + &untried(peer, route, shared);
     let what = match death {
         Death::NoPath => {
-            let what = format_args!("cannot be reached: {}", why_no_path(route, shared));
+            let (why, card) = (
+                why_no_path(route, shared),
+                left_off_card(peer, route, shared),
+            );
+            let what = format_args!("cannot be reached: {why}{card}");
             return shared.names.error(peer, ErrorKind::Unreachable, what);
         }
         Death::Timeout => format!(
@@ -37,6 +41,34 @@ pub(super) fn death(peer: u32, death: Death, route: &Route, shared: &Shared) -> 
         ),
     };
     shared.names.error(peer, ErrorKind::PeerFailed, what)
+}
+
+/// What there was no room for, if the peer was never reached.
+fn untried(peer: u32, route: &Route, shared: &Shared) -> String {
+    let Some(far) = route.far().filter(|_| !route.was_reached()) else {
+        return left_off_card(peer, route, shared);
+    };
+    let mut text = left_out::by_ends([("this endpoint", &shared.local), ("the peer", far)]);
+    if route.len() >= pairing::MAX_RAILS {
+        text += &left_out::by_route(far, |id| route.iter().any(|it| it.plan().remote == id));
+    }
+    text
+}
+
+/// Only the peer knows which addresses those are. Hosts are often alike, so ours are named too.
+fn left_off_card(peer: u32, route: &Route, shared: &Shared) -> String {
+    let card = shared.names.card(peer).filter(|_| route.far().is_none());
+    let Some(count @ 1..) = card.map(|card| card.left_out()) else {
+        return String::new();
+    };
+    let ours = match shared.introductions.left_out.as_str() {
+        "" => String::new(),
+        names => format!(", and this endpoint's had none for {names}"),
+    };
+    format!(
+        "; its card had no room for {count} of its addresses{ours}; {}",
+        left_out::REMEDY
+    )
 }
 
 fn why_no_path(route: &Route, shared: &Shared) -> String {

@@ -5,6 +5,11 @@
 mod channel;
 mod endings;
 mod flush;
+pub(crate) mod inbound;
+mod interest;
+pub(crate) mod meeting;
+mod modules;
+pub(crate) mod replanning;
 
 pub(crate) use channel::Channel;
 pub use flush::FlushMark;

@@ -161,9 +161,9 @@ impl Close {
         self.state = CloseState::Lingering { until };
     }
 
-    /// The next step, if the connection is ready for one. `welcomed` says that a handshake has gone
-    /// so far that the peer takes it for a path, and so is owed a goodbye.
-    pub fn poll_step(&mut self, outlook: &Outlook, welcomed: bool, failed: bool) -> Option<Step> {
+    /// The next step, if the connection is ready for one. `expected` says that a connection may yet
+    /// come, to a peer that is owed a goodbye and perhaps our last acknowledgement.
+    pub fn poll_step(&mut self, outlook: &Outlook, expected: bool, failed: bool) -> Option<Step> {
         let acknowledged = self.said_goodbye && outlook.owes_nothing;
         let drain = match self.state {
             CloseState::Draining(drain) => drain,
@@ -172,7 +172,7 @@ impl Close {
             }
             _ => return None,
         };
-        let alone = !outlook.connected && !welcomed;
+        let alone = !outlook.connected && !expected;
         if acknowledged || (alone && (self.said_goodbye || outlook.is_drained())) {
             return Some(Step::End);
         }

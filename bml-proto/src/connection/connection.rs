@@ -9,17 +9,18 @@ use btl_core::{Class, Frame, Read};
 use super::close::{Close, Outlook};
 use super::credit::{Allowed, ReceiveCredit, SendCredit};
 use super::fast::{FastPath, OVERHEAD, Terms};
+use super::pieces::{self, Assembly};
 use super::receiver::{Order, Receiver};
 use super::sender::{Outbound, Sender};
 use crate::io::Io;
-use crate::path::{self, MOST_PADDING, PathEvent, PathId, Paths, Route, challenge_padding};
+use crate::path::{self, MOST_PADDING, PathEvent, PathId, Paths, Route, challenge_padding, legend};
 use crate::pool::Pool;
 use crate::route::module_list::ModuleList;
 use crate::settings::Settings;
 use crate::time::Time;
 use crate::wire::{
-    Ack, Credit, FIRST_SEQ, Handler, LongHeader, Malformed, Numbered, PathSet, Signal, Status,
-    widen,
+    Ack, Credit, FIRST_SEQ, Handler, LongHeader, Malformed, Numbered, PathSet, Piece, Signal,
+    Status, cost, widen,
 };
 
 /// Transports are told what they may free only between budgets, so one is kept this small. A ring
@@ -61,6 +62,7 @@ pub(crate) struct Connection {
     paths: Paths,
     sender: Sender,
     receiver: Receiver,
+    assembly: Option<Box<Assembly>>,
     send_credit: SendCredit,
     receive_credit: ReceiveCredit,
     /// The acknowledgements in the last numbered frame in each direction. See [`Ack::Step`].
@@ -68,6 +70,8 @@ pub(crate) struct Connection {
     ack_heard: u64,
     /// The number after the last frame of the last send that completed as it was copied.
     completed_end: u64,
+    /// The number after the last frame that is no [notice](is_notice).
+    work_end: u64,
     /// Numbered frames that need no credit, and overtake waiting messages.
     control: VecDeque<(Handler, Vec<u8>)>,
     blocked: Blocked,
@@ -81,11 +85,13 @@ impl Connection {
             paths: Paths::default(),
             sender: Sender::default(),
             receiver: Receiver::new(settings.replay_limit),
+            assembly: None,
             send_credit: SendCredit::default(),
             receive_credit: ReceiveCredit::default(),
             ack_told: FIRST_SEQ,
             ack_heard: FIRST_SEQ,
             completed_end: FIRST_SEQ,
+            work_end: FIRST_SEQ,
             control: VecDeque::new(),
             blocked: Blocked::default(),
             close: Close::default(),
@@ -147,6 +153,11 @@ impl Connection {
         self.sender.in_flight()
     }
 
+    /// The paths that hold unacknowledged frames, and the bytes of the acknowledged ones.
+    pub fn delivery(&self) -> (PathSet, u64) {
+        (self.sender.holding(), self.sender.acknowledged())
+    }
+
     pub fn is_confirmed(&self) -> bool {
         self.sender.is_confirmed()
     }
@@ -160,8 +171,18 @@ impl Connection {
         self.control.iter().any(|(queued, _)| *queued == handler)
     }
 
-    pub fn has_queued_control(&self) -> bool {
-        !self.control.is_empty()
+    pub fn queued_control(&self) -> usize {
+        self.control.len()
+    }
+
+    /// Whether a control frame waits that is no [notice](is_notice).
+    pub fn has_queued_work(&self) -> bool {
+        self.control.iter().any(|(handler, _)| !is_notice(*handler))
+    }
+
+    /// Whether the peer has yet to confirm such a frame, or a message.
+    pub fn has_unconfirmed_work(&self) -> bool {
+        self.sender.acked() < self.work_end
     }
 
     /// The paths on which a new frame might wait behind others.
@@ -206,7 +227,9 @@ impl Connection {
     pub fn poll_event(&mut self) -> Option<PathEvent> {
         let event = self.paths.poll_event()?;
         match event {
-            PathEvent::Demoted(path) => self.sender.handle_demoted(path),
+            PathEvent::Demoted(path) | PathEvent::Bypassed(path) => {
+                self.sender.handle_demoted(path)
+            }
             PathEvent::Disconnected(path, _) => {
                 self.sender.handle_disconnected(path);
                 self.unblock(path);
@@ -268,6 +291,7 @@ impl Connection {
         if sent.messages > 0 {
             let cost = sent.bytes + sent.messages * u64::from(OVERHEAD);
             self.sender.note_sent(path, sent.messages, cost);
+            self.work_end = self.next();
             self.paths.count_sent(path, sent.bytes);
             self.note_sent(sent, true);
         }
@@ -275,6 +299,7 @@ impl Connection {
             self.receiver.advance(received.messages);
             self.paths.handle_heard(path);
             self.paths.count_received(path, received.bytes, false);
+            (self.paths).count_overhead(path, received.messages * u64::from(OVERHEAD - cost(0)));
             self.note_received(received);
         }
         self.ack_told = self.receiver.next() - usage.acks_owed;
@@ -325,6 +350,9 @@ impl Connection {
         let sent = self.sender.send(frame, ack, &mut self.paths, (io, pool));
         if sent {
             self.ack_told = ack;
+            if !is_notice(frame.handler) {
+                self.work_end = self.next();
+            }
             if self.route().primary().is_some() {
                 self.receiver.note_ack_sent(ack);
             }
@@ -441,16 +469,17 @@ impl Connection {
     pub fn transmit_statuses(&mut self, io: &mut dyn Io) {
         const PADDING: &[u8] = &[0; MOST_PADDING];
         for path in 0..self.route().len() {
-            while let Some(signal) = self.route()[path].next_signal() {
-                let room = self.route()[path].limits().max_frame as usize - Status::LEN;
+            while let Some(signal) = self.paths.next_signal(path) {
                 let padding = match signal {
                     Signal::Challenge(number) | Signal::Response(number) => {
-                        challenge_padding(number).min(room)
+                        challenge_padding(number)
                     }
-                    _ => 0,
+                    _ => signal.echo_padding().into(),
                 };
-                let status = self.status(signal).to_bytes();
-                if !self.send_control(path, [&status, &PADDING[..padding]], io) {
+                let status = self.status(signal);
+                let room = self.route()[path].limits().max_frame as usize - status.bytes().len();
+                let padding = &PADDING[..padding.min(room).min(MOST_PADDING)];
+                if !self.send_control(path, [status.bytes(), padding], io) {
                     break;
                 }
                 self.paths.pop_signal(path);
@@ -463,12 +492,15 @@ impl Connection {
         }
     }
 
-    pub fn status(&self, signal: Signal) -> Status {
-        Status {
+    pub fn status(&self, signal: Signal) -> legend::Written {
+        let status = Status {
             ack: self.receiver.next(),
             grant: self.receive_credit.granted(),
             signal,
-        }
+            view: self.route().view(),
+            peers: self.paths.peers(),
+        };
+        legend::write(status, self.route())
     }
 
     /// Takes in a numbered frame, and gives its number if it is the next to be delivered. Once it
@@ -495,6 +527,24 @@ impl Connection {
         Ok(None)
     }
 
+    /// Takes in a piece of a numbered frame, and gives the frame once it is whole.
+    pub fn handle_piece(
+        &mut self,
+        piece: Piece,
+        bytes: &[u8],
+    ) -> Result<Option<Vec<u8>>, Malformed> {
+        let is_next = piece.seq == self.receiver.next();
+        let whole = match is_next {
+            true => pieces::assemble(&mut self.assembly, piece, bytes)?,
+            false => None,
+        };
+        // The sender waits for the acknowledgement.
+        if whole.is_some() || !is_next {
+            self.paths.queue_status();
+        }
+        Ok(whole)
+    }
+
     /// Returns the frame after this one, if that came early.
     pub fn delivered(&mut self, frame: &Numbered<'_>) -> Option<Vec<u8>> {
         self.ack_heard = self.ack_of(frame);
@@ -519,6 +569,7 @@ impl Connection {
     pub fn handle_status(&mut self, status: &Status) -> Result<(), Malformed> {
         self.handle_ack(status.ack)?;
         self.send_credit.handle_status(status);
+        self.paths.set_far_peers(status.peers);
         if status.signal == Signal::AckRequest {
             self.paths.queue_status();
         }
@@ -565,6 +616,11 @@ impl Connection {
         }
         (due > now).then_some(due)
     }
+}
+
+/// Whether bml sends such frames of its own accord, so that no operation waits for them.
+fn is_notice(handler: Handler) -> bool {
+    matches!(handler, Handler::Modules | Handler::Introduction)
 }
 
 /// Tries a call on a path that is not in `blocked`, and adds it there if it is busy.

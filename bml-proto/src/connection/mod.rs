@@ -10,6 +10,7 @@ mod close;
 mod connection;
 mod credit;
 mod fast;
+mod pieces;
 mod receiver;
 mod sender;
 #[cfg(test)]

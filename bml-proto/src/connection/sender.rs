@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use btl_core::wireup::Link;
 use btl_core::{Class, Frame};
 
+use super::pieces::Splitter;
 use crate::bits::bits;
 use crate::io::Io;
 use crate::path::{PathId, Paths, Route};
@@ -39,7 +40,8 @@ pub(super) struct Sender {
     acked: u64,
     /// Not every frame has a mark, so the window opens only as acknowledgements pass one.
     marks: VecDeque<Mark>,
-    total_acked: u64,
+    /// The last mark that they have passed.
+    passed: Mark,
     /// Where the peer was last asked for an acknowledgement.
     asked: Mark,
     /// The acknowledgement that the transports were last told of.
@@ -47,6 +49,8 @@ pub(super) struct Sender {
     replay: VecDeque<(u64, Vec<u8>)>,
     /// The paths that may hold frames.
     keeping: PathSet,
+    /// The one that was given the last frame, and the end of the frames that the others may hold.
+    latest: (PathId, u64),
     /// Those that are to give them back.
     salvaging: PathSet,
     /// Those whose frames may be later ones than the replay queue's.
@@ -55,6 +59,7 @@ pub(super) struct Sender {
     blocked: PathSet,
     /// The state in which the peer was last asked to make room on a path.
     asked_for_room: Option<(PathId, u64, u64)>,
+    splitter: Splitter,
 }
 
 impl Default for Sender {
@@ -67,15 +72,17 @@ impl Default for Sender {
             next: first,
             acked: FIRST_SEQ,
             marks: VecDeque::new(),
-            total_acked: 0,
+            passed: first,
             asked: first,
             released: FIRST_SEQ,
             replay: VecDeque::new(),
             keeping: 0,
+            latest: (0, FIRST_SEQ),
             salvaging: 0,
             ahead: 0,
             blocked: 0,
             asked_for_room: None,
+            splitter: Splitter::default(),
         }
     }
 }
@@ -94,11 +101,35 @@ impl Sender {
     }
 
     pub fn in_flight(&self) -> u64 {
-        self.next.total - self.total_acked
+        self.next.total - self.passed.total
     }
 
     pub fn keeping(&self) -> PathSet {
         self.keeping
+    }
+
+    /// The paths that hold frames which are not acknowledged.
+    pub fn holding(&self) -> PathSet {
+        match self.latest {
+            _ if self.is_confirmed() => 0,
+            (path, others_end) if self.acked >= others_end => self.keeping & 1 << path,
+            _ => self.keeping,
+        }
+    }
+
+    /// About how many bytes the acknowledged frames had. Those between two marks are taken to be alike.
+    pub fn acknowledged(&self) -> u64 {
+        let (from, to) = (self.passed, self.marks.front().unwrap_or(&self.passed));
+        let part = (to.total - from.total) * (self.acked - from.seq);
+        let total = from.total + part.checked_div(to.seq - from.seq).unwrap_or(0);
+        total.saturating_sub((self.acked - FIRST_SEQ) * u64::from(cost(0)))
+    }
+
+    fn keep_on(&mut self, path: PathId) {
+        if self.latest.0 != path {
+            self.latest = (path, self.next.seq);
+        }
+        self.keeping |= 1 << path;
     }
 
     pub fn has_replay(&self) -> bool {
@@ -171,7 +202,7 @@ impl Sender {
                 }
                 return false;
             }
-            self.keeping |= 1 << path;
+            self.keep_on(path);
             paths.count_sent(path, frame.handler.payload_len(body_len) as u64);
         } else {
             self.hold(seq, [header, frame.rest], pool);
@@ -185,7 +216,7 @@ impl Sender {
 
     /// Counts frames that the fast path has given to a path.
     pub fn note_sent(&mut self, path: PathId, frames: u64, cost: u64) {
-        self.keeping |= 1 << path;
+        self.keep_on(path);
         self.commit(frames, cost);
     }
 
@@ -201,7 +232,7 @@ impl Sender {
             return Err(Malformed::Ack);
         }
         while let Some(mark) = self.marks.front().filter(|mark| mark.seq <= ack) {
-            self.total_acked = mark.total;
+            self.passed = *mark;
             self.marks.pop_front();
         }
         let is_news = ack > self.acked;
@@ -232,6 +263,7 @@ impl Sender {
             *set &= !(1 << path);
         }
         self.asked_for_room.take_if(|(asked, ..)| *asked == path);
+        self.splitter = Splitter::default();
     }
 
     /// Moves the unacknowledged frames that a link holds to the replay queue, and counts them.
@@ -277,6 +309,11 @@ impl Sender {
             return salvaged;
         }
         while let Some((seq, bytes)) = self.replay.front() {
+            if *seq >= self.acked && bytes.len() > paths.route()[path].limits().max_frame as usize {
+                let is_busy = *seq == self.acked && !self.splitter.send(link, *seq, bytes, io);
+                self.blocked |= PathSet::from(is_busy) << path;
+                break;
+            }
             if *seq >= self.acked {
                 let (header, class) = (&bytes[..], Class::Kept(*seq as u32));
                 let sent = io.send(
@@ -294,7 +331,7 @@ impl Sender {
                 if let Ok(wire::Frame::Numbered(frame)) = wire::Frame::parse(bytes) {
                     paths.count_sent(path, frame.packet.payload_len());
                 }
-                self.keeping |= 1 << path;
+                self.keep_on(path);
                 self.asked_for_room = None;
             }
             (self.replay.pop_front().into_iter()).for_each(|(_, bytes)| pool.give(bytes));
@@ -319,9 +356,7 @@ impl Sender {
             io.release(link, self.acked as u32);
         }
         self.blocked &= !self.keeping;
-        if self.is_confirmed() {
-            self.keeping = 0;
-        }
+        self.keeping = self.holding();
     }
 
     /// Asks for an acknowledgement, unless nothing has changed since the last request. The path

@@ -33,10 +33,12 @@ fn a_ping_pong_stays_on_the_fast_path_and_acknowledges_itself() {
 #[test]
 fn a_lone_acknowledgement_waits_a_tick_for_a_frame_to_ride_on() {
     let mut pair = Pair::new();
+    // The first echoes would carry it.
+    pair.run_for(ms(10));
     pair.a.send(1, b"x");
-    pair.run_for(ms(4));
+    pair.run_for(ms(2));
     assert!(pair.a.status().replay_bytes > 0);
-    pair.run_for(ms(3));
+    pair.run_for(ms(5));
     assert_eq!(pair.a.status().replay_bytes, 0);
 }
 

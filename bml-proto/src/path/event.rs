@@ -34,10 +34,14 @@ pub(crate) struct PathContext<'a> {
 pub(crate) enum PathEvent {
     /// The path is out of use but keeps its connection. Take back what it holds.
     Demoted(PathId),
+    /// The path is up, and is being avoided. Take back what it holds, except reads.
+    Bypassed(PathId),
     /// The path has given up this connection. Take back what it holds, and close it.
     Disconnected(PathId, Link),
     Dial(PathId),
     CancelDial(RailPlan),
+    /// The path is not needed any more. Tell the peer, and call `give_way`.
+    Spare(PathId),
     /// A dial failed in a way that may mean the peer has ended. Call `judge_death`.
     Suspicious(PathId, Evidence),
     /// Shared memory has not answered a probe or a dial, and only a resting standby can tell why. Call

@@ -4,8 +4,9 @@ use btl_core::FaultKind;
 
 use super::death::Evidence;
 use super::event::PathId;
-use super::rail::Path;
+use super::rail::{Duty, Path};
 use super::route::Route;
+use crate::route::module_list::{ModuleList, ModuleState};
 
 /// Weighs one failed dial.
 pub(super) fn of_dial(route: &Route, id: PathId, kind: FaultKind) -> Evidence {
@@ -20,7 +21,8 @@ pub(super) fn of_dial(route: &Route, id: PathId, kind: FaultKind) -> Evidence {
         // A restartable module may be away unannounced.
         false => !path.limits().restartable && reaches_the_right_host(route, path),
     };
-    if !refused || !counts || route.is_suspended_there(path) {
+    let is_away = (route.far_module(path)).is_some_and(|it| it.state != ModuleState::Up);
+    if !refused || !counts || is_away {
         Evidence::Nothing
     } else if path.shares_memory() || (stranger && reached) {
         Evidence::Absence
@@ -38,7 +40,24 @@ pub(super) fn left_unmet(route: &Route) -> bool {
     route.far().is_none() && route.iter().any(refused)
 }
 
+/// Whether a path that has worked is worth dialling again, only to say goodbye. Once the peer has
+/// refused on one path, each of the others gets a single try.
+pub(super) fn may_reconnect(route: &Route, local: &ModuleList) -> bool {
+    let has_failed = |path: &Path| path.health().failures() > 0;
+    let refused = route.iter().enumerate().any(|(id, path)| {
+        let cause = path.health().cause().filter(|_| has_failed(path));
+        cause.is_some_and(|cause| of_dial(route, id, cause.kind()) != Evidence::Nothing)
+    });
+    let is_suspended = |path: &Path| {
+        route.is_suspended_there(path)
+            || local.modules[usize::from(path.plan().local)].state == ModuleState::Suspended
+    };
+    (route.iter())
+        .filter(|path| path.duty() == Duty::Serving && path.health().was_reached())
+        .any(|path| !(is_suspended(path) || (refused && has_failed(path))))
+}
+
 /// Two hosts can be mistaken for one, so a local refusal counts only if there is no other way.
 fn reaches_the_right_host(route: &Route, path: &Path) -> bool {
-    !path.is_host_only() || route.iter().all(Path::is_host_only)
+    !path.is_host_only() || route.ranked().all(|(_, it)| it.is_host_only())
 }

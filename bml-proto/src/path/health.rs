@@ -6,6 +6,7 @@ use btl_core::FaultKind;
 use btl_core::wireup::Allowance;
 
 use super::cause::Cause;
+use super::quarantine::Quarantine;
 use crate::settings::Settings;
 use crate::time::{Time, earliest};
 
@@ -97,6 +98,9 @@ pub(crate) struct Health {
     flaps: u32,
     returned: Option<Time>,
     hold_until: Time,
+    /// The end of the part of that hold which the user has asked for.
+    least_hold_until: Time,
+    quarantine: Quarantine,
     challenge: Option<Challenge>,
     proofs: u32,
     /// The round trip of the first challenge of this proof.
@@ -138,6 +142,17 @@ impl Health {
         self.cause.as_ref()
     }
 
+    /// Whether a failure now would count as flapping.
+    pub fn has_just_returned(&self, now: Time) -> bool {
+        self.returned
+            .is_some_and(|returned| now < returned + STABLE)
+    }
+
+    /// Whether it failed again soon after it last came back.
+    pub fn flaps(&self) -> bool {
+        self.flaps > 0
+    }
+
     pub fn set_cause(&mut self, cause: Cause) {
         self.cause = Some(cause);
     }
@@ -163,6 +178,12 @@ impl Health {
     /// Asks for a dial at `at`, in place of any that is due or under way.
     pub fn dial_afresh(&mut self, at: Time) {
         (self.dial_at, self.dialling) = (Some(at), false);
+    }
+
+    /// Cuts short the long back-off of a path that has never connected. False if it is in none.
+    pub fn hurry(&mut self, at: Time) -> bool {
+        let waits = !self.ever_up && self.failures > 0 && self.dial_at.is_some_and(|due| due > at);
+        waits.then(|| self.dial_by(at)).is_some()
     }
 
     /// Has a refused dial repeated, even while the path keeps an old connection.
@@ -294,15 +315,14 @@ impl Health {
     pub fn handle_lost(&mut self, now: Time, cause: Cause, connected: bool, settings: &Settings) {
         let was_up = self.standing == Standing::Up;
         if was_up {
-            let flapping = self
-                .returned
-                .is_some_and(|returned| now < returned + STABLE);
+            let flapping = self.has_just_returned(now);
             self.flaps = if flapping {
                 (self.flaps + 1).min(MOST_DOUBLINGS)
             } else {
                 0
             };
             self.hold_until = now + settings.failback_delay * (1 << self.flaps);
+            self.least_hold_until = now + settings.failback_delay;
         }
         self.standing = if connected {
             Standing::Proving
@@ -313,6 +333,22 @@ impl Health {
             self.dial_by(if was_up { now } else { now + LONGEST_RETRY / 4 });
         }
         (self.challenge, self.flows_since, self.cause) = (None, None, Some(cause));
+    }
+
+    /// Either end has found bytes altered on the path.
+    pub fn handle_altered(&mut self, now: Time, settings: &Settings) {
+        self.quarantine.strike(now, settings);
+    }
+
+    /// Whether only its past keeps it from being challenged.
+    pub fn is_held(&self, now: Time) -> bool {
+        (self.challenge_at(false)).is_some_and(|at| at > now.max(self.least_hold_until))
+    }
+
+    /// Ends what its past has added to its hold, since the path in use is worse.
+    pub fn pardon(&mut self, now: Time) {
+        self.hold_until = self.hold_until.min(self.least_hold_until);
+        self.quarantine.cut_short(now);
     }
 
     /// The path was taken away on purpose, which is no sign that it flaps.
@@ -343,7 +379,8 @@ impl Health {
 
     fn challenge_at(&self, needed: bool) -> Option<Time> {
         let untried = self.standing == Standing::Proving && self.challenge.is_none();
-        untried.then_some(if needed { Time::ZERO } else { self.hold_until })
+        let held = self.hold_until.max(self.quarantine.until());
+        untried.then_some(if needed { Time::ZERO } else { held })
     }
 
     fn start_challenge(&mut self, now: Time, number: u32, is_last: bool) -> u32 {

@@ -1,27 +1,29 @@
 //! Acts on the health of a peer's paths: dialling, probing, moving traffic and moving it back.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use btl_core::wireup::Link;
 use btl_core::{Fault, FaultKind};
 
 use super::cause::Cause;
 use super::congestion::Congestion;
+use super::crossing::Crossing;
 use super::death::{DeathWatch, Evidence};
 use super::event::{Death, PathContext, PathEvent, PathId, Review};
 use super::evidence;
 use super::health::{Answered, Health};
-use super::rail::Path;
+use super::patience;
+use super::planning::Plan;
+use super::rail::{Duty, Path};
 use super::route::{Change, Route};
-use super::watchdog::{Finding, Waiting, Watchdog, slow_timeout};
+use super::steering::{Load, ProbeBudget, Steering, SteeringContext};
+use super::watchdog::{Finding, Waiting, Watchdog};
 use crate::bits::bits;
-use crate::card::Card;
+use crate::card::{Card, Contact};
 use crate::io::Io;
 use crate::route::module_list::{ModuleList, ModuleState};
-use crate::route::pairing::RailPlan;
 use crate::time::{Time, earliest};
-use crate::wire::{PathSet, Signal};
+use crate::wire::{PathSet, Signal, View};
 
 /// How long a caller's handshake is left to itself between two looks, in suspect timeouts.
 const CALLER_TIME: u32 = 10;
@@ -32,6 +34,10 @@ pub(crate) struct Paths {
     watchdog: Watchdog,
     death: DeathWatch,
     congestion: Congestion,
+    crossing: Crossing,
+    steering: Steering,
+    /// The paths heard since the last echo was answered.
+    heard: PathSet,
     /// The paths are being kept connected.
     engaged: bool,
     /// When the last silence began that was reported as a doubt.
@@ -54,6 +60,11 @@ impl Paths {
         evidence::left_unmet(&self.route)
     }
 
+    /// Whether a peer that has no connection may still be there to take one.
+    pub fn may_reconnect(&self, local: &ModuleList) -> bool {
+        self.engaged && !self.death.has_closed() && evidence::may_reconnect(&self.route, local)
+    }
+
     pub fn poll_event(&mut self) -> Option<PathEvent> {
         self.events.pop_front()
     }
@@ -73,43 +84,96 @@ impl Paths {
 
     /// Makes provisional paths from the peer's card.
     pub fn plan_contacts(&mut self, card: &Card, local: &ModuleList) {
-        self.route.plan_contacts(card, local);
+        self.add_contacts(card.first_contacts(local), local);
     }
 
-    /// Fixes the paths, now that the peer's modules are known.
-    pub fn plan(&mut self, plans: Vec<RailPlan>, local: &ModuleList, far: ModuleList) {
-        let dropped = self.route.plan(plans, local, far);
-        (self.events).extend(
-            dropped
-                .iter()
-                .map(|path| PathEvent::CancelDial(path.plan())),
-        );
+    /// The same, from any addresses of the peer's.
+    pub fn add_contacts(&mut self, contacts: Vec<Contact>, local: &ModuleList) {
+        self.route.plan_contacts(contacts, local);
+    }
+
+    /// Makes them anew, since our modules have changed.
+    pub fn replan_contacts(&mut self, contacts: Vec<Contact>, cx: &PathContext<'_>) {
+        self.forget_modules();
+        self.add_contacts(contacts, cx.local);
+        self.dial_afresh(self.route.select(|_| true), cx.now);
+    }
+
+    /// Drops all paths, none of which has had a connection in this epoch. Returns the peer's modules.
+    pub fn forget_modules(&mut self) -> Option<ModuleList> {
+        let (dropped, far) = self.route.clear();
+        self.cancel_dials(&dropped);
+        self.crossing = Crossing::default();
+        far
+    }
+
+    /// Has the planned paths also try these addresses, which the peer has not told us of itself.
+    pub fn add_addresses(&mut self, contacts: &[Contact]) {
+        for path in self.route.iter_mut() {
+            let remote = path.plan().remote;
+            let own = contacts.iter().filter(|it| it.remote == remote);
+            own.for_each(|it| path.add_contact(it.address.clone()));
+        }
+    }
+
+    /// Takes the first plan, now that the peer's modules are known.
+    pub fn plan(&mut self, plan: Plan, local: &ModuleList) {
+        let dropped = self.route.plan(plan, local);
+        self.cancel_dials(&dropped);
         self.engaged = false;
     }
 
-    /// Dials the peer's modules that are back. A dial that is under way may be to an address where
-    /// nothing will ever answer, so it starts again.
-    pub fn handle_revision(&mut self, far: ModuleList, now: Time) {
-        let returned = self.route.revise(far) & !self.route.connected();
-        for id in bits(returned).filter(|_| self.engaged) {
+    fn cancel_dials(&mut self, paths: &[Path]) {
+        (self.events).extend(paths.iter().map(|path| PathEvent::CancelDial(path.plan())));
+    }
+
+    /// Takes a later plan, and dials the paths that are new or back. Those that it lacks must have
+    /// no connection.
+    pub fn replan(&mut self, plan: Plan, cx: &PathContext<'_>) {
+        for id in bits(
+            self.route
+                .select(|path| !path.is_retired() && !plan.has(path)),
+        ) {
+            (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
+            self.route.retire(id);
+        }
+        let fresh = self.route.replan(plan);
+        self.dial_afresh(fresh, cx.now);
+        self.reroute(None, cx);
+    }
+
+    /// One of our modules works again, or has another address.
+    pub fn handle_module_up(&mut self, module: u8, now: Time) {
+        let paths = self
+            .route
+            .select(|path| path.plan().local == module && !path.is_retired());
+        bits(paths).for_each(|id| self.route[id].note_missed_news());
+        self.dial_afresh(paths, now);
+    }
+
+    /// Has the paths that have never connected dialled by `at`. False if none would have waited longer.
+    pub fn hurry(&mut self, at: Time) -> bool {
+        let paths = self
+            .route
+            .iter_mut()
+            .filter(|it| it.duty() == Duty::Serving);
+        let hurried = paths.fold(false, |any, path| path.health_mut().hurry(at) | any);
+        hurried.then(|| self.review_now()).is_some()
+    }
+
+    /// A dial that is under way may be one that nothing will ever answer, so it starts again.
+    fn dial_afresh(&mut self, paths: PathSet, now: Time) {
+        for id in bits(paths & !self.route.connected()).filter(|_| self.engaged) {
             (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
             self.route[id].health_mut().dial_afresh(now);
         }
         self.review_now();
     }
 
-    /// One of our modules works again.
-    pub fn handle_module_up(&mut self, module: u8, now: Time) {
-        let idle = |path: &Path| path.plan().local == module && path.link().is_none();
-        if self.engaged {
-            bits(self.route.select(idle)).for_each(|id| self.route[id].health_mut().dial_by(now));
-            self.review_now();
-        }
-    }
-
     pub fn handle_module_down(&mut self, module: u8, cause: &Cause, cx: &PathContext<'_>) {
         // Standbys first, so that traffic does not move to a path that is about to go too.
-        for id in (0..self.route.len()).rev() {
+        let ranked: Vec<_> = self.route.ranked().map(|(id, _)| id).collect();
+        for id in ranked.into_iter().rev() {
             if self.route[id].plan().local == module && self.route[id].link().is_some() {
                 self.lose(id, cause.clone(), cx);
             }
@@ -236,6 +300,11 @@ impl Paths {
         self.review_now();
     }
 
+    /// Stops dialling a path until one of its modules is back, or the other paths are in doubt.
+    pub fn await_module(&mut self, id: PathId) {
+        self.route[id].health_mut().keep_connection();
+    }
+
     /// Leaves a standby undialled until it is needed, or for a while.
     pub fn rest(&mut self, id: PathId, now: Time) {
         self.route[id].health_mut().rest(now);
@@ -273,13 +342,14 @@ impl Paths {
 
     /// Anything at all has arrived on the path.
     pub fn handle_heard(&mut self, id: PathId) {
+        self.heard |= 1 << id;
         self.watchdog.hear(id);
     }
 
     /// More of a frame has arrived, but not its end.
     pub fn handle_arriving(&mut self, id: PathId) {
         self.route[id].note_mid_frame();
-        self.watchdog.hear(id);
+        self.handle_heard(id);
     }
 
     /// A path that had no room for a status frame has some now.
@@ -305,6 +375,23 @@ impl Paths {
         self.route[id].count_sent(bytes);
     }
 
+    /// Bytes of a large message, which no acknowledgement counts.
+    pub fn count_bulk_sent(&mut self, id: PathId, bytes: u64) {
+        self.route[id].count_sent(bytes);
+        self.route[id].gauge_mut().count_outward(bytes);
+    }
+
+    /// The peer has read these bytes of a large message.
+    pub fn count_read_from(&mut self, id: PathId, bytes: u64) {
+        self.route[id].count_sent(bytes);
+        self.route[id].gauge_mut().count_lump(bytes);
+    }
+
+    /// What frames that have arrived took on the path, besides their payload.
+    pub fn count_overhead(&mut self, id: PathId, bytes: u64) {
+        self.route[id].gauge_mut().count_inward(bytes);
+    }
+
     pub fn count_received(&mut self, id: PathId, bytes: u64, by_read: bool) {
         self.route[id].count_received(bytes, by_read);
     }
@@ -322,8 +409,37 @@ impl Paths {
         (self.route.status_path().into_iter()).for_each(|path| path.signal(Signal::AckRequest));
     }
 
+    /// The path's next signal. A reply to an echo says what has been heard up to now.
+    pub fn next_signal(&self, id: PathId) -> Option<Signal> {
+        let mut signal = self.route[id].next_signal()?;
+        if let Signal::EchoReply { heard, .. } = &mut signal {
+            *heard = self.heard | self.route[id].gauge().unreported();
+        }
+        Some(signal)
+    }
+
+    /// How many peers this endpoint has in use.
+    pub fn peers(&self) -> u16 {
+        self.steering.our_peers()
+    }
+
+    pub fn set_far_peers(&mut self, peers: u16) {
+        self.steering.set_their_peers(peers);
+    }
+
+    /// The peer has changed its mind about the paths.
+    pub fn handle_view(&mut self, view: View, cx: &PathContext<'_>) {
+        self.route.set_far_view(view);
+        self.reroute(None, cx);
+    }
+
     /// The path's next signal has been sent.
     pub fn pop_signal(&mut self, id: PathId) {
+        if let Some(Signal::EchoReply { .. }) = self.route[id].next_signal() {
+            let heard = std::mem::take(&mut self.heard);
+            (self.route.iter_mut()).for_each(|path| path.gauge_mut().note_heard(heard));
+            self.route[id].gauge_mut().note_replied();
+        }
         self.route[id].pop_signal();
     }
 
@@ -342,7 +458,7 @@ impl Paths {
                     self.keep_connection(id);
                 }
                 let others = bits(self.route.connected() & !(1 << id));
-                let lag = others.map(|other| self.route[other].health().round_trip());
+                let lag = others.map(|other| self.route[other].round_trip());
                 let lag = lag.max().unwrap_or_default();
                 (self.watchdog).handle_pong(cx.now, probe, heard, lag, cx.settings);
                 self.review_now();
@@ -356,10 +472,24 @@ impl Paths {
                     self.demote(other, cause, false, cx);
                 }
             }
+            Signal::Altered(paths) => {
+                for other in bits(paths) {
+                    (self.route[other].health_mut()).handle_altered(cx.now, cx.settings);
+                }
+            }
             Signal::Challenge(number) => self.route[id].signal(Signal::Response(number)),
             Signal::Response(number) => self.handle_response(id, number, cx),
             Signal::Receiving => self.route[id].note_receipt(),
             Signal::GivingWay => self.give_way(id, cx),
+            Signal::EchoRequest { number, padding } => self.route[id].signal(Signal::EchoReply {
+                number,
+                heard: 0,
+                padding: padding[1],
+            }),
+            Signal::EchoReply { number, heard, .. } => {
+                self.route[id].handle_echo(cx.now, number, heard);
+                self.review_now();
+            }
         }
     }
 
@@ -373,6 +503,15 @@ impl Paths {
             Answered::Again(number) => self.route[id].signal(Signal::Challenge(number)),
             Answered::Proven => {
                 self.watchdog.excuse(id);
+                self.route[id].gauge_mut().forget_losses();
+                let was_silent = matches!(
+                    self.route[id].health().cause(),
+                    Some(Cause::Silent | Cause::SilentThere)
+                );
+                // A path that is slow or lossy enough keeps being taken for a dead one.
+                if was_silent && self.route[id].health().flaps() {
+                    Steering::require_trial(&mut self.route, id, cx.now);
+                }
                 self.reroute(Some(Change::Proven(id)), cx);
             }
         }
@@ -389,6 +528,11 @@ impl Paths {
     /// silent keeps its connection if it can, so that a false suspicion costs only duplicates.
     pub fn lose(&mut self, id: PathId, cause: Cause, cx: &PathContext<'_>) {
         let broken = cause != Cause::Silent;
+        // The sender sees only a reset, and would soon trust the path again.
+        if cause.kind() == FaultKind::Corrupt {
+            (self.route[id].health_mut()).handle_altered(cx.now, cx.settings);
+            (self.route.iter_mut()).for_each(|path| path.signal(Signal::Altered(1 << id)));
+        }
         self.demote(id, cause, broken, cx);
         for other in (0..self.route.len()).filter(|other| *other != id) {
             self.route[other].signal_demoted(1 << id, PathSet::from(broken) << id);
@@ -414,6 +558,8 @@ impl Paths {
         }
         // A read can be stopped only by closing the connection that makes it.
         let closes = broken || cx.reading & 1 << id != 0;
+        self.route[id].record_mut().handle_lost();
+        *self.route[id].lag_mut() = None;
         let health = self.route[id].health_mut();
         if was_up || closes {
             health.handle_lost(cx.now, cause.clone(), !closes, cx.settings);
@@ -430,7 +576,9 @@ impl Paths {
                 .events
                 .push_back(PathEvent::Dead(Death::Exited(module)));
         }
-        let lost = (was_up && !cx.parting).then_some(Change::Lost(id, cause));
+        // Either end closes a last resort once it is spare, and its notice may not arrive.
+        let is_spare = self.route[id].duty() == Duty::Parked && self.route.active() & 1 << id == 0;
+        let lost = (was_up && !cx.parting && !is_spare).then_some(Change::Lost(id, cause));
         self.reroute(lost, cx);
     }
 
@@ -463,17 +611,32 @@ impl Paths {
     fn reroute(&mut self, change: Option<Change>, cx: &PathContext<'_>) {
         let head_start = (cx.settings.connect_timeout).min(cx.settings.peer_timeout / 2);
         let primary = |route: &Route| route.primary().map(|(id, _)| id);
-        let before = primary(&self.route);
+        let (before, was_active) = (primary(&self.route), self.route.active());
+        if self.route.review_view() {
+            (self.route.iter_mut()).for_each(|path| path.signal(Signal::Plain));
+        }
         let report = self.route.reroute(cx.now, head_start, change);
+        for id in bits(was_active & !self.route.active() & self.route.avoided()) {
+            if self.route[id].is_up() && Steering::should_take_over(&self.route[id]) {
+                self.events.push_back(PathEvent::Bypassed(id));
+            }
+        }
+        if self.route.active() & !was_active & !self.route.avoided() != 0 {
+            self.steering.handle_path_up();
+        }
         // An acknowledgement or a grant may have been lost with the old path.
         if primary(&self.route) != before {
             self.queue_status();
         }
         let cause = report.as_ref().and_then(|report| report.cause.as_ref());
-        if cause == Some(&Cause::NoAnswer) && self.route[0].shares_memory() {
+        let best = self.route.best(|_| true);
+        if cause == Some(&Cause::NoAnswer) && best.is_some_and(|id| self.route[id].shares_memory())
+        {
             self.events.push_back(PathEvent::SilentRing);
         }
-        (self.events).extend(report.filter(|_| !cx.parting).map(PathEvent::Changed));
+        let sicknesses = std::iter::from_fn(|| self.route.poll_sickness());
+        let reports = report.into_iter().chain(sicknesses);
+        (self.events).extend(reports.filter(|_| !cx.parting).map(PathEvent::Changed));
         self.review_now();
     }
 
@@ -486,8 +649,16 @@ impl Paths {
             return;
         }
         self.note_arrivals(waiting.chunks, cx.now);
-        self.allow_for_slowness(io, cx);
-        let connected = self.route.connected();
+        let suspects = self.watchdog.suspects();
+        if suspects != 0 {
+            let slack = patience::slack(&self.route, suspects, &self.congestion, io, cx);
+            self.watchdog.set_slack(slack, cx.settings);
+        }
+        let (connected, echo) = (
+            self.route.connected(),
+            patience::unreturned_echo(&self.route),
+        );
+        let waiting = Waiting { echo, ..waiting };
         match self.watchdog.poll(cx.now, waiting, connected, cx.settings) {
             None => {}
             Some(Finding::Probe(probe)) => self.probe(probe, 0, cx),
@@ -504,19 +675,54 @@ impl Paths {
         if (self.route.head_start_ends()).is_some_and(|end| end <= cx.now) {
             self.reroute(None, cx);
         }
-        (0..self.route.len()).for_each(|id| self.challenge_or_dial(id, io, cx.now));
+        let (silent_since, own) = (self.watchdog.unanswered_since(), (cx.now, cx.settings));
+        if self.engaged {
+            let spare = self.crossing.review(&mut self.route, silent_since, io, own);
+            self.events.extend(bits(spare).map(PathEvent::Spare));
+        }
+        // Best first, since a standby's dial depends on those of the paths above it.
+        let mut left = self
+            .route
+            .select(|path| path.duty() == Duty::Serving || path.link().is_some());
+        while let Some(id) = bits(left).min_by_key(|id| self.route[*id].rank()) {
+            left &= !(1 << id);
+            self.challenge_or_dial(id, io, cx.now);
+        }
         if self.watchdog.needs_full_poll() {
             self.review = Some(Review::AfterFullPoll);
         }
     }
 
+    /// Measures the paths, and moves traffic to the best. It follows `handle_timeout`.
+    pub fn steer(
+        &mut self,
+        load: Load<'_>,
+        budget: &mut ProbeBudget,
+        io: &dyn Io,
+        cx: &PathContext<'_>,
+    ) {
+        if cx.stopped || cx.parting {
+            return;
+        }
+        let steering = SteeringContext::new((cx.now, cx.settings), load, &self.watchdog, io);
+        let stuck = (self.steering).handle_timeout(&mut self.route, budget, &steering);
+        self.events.extend(bits(stuck).map(PathEvent::Bypassed));
+        if self.route.has_changed_view() {
+            self.reroute(None, cx);
+        }
+    }
+
     pub fn poll_timeout(&self, cx: &PathContext<'_>) -> Option<Time> {
         let needed = self.route.primary().is_none();
-        let each = self.route.iter().map(|it| it.health().poll_timeout(needed));
+        let timed =
+            (self.route.iter()).filter(|it| it.duty() == Duty::Serving || it.link().is_some());
+        let each = timed.map(|it| it.health().poll_timeout(needed));
         let others = [
+            self.crossing.poll_timeout(),
             self.watchdog.poll_timeout(cx.settings),
             self.route.head_start_ends(),
             self.doubt_at(cx),
+            self.steering.poll_timeout().filter(|_| !cx.parting),
         ];
         earliest(each.chain(others)).filter(|_| !cx.stopped)
     }
@@ -529,6 +735,7 @@ impl Paths {
         }
         for id in bits(heard & self.route.connected()) {
             let path = &mut self.route[id];
+            path.gauge_mut().hear(now);
             let (flow, is_up) = (path.take_flow(), path.is_up());
             let flows = flow.receipt || flow.mid_frame || flow.payload;
             // Whole numbered frames on a path in use are acknowledged anyway.
@@ -550,36 +757,10 @@ impl Paths {
         }
     }
 
-    /// Gives the paths that have not answered a probe longer, if they are known to be slow.
-    fn allow_for_slowness(&mut self, io: &dyn Io, cx: &PathContext<'_>) {
-        let (route, suspects) = (&self.route, self.watchdog.suspects());
-        if suspects == 0 {
-            return;
-        }
-        let slowest = |paths: PathSet| {
-            let times = bits(paths).map(|id| slowness(&route[id], io));
-            times.max().unwrap_or_default()
-        };
-        let proving = route.select(|path| path.link().is_some() && !path.is_up()) != 0;
-        let mut slack = slow_timeout(slowest(suspects), cx.settings);
-        // An idle socket may share a queue that only a busy one has measured.
-        if suspects & route.select(|path| !path.limits().polls_memory) != 0 {
-            slack = slack
-                .max(2 * slowest(route.connected()))
-                .max(self.congestion.timeout(cx.now, proving));
-        }
-        self.watchdog.set_slack(slack, cx.settings);
-    }
-
     /// A whole round of probes has drawn nothing on the `silent` paths.
     fn reconnect(&mut self, probe: u32, silent: PathSet, io: &dyn Io, cx: &PathContext<'_>) {
-        // Silence within a host means a busy peer, and dials would only make it busier. The same
-        // goes for a slow path.
         let silence = self.watchdog.unanswered_for(cx.now);
-        let spared = self.route.select(|path| {
-            (path.is_host_only() && silence < cx.settings.timeout_within_host())
-                || silence < slow_timeout(slowness(path, io), cx.settings)
-        });
+        let spared = patience::excused(&self.route, silence, io, cx);
         // A standby that was left undialled is the only way to tell a busy peer from a broken ring.
         let is_long = silent != 0 && silence >= cx.settings.connect_timeout;
         let is_meeting = self.route.iter().any(Path::serves_from_memory);
@@ -617,10 +798,4 @@ impl Paths {
             self.events.push_back(PathEvent::Dial(id));
         }
     }
-}
-
-fn slowness(path: &Path, io: &dyn Io) -> Duration {
-    path.link()
-        .map(|link| io.slowness(link))
-        .unwrap_or_default()
 }

@@ -3,9 +3,16 @@
 use btl_core::wireup::Link;
 use btl_core::{Address, Fault, Limits, ModuleInfo};
 
+use super::diagnosis::Lag;
+use super::gauge::{Gauge, PADDING};
 use super::health::{Health, Standing};
+use super::record::Record;
+use crate::route::module_list::ModuleDescriptor;
 use crate::route::pairing::RailPlan;
+use crate::time::Time;
 use crate::wire::{PathSet, Signal};
+
+const MOST_CONTACTS: usize = 16;
 
 /// Payload, for the life of the endpoint.
 #[derive(Debug, Default, Clone, Copy)]
@@ -26,16 +33,38 @@ pub(super) struct Flow {
     pub receipt: bool,
 }
 
+/// Whether a path may be dialled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Duty {
+    Serving,
+    /// It is a last resort that is not needed now.
+    Parked,
+    /// It is in the plan no longer, and only holds an id for the next new path.
+    Retired,
+}
+
 pub(crate) struct Path {
     plan: RailPlan,
+    /// Its place in the order that both ends agree on.
+    rank: u8,
+    /// The `since` of its two modules.
+    since: (u32, u32),
+    duty: Duty,
+    /// Our module has been away since the peer last described its own, so news may have been missed.
+    missed_news: bool,
     /// The rank of its transport among the peer's. A better one gets a head start.
     class: u8,
-    /// The address from the peer's card, while its modules are unknown.
-    contact: Option<Address>,
+    /// Where to dial besides the addresses that the peer has told us of, best first.
+    contacts: Vec<Address>,
     /// The local module's limits, narrowed to what the far one takes.
     limits: Limits,
     host_only: bool,
+    /// What the slower of its two ports is made for, in megabits a second.
+    speed: u32,
     health: Health,
+    gauge: Gauge,
+    lag: Option<Lag>,
+    record: Record,
     link: Option<Link>,
     /// The connection has broken while its successor is in its handshake.
     broken: Option<Fault>,
@@ -47,20 +76,43 @@ pub(crate) struct Path {
 
 impl Path {
     /// A path to a module whose description is known.
-    pub(super) fn agreed(plan: RailPlan, class: u8, local: &ModuleInfo, far: &ModuleInfo) -> Self {
-        let mut path = Self::new(plan, local, None);
-        path.limits.max_frame = local.limits.max_frame.min(far.limits.max_frame);
-        Self { class, ..path }
+    pub(super) fn agreed(
+        plan: RailPlan,
+        (rank, class): (u8, u8),
+        local: &ModuleDescriptor,
+        far: &ModuleDescriptor,
+    ) -> Self {
+        let mut path = Self::new(plan, &local.info);
+        path.limits.max_frame = path.limits.max_frame.min(far.info.limits.max_frame);
+        path.speed = path.speed.min(far.info.ranking.bandwidth);
+        Self {
+            rank,
+            class,
+            since: (local.since, far.since),
+            ..path
+        }
     }
 
-    pub(super) fn new(plan: RailPlan, local: &ModuleInfo, contact: Option<Address>) -> Self {
+    pub(super) fn new(plan: RailPlan, local: &ModuleInfo) -> Self {
         Self {
             plan,
+            rank: 0,
+            since: (0, 0),
+            duty: if plan.last_resort {
+                Duty::Parked
+            } else {
+                Duty::Serving
+            },
+            missed_news: false,
             class: 0,
-            contact,
+            contacts: Vec::new(),
             limits: local.limits,
             host_only: local.host_only,
+            speed: local.ranking.bandwidth,
             health: Health::default(),
+            gauge: Gauge::default(),
+            lag: None,
+            record: Record::default(),
             link: None,
             broken: None,
             signals: Vec::new(),
@@ -74,15 +126,81 @@ impl Path {
     }
 
     pub fn joins(&self, local: u8, remote: u8) -> bool {
-        (self.plan.local, self.plan.remote) == (local, remote)
+        (self.plan.local, self.plan.remote) == (local, remote) && !self.is_retired()
+    }
+
+    /// Whether both join the very same modules.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        self.joins(other.plan.local, other.plan.remote) && self.since == other.since
+    }
+
+    /// Takes its place in a later plan.
+    pub(super) fn follow(&mut self, planned: &Self) {
+        if !(self.plan.last_resort && planned.plan.last_resort) {
+            self.duty = planned.duty;
+        }
+        (self.plan, self.rank, self.class) = (planned.plan, planned.rank, planned.class);
+        (self.limits, self.speed) = (planned.limits, planned.speed);
+    }
+
+    /// Lower is better.
+    pub fn rank(&self) -> u8 {
+        self.rank
+    }
+
+    pub(super) fn duty(&self) -> Duty {
+        self.duty
+    }
+
+    pub(super) fn set_duty(&mut self, duty: Duty) {
+        self.duty = duty;
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.duty == Duty::Retired
+    }
+
+    /// It must have no connection.
+    pub(super) fn retire(&mut self) {
+        self.reset();
+        self.duty = Duty::Retired;
+        (self.rank, self.class, self.plan.tier) = (u8::MAX, u8::MAX, u8::MAX);
+    }
+
+    /// Whether the application should know of it. A last resort shows once it has been used.
+    pub(super) fn is_shown(&self) -> bool {
+        let has_carried = self.traffic.sent > 0 || self.traffic.received > 0;
+        !self.is_retired() && (!self.plan.last_resort || self.link.is_some() || has_carried)
+    }
+
+    pub fn has_missed_news(&self) -> bool {
+        self.missed_news
+    }
+
+    pub(super) fn note_missed_news(&mut self) {
+        self.missed_news = true;
+    }
+
+    /// The peer has described its modules anew.
+    pub(super) fn handle_news(&mut self) {
+        self.missed_news = false;
+        self.contacts.clear();
     }
 
     pub(super) fn class(&self) -> u8 {
         self.class
     }
 
-    pub(super) fn contact(&self) -> Option<&Address> {
-        self.contact.as_ref()
+    /// The address to dial after so many failures.
+    pub(super) fn contact(&self, tries: u32) -> Option<&Address> {
+        self.contacts
+            .get((tries as usize).checked_rem(self.contacts.len())?)
+    }
+
+    pub(super) fn add_contact(&mut self, address: Address) {
+        if self.contacts.len() < MOST_CONTACTS && !self.contacts.contains(&address) {
+            self.contacts.push(address);
+        }
     }
 
     pub fn limits(&self) -> &Limits {
@@ -124,6 +242,61 @@ impl Path {
         &mut self.health
     }
 
+    /// How long an answer takes on it when it is idle, as far as is known.
+    pub fn round_trip(&self) -> std::time::Duration {
+        (self.health.round_trip()).max(self.gauge.least_round_trip())
+    }
+
+    pub(super) fn speed(&self) -> u64 {
+        self.speed.into()
+    }
+
+    pub fn gauge(&self) -> &Gauge {
+        &self.gauge
+    }
+
+    pub(super) fn gauge_mut(&mut self) -> &mut Gauge {
+        &mut self.gauge
+    }
+
+    pub(super) fn lag(&self) -> Option<Lag> {
+        self.lag
+    }
+
+    pub(super) fn lag_mut(&mut self) -> &mut Option<Lag> {
+        &mut self.lag
+    }
+
+    pub(super) fn record(&self) -> &Record {
+        &self.record
+    }
+
+    pub(super) fn record_mut(&mut self) -> &mut Record {
+        &mut self.record
+    }
+
+    /// Forgets what an epoch has learned.
+    pub(super) fn reset(&mut self) {
+        (self.health, self.gauge, self.lag, self.record) = Default::default();
+    }
+
+    /// Sends an echo, unless one is out. `padded` is for the way there, and for the way back.
+    pub(super) fn send_echo(&mut self, now: Time, padded: [bool; 2]) {
+        if self.link.is_some()
+            && let Some(number) = self.gauge.begin_echo(now, padded != [false; 2])
+        {
+            let padding = padded.map(|padded| PADDING * u16::from(padded));
+            self.signal(Signal::EchoRequest { number, padding });
+        }
+    }
+
+    pub(super) fn handle_echo(&mut self, now: Time, number: u32, heard: PathSet) {
+        // Padding is cut to fit a frame.
+        let padding = PADDING.min(self.limits.max_frame.try_into().unwrap_or(u16::MAX));
+        self.gauge.handle_reply(now, number, heard, padding);
+        self.record.note_answer(self.gauge.delay(now));
+    }
+
     pub fn is_up(&self) -> bool {
         self.health.standing() == Standing::Up
     }
@@ -140,6 +313,7 @@ impl Path {
     pub(super) fn disconnect(&mut self) -> Option<Link> {
         self.signals.clear();
         self.broken = None;
+        self.gauge.handle_disconnected();
         self.link.take()
     }
 
@@ -172,6 +346,8 @@ impl Path {
             }
         }
         self.signal(Signal::Demoted { paths, broken });
+        // Any status frame before it would show the path as no longer avoided.
+        self.signals.rotate_right(usize::from(self.link.is_some()));
     }
 
     pub fn next_signal(&self) -> Option<Signal> {
@@ -204,6 +380,7 @@ impl Path {
 
     pub(super) fn count_received(&mut self, bytes: u64, by_read: bool) {
         self.flow.payload |= bytes > 0;
+        self.gauge.count_inward(bytes);
         self.traffic.received += bytes;
         self.traffic.read += if by_read { bytes } else { 0 };
     }

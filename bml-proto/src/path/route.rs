@@ -7,15 +7,18 @@ use btl_core::wireup::Link;
 use btl_core::{Address, Limits};
 
 use super::cause::Cause;
+use super::choice::{self, Views};
 use super::event::{PathChange, PathId};
-use super::health::{Health, Standing};
-use super::rail::Path;
-use crate::card::Card;
+use super::health::Standing;
+use super::planning::Plan;
+use super::rail::{Duty, Path};
+use crate::bits::bits;
+use crate::card::Contact;
 use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 use crate::route::pairing::{self, RailPlan};
 use crate::status::{EventKind, RailState, RailStatus};
 use crate::time::Time;
-use crate::wire::{MIN_WINDOW, PathSet};
+use crate::wire::{MIN_WINDOW, PathSet, View};
 
 /// What `eager_limit` parameters count for bml's header.
 const EAGER_HEADER: usize = 32;
@@ -40,6 +43,9 @@ struct Choice {
     primary: Option<(PathId, Link)>,
     /// The paths that carry large messages.
     active: PathSet,
+    /// Those that would, if none were avoided for a moment. Users are told of these.
+    nominal: PathSet,
+    views: Views,
     /// A primary has been chosen at least once.
     settled: bool,
     head_start_ends: Option<Time>,
@@ -48,7 +54,7 @@ struct Choice {
 }
 
 pub(crate) struct Route {
-    /// Best first.
+    /// By id.
     paths: Vec<Path>,
     /// The peer's modules, once they are known.
     far: Option<ModuleList>,
@@ -73,70 +79,77 @@ impl Default for Route {
 }
 
 impl Route {
-    /// Makes paths of the addresses in a card, to serve until the peer has described its modules.
-    pub(super) fn plan_contacts(&mut self, card: &Card, local: &ModuleList) {
-        let contacts = card.first_contacts(local).into_iter();
-        for contact in contacts.take(pairing::MAX_RAILS) {
+    /// Makes paths of some of the peer's addresses, to serve until it has described its modules.
+    /// In a full route they replace the paths that have failed most often.
+    pub(super) fn plan_contacts(&mut self, contacts: Vec<Contact>, local: &ModuleList) {
+        for contact in contacts {
+            if let Some(id) = self.find(contact.local, contact.remote) {
+                self.paths[id].add_contact(contact.address);
+                continue;
+            }
             let plan = RailPlan {
                 local: contact.local,
                 remote: contact.remote,
                 tier: 0,
+                last_resort: false,
             };
-            if self.find(plan.local, plan.remote).is_none() {
-                let info = &local.modules[usize::from(plan.local)].info;
-                (self.paths).push(Path::new(plan, info, Some(contact.address)));
+            let mut path = Path::new(plan, &local.modules[usize::from(plan.local)].info);
+            path.add_contact(contact.address);
+            let failures = |path: &&mut Path| path.health().failures();
+            if self.paths.len() < pairing::MAX_RAILS {
+                self.paths.push(path);
+            } else if let Some(worst) = self.paths.iter_mut().max_by_key(failures)
+                && worst.health().failures() > 0
+            {
+                *worst = path;
             }
         }
     }
 
-    /// Fixes the paths, keeping the health of those that stay. Returns the others.
-    pub(super) fn plan(
-        &mut self,
-        plans: Vec<RailPlan>,
-        local: &ModuleList,
-        far: ModuleList,
-    ) -> Vec<Path> {
-        let mut old = std::mem::take(&mut self.paths);
-        let mut components: Vec<&str> = Vec::new();
-        self.paths.reserve_exact(plans.len());
-        for plan in plans {
-            let ours = &local.modules[usize::from(plan.local)];
-            let known = components.iter().position(|name| *name == ours.component);
-            let class = known.unwrap_or_else(|| {
-                components.push(&ours.component);
-                components.len() - 1
-            });
-            let theirs = &far.modules[usize::from(plan.remote)];
-            let mut path = Path::agreed(plan, class as u8, &ours.info, &theirs.info);
-            if let Some(at) = old.iter().position(|it| it.joins(plan.local, plan.remote)) {
-                std::mem::swap(path.health_mut(), old.swap_remove(at).health_mut());
-            }
-            self.paths.push(path);
-        }
+    /// Gives up the paths, none of which has a connection, and the peer's modules.
+    pub(super) fn clear(&mut self) -> (Vec<Path>, Option<ModuleList>) {
+        (std::mem::take(&mut self.paths), self.far.take())
+    }
+
+    /// Takes the first plan, keeping the health of the paths that stay. Returns the others.
+    pub(super) fn plan(&mut self, plan: Plan, local: &ModuleList) -> Vec<Path> {
+        let (dropped, far) = plan.replace(&mut self.paths);
         self.window = local.replay_limit.min(far.replay_limit).max(MIN_WINDOW);
-        let frames = self.paths.iter().map(|path| path.limits().max_frame);
+        self.set_far(far);
+        dropped
+    }
+
+    /// Takes a later one. Returns the paths that are new, or whose far ends are back.
+    pub(super) fn replan(&mut self, plan: Plan) -> PathSet {
+        let is_back =
+            |path: &Path| (self.far_module(path)).is_some_and(|was| plan.brings_back(path, was));
+        let returned = self.select(|path| !path.is_retired() && is_back(path));
+        if self.far().is_some_and(|far| far.revision < plan.revision()) {
+            self.paths.iter_mut().for_each(Path::handle_news);
+        }
+        let (added, far) = plan.amend(&mut self.paths);
+        self.set_far(far);
+        returned | added
+    }
+
+    fn set_far(&mut self, far: ModuleList) {
+        let frames = self.ranked().map(|(_, path)| path.limits().max_frame);
         self.max_frame = frames.fold(self.window / 4, u32::min) as usize;
         self.far = Some(far);
-        old
     }
 
-    /// Takes a later description of the peer's modules. Returns the paths whose far ends are back.
-    pub(super) fn revise(&mut self, far: ModuleList) -> PathSet {
-        let returned = self.select(|path| {
-            let is = &far.modules[usize::from(path.plan().remote)];
-            let changed = |was: &ModuleDescriptor| {
-                was.state != is.state || was.info.addresses != is.info.addresses
-            };
-            is.state == ModuleState::Up && self.far_module(path).is_some_and(changed)
-        });
-        self.far = Some(far);
-        returned
+    /// Frees the id of a path that has no connection.
+    pub(super) fn retire(&mut self, id: PathId) {
+        self.paths[id].retire();
+        let theirs = &mut self.choice.views.theirs;
+        *theirs = theirs.map_paths(|set| set & !(1 << id));
+        self.choice.orphaned.take_if(|(lost, _)| *lost == id);
     }
 
     /// Forgets what an epoch has learned. No path may have a connection.
     pub(super) fn reset(&mut self) {
         self.choice = Choice::default();
-        (self.paths.iter_mut()).for_each(|path| *path.health_mut() = Health::default());
+        self.paths.iter_mut().for_each(Path::reset);
     }
 
     pub fn far(&self) -> Option<&ModuleList> {
@@ -183,7 +196,8 @@ impl Route {
 
     /// The longest message that is sent without waiting for its receive.
     pub fn eager_limit(&self) -> usize {
-        let path = self.paths.get(self.primary().map_or(0, |(id, _)| id));
+        let id = (self.primary().map(|(id, _)| id)).or_else(|| self.best(|_| true));
+        let path = id.map(|id| &self.paths[id]);
         let limit = path.map_or(0, |path| path.limits().eager_limit as usize);
         limit.saturating_sub(EAGER_HEADER)
     }
@@ -194,6 +208,83 @@ impl Route {
 
     pub fn active(&self) -> PathSet {
         self.choice.active
+    }
+
+    /// The paths that either end keeps traffic off, if it can.
+    pub(super) fn avoided(&self) -> PathSet {
+        self.choice.views.avoided()
+    }
+
+    /// Those that have lately lost many packets, in either direction.
+    pub(super) fn lossy(&self) -> PathSet {
+        self.choice.views.lossy()
+    }
+
+    pub fn view(&self) -> View {
+        self.choice.views.ours
+    }
+
+    pub(super) fn far_view(&self) -> View {
+        self.choice.views.theirs
+    }
+
+    pub fn is_news(&self, far: View) -> bool {
+        self.choice.views.is_news(far)
+    }
+
+    pub(super) fn set_far_view(&mut self, far: View) {
+        self.choice.views.theirs = far;
+    }
+
+    pub(super) fn has_changed_view(&self) -> bool {
+        self.choice.views.found(&self.paths) != self.view()
+    }
+
+    /// Takes in what steering has found. True if the peer must be told.
+    pub(super) fn review_view(&mut self) -> bool {
+        self.choice.views.review(&self.paths)
+    }
+
+    /// The next path that has become degraded, or well again.
+    pub(super) fn poll_sickness(&mut self) -> Option<PathChange> {
+        let degraded = self.choice.views.degraded();
+        let reported = self.select(|path| path.record().is_reported());
+        let id = bits((degraded ^ reported) & self.select(Path::is_up)).next()?;
+        let is_degraded = degraded & 1 << id != 0;
+        self.paths[id].record_mut().set_reported(is_degraded);
+        let cause = match self.paths[id].record().sickness() {
+            Some(sickness) => Cause::Sick(sickness),
+            None if self.far_view().longer & 1 << id != 0 => Cause::DistantThere,
+            None => Cause::SickThere,
+        };
+        if is_degraded {
+            self.paths[id].health_mut().set_cause(cause.clone());
+        }
+        let module = |id: PathId| self.paths[id].plan().local;
+        Some(match is_degraded {
+            true => PathChange {
+                kind: EventKind::Degraded,
+                from: Some(module(id)),
+                to: self.first_of(self.best_sound(1 << id)).map(module),
+                cause: Some(cause),
+            },
+            false => PathChange {
+                kind: EventKind::Recovered,
+                from: None,
+                to: Some(module(id)),
+                cause: None,
+            },
+        })
+    }
+
+    fn first_of(&self, paths: PathSet) -> Option<PathId> {
+        let longer = self.choice.views.longer();
+        bits(paths).min_by_key(|id| (longer & 1 << id != 0, self.paths[*id].rank()))
+    }
+
+    /// The best paths besides these, and besides the degraded ones.
+    fn best_sound(&self, shunned: PathSet) -> PathSet {
+        choice::best_tier(&self.paths, shunned | self.choice.views.degraded())
     }
 
     pub fn is_settled(&self) -> bool {
@@ -208,8 +299,32 @@ impl Route {
         self.paths.len()
     }
 
+    /// By id, with the retired ones.
     pub fn iter(&self) -> impl Iterator<Item = &Path> {
         self.paths.iter()
+    }
+
+    /// The paths with their ids, best first.
+    pub fn ranked(&self) -> impl Iterator<Item = (PathId, &Path)> {
+        let mut left = self.select(|path| !path.is_retired());
+        std::iter::from_fn(move || {
+            let id = bits(left).min_by_key(|id| self.paths[*id].rank())?;
+            left &= !(1 << id);
+            Some((id, &self.paths[id]))
+        })
+    }
+
+    /// The best path that is `wanted`.
+    pub fn best(&self, wanted: impl Fn(&Path) -> bool) -> Option<PathId> {
+        let ids = bits(self.select(|path| !path.is_retired() && wanted(path)));
+        ids.min_by_key(|id| self.paths[*id].rank())
+    }
+
+    /// The paths that rank above this one.
+    pub fn above(&self, id: PathId) -> impl Iterator<Item = &Path> {
+        let place = (self.paths[id].rank(), id);
+        let paths = self.paths.iter().enumerate();
+        paths.filter_map(move |(other, path)| ((path.rank(), other) < place).then_some(path))
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Path> {
@@ -217,8 +332,7 @@ impl Route {
     }
 
     pub fn select(&self, wanted: impl Fn(&Path) -> bool) -> PathSet {
-        let paths = self.paths.iter().enumerate();
-        paths.fold(0, |set, (id, path)| set | PathSet::from(wanted(path)) << id)
+        choice::select(&self.paths, wanted)
     }
 
     pub fn connected(&self) -> PathSet {
@@ -236,14 +350,16 @@ impl Route {
 
     /// Where a status frame goes that concerns no path in particular.
     pub(super) fn status_path(&mut self) -> Option<&mut Path> {
-        let up = self.paths.iter().position(Path::is_up);
-        let id = up.or_else(|| self.paths.iter().position(|path| path.link().is_some()))?;
+        let primary = self.primary().map(|(id, _)| id);
+        let id = primary
+            .or_else(|| self.best(Path::is_up))
+            .or_else(|| self.best(|path| path.link().is_some()))?;
         Some(&mut self.paths[id])
     }
 
     /// Whether the path is a standby that a better one, working or in its first dial, covers for.
     pub fn can_spare(&self, id: PathId) -> bool {
-        self.paths[id].could_give_way() && self.paths[..id].iter().any(Path::can_serve)
+        self.paths[id].could_give_way() && self.above(id).any(Path::can_serve)
     }
 
     /// Where to dial a path, after this many failures.
@@ -255,10 +371,15 @@ impl Route {
     ) -> Option<&'a Address> {
         let path = &self.paths[id];
         let ours = &local.modules[usize::from(path.plan().local)].info;
-        let descriptor = |far: &'a ModuleDescriptor| pairing::dial_address(ours, &far.info, tries);
-        self.far_module(path)
-            .and_then(descriptor)
-            .or(path.contact())
+        let Some(far) = self.far_module(path) else {
+            return path.contact(tries);
+        };
+        let described = |tries| pairing::dial_address(ours, &far.info, tries);
+        match path.contact(tries / 2) {
+            None => described(tries),
+            Some(contact) if tries % 2 == 1 => Some(contact),
+            contact => described(tries / 2).or(contact),
+        }
     }
 
     /// Chooses the paths again, and says what the application should hear of it.
@@ -268,8 +389,8 @@ impl Route {
         head_start: Duration,
         change: Option<Change>,
     ) -> Option<PathChange> {
-        let was_primary = self.primary().map(|(id, _)| id);
-        let (was_active, was_settled) = (self.choice.active, self.choice.settled);
+        let was_primary = self.first_of(self.choice.nominal);
+        let (was_active, was_settled) = (self.choice.nominal, self.choice.settled);
         self.choose(now, head_start);
         let primary = self.primary().map(|(id, _)| id);
         let orphaned = primary.and_then(|_| self.choice.orphaned.take());
@@ -287,14 +408,15 @@ impl Route {
             (_, Some(to), Some((id, cause))) if to != id => {
                 (EventKind::Failover, Some(id), Some(to), Some(cause))
             }
-            (Some(Change::Proven(id)), ..) if self.choice.active & 1 << id != 0 => {
+            (Some(Change::Proven(id)), ..) if self.choice.nominal & 1 << id != 0 => {
                 (EventKind::Failback, was_primary, Some(id), None)
             }
             (Some(Change::Proven(id)), ..) => (EventKind::RailUp, None, Some(id), None),
             (_, Some(to), _) if !was_settled && class(to) > 0 => {
-                let cause = self.paths[0].health().cause().cloned();
+                let best = self.best(|_| true)?;
+                let cause = self.paths[best].health().cause().cloned();
                 let cause = cause.unwrap_or(Cause::NoAnswer);
-                (EventKind::Failover, Some(0), Some(to), Some(cause))
+                (EventKind::Failover, Some(best), Some(to), Some(cause))
             }
             (Some(Change::Connected(id)), ..)
                 if was_primary.is_some_and(|was| class(id) < class(was)) =>
@@ -321,9 +443,11 @@ impl Route {
                 self.paths[id].health_mut().set_cause(Cause::Suspended);
             }
         }
-        (self.choice.primary, self.choice.active) = (None, 0);
-        let mut up = self.paths.iter().enumerate().filter(|(_, it)| it.is_up());
-        let Some((id, best, link)) = up.find_map(|(id, it)| Some((id, it, it.link()?))) else {
+        (self.choice.primary, self.choice.active, self.choice.nominal) = (None, 0, 0);
+        let active = self.choice.views.choose(&self.paths);
+        let (first, paths) = (self.first_of(active), &self.paths);
+        let Some((id, best, link)) = first.and_then(|id| Some((id, &paths[id], paths[id].link()?)))
+        else {
             self.choice.head_start_ends = None;
             return;
         };
@@ -334,7 +458,10 @@ impl Route {
         {
             return;
         }
-        self.choice.active = self.select(|it| it.is_up() && it.plan().tier == best.plan().tier);
+        self.choice.active = active;
+        self.choice.nominal = Some(self.best_sound(0))
+            .filter(|it| *it != 0)
+            .unwrap_or(active);
         self.choice.primary = Some((id, link));
         (self.choice.settled, self.choice.head_start_ends) = (true, None);
     }
@@ -354,7 +481,7 @@ impl Route {
                 _ => format!("{label}{to} (connected, but silent)"),
             }
         };
-        let described: Vec<_> = self.paths.iter().enumerate().map(describe).collect();
+        let described: Vec<_> = self.shown().map(describe).collect();
         described.join(", ")
     }
 
@@ -369,19 +496,29 @@ impl Route {
                 local: ours.label(),
                 remote: self.far_module(path).map(ModuleDescriptor::label),
                 state: match health.standing() {
-                    Standing::Up if self.choice.active & 1 << id != 0 => RailState::Active,
+                    Standing::Up if self.choice.nominal & 1 << id != 0 => RailState::Active,
+                    Standing::Up if path.record().is_reported() => RailState::Degraded,
                     Standing::Up => RailState::Standby,
                     Standing::Proving => RailState::Proving,
-                    Standing::Down if health.cause().is_none() => RailState::Idle,
+                    Standing::Down if health.cause().is_none() || path.duty() == Duty::Parked => {
+                        RailState::Idle
+                    }
                     Standing::Down => RailState::Down,
                 },
                 bytes_sent: path.traffic().sent,
                 bytes_received: path.traffic().received,
                 bytes_read: path.traffic().read,
                 last_fault: health.cause().map(Cause::to_string),
+                round_trip: path.gauge().round_trip(),
+                bytes_per_second: path.gauge().rate(),
+                losses_per_million: path.gauge().losses_per_million(),
             }
         };
-        self.paths.iter().enumerate().map(status).collect()
+        self.shown().map(status).collect()
+    }
+
+    fn shown(&self) -> impl Iterator<Item = (PathId, &Path)> {
+        self.ranked().filter(|(_, path)| path.is_shown())
     }
 }
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use btl_core::EndpointId;
 
-use super::{PathContext, PathEvent, Paths, Waiting};
+use super::{PathContext, PathEvent, Paths, Plan, Waiting};
 use crate::error::ErrorKind;
 use crate::route::{fixtures, pairing};
 use crate::settings::Settings;
@@ -14,17 +14,16 @@ fn states(side: &mut Side) -> Vec<RailState> {
 }
 
 #[test]
-fn a_silent_path_is_left_within_twice_the_suspect_timeout_and_returns_once_proven() {
+fn a_silent_path_is_bypassed_at_once_and_demoted_later_and_returns_once_proven() {
     let mut pair = Pair::new();
     assert_eq!(states(&mut pair.a), [RailState::Active, RailState::Standby]);
     pair.stall(0, true);
     pair.a.send(1, b"x");
-    pair.run_for(ms(70));
-    assert_eq!(
-        (pair.a.events(), pair.b.status().messages_received),
-        (vec![], 0)
-    );
-    pair.run_for(ms(30));
+    pair.run_for(ms(10));
+    assert_eq!(pair.b.status().messages_received, 1);
+    pair.run_for(ms(340));
+    assert_eq!(pair.a.events(), []);
+    pair.run_for(ms(50));
     for side in [&mut pair.a, &mut pair.b] {
         assert_eq!(side.events(), [EventKind::Failover]);
         assert_eq!(states(side), [RailState::Proving, RailState::Active]);
@@ -44,7 +43,7 @@ fn a_path_that_fails_in_one_direction_is_left_too() {
     let mut pair = Pair::new();
     pair.b.wire(0).stalled = true;
     pair.a.send(1, b"x");
-    pair.run_for(ms(100));
+    pair.run_for(ms(450));
     assert_eq!(pair.a.events(), [EventKind::Failover]);
     assert_eq!(pair.a.status().replay_bytes, 0);
 }
@@ -75,6 +74,28 @@ fn only_the_peer_timeout_gives_a_silent_peer_up() {
     let error = pair.a.outcome(receive.0).unwrap().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::PeerFailed, "{error}");
     assert_eq!(pair.a.status().state, PeerState::Failed);
+}
+
+#[test]
+fn notices_are_probed_for_but_only_work_starts_the_peer_timeout() {
+    for introduces in [false, true] {
+        let mut pair = Pair::new();
+        pair.a.send(1, b"x");
+        pair.run_for(ms(100));
+        (0..2).for_each(|path| pair.stall(path, true));
+        pair.a.call(|channel, shared| match introduces {
+            true => channel.introduce(Vec::new()),
+            false => channel.announce_modules(shared),
+        });
+        pair.run_for(Duration::from_secs(1000));
+        assert_eq!(pair.a.dials, [0, 1]);
+        assert_eq!(pair.a.status().state, PeerState::Connected);
+        pair.a.send(1, b"x");
+        pair.run_for(Duration::from_secs(295));
+        assert_eq!(pair.a.status().state, PeerState::Connected);
+        pair.run_for(Duration::from_secs(10));
+        assert_eq!(pair.a.status().state, PeerState::Failed);
+    }
 }
 
 #[test]
@@ -112,7 +133,7 @@ fn doubts(ring_is_connected: bool) -> Vec<u64> {
     };
     let plans = pairing::plan((EndpointId::new(1), &local), (EndpointId::new(2), &local));
     let mut paths = Paths::default();
-    paths.plan(plans, &local, local.clone());
+    paths.plan(Plan::new(plans, &local, local.clone()), &local);
     paths.engage(true, &at(0));
     paths.rest(1, ms(0));
     if ring_is_connected {

@@ -37,6 +37,8 @@ const LONGEST_READS: Duration = Duration::from_secs(3);
 pub(crate) struct Waiting {
     /// Frames are unacknowledged.
     pub acks: bool,
+    /// No operation waits for those frames. The paths are probed, but the peer may stay silent.
+    pub only_notices: bool,
     /// Large messages are being received.
     pub fetches: bool,
     /// These paths owe us parts of them.
@@ -48,6 +50,8 @@ pub(crate) struct Waiting {
     /// How long the reads in flight, in either direction, could keep a probe waiting behind them.
     /// Unlike frames, they show no progress until they end.
     pub behind_reads: Duration,
+    /// When an echo was sent that a path out of use has not returned, though another path has.
+    pub echo: Option<Time>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -108,9 +112,12 @@ pub(crate) struct Watchdog {
     fruitless: u32,
 
     acks_since: Option<Time>,
+    /// The same, while an operation depends on them.
+    work_since: Option<Time>,
     fetches_since: Option<Time>,
     chunks_since: [Option<Time>; MAX_RAILS],
     peer_since: Option<Time>,
+    echo_since: Option<Time>,
     only_monitored: bool,
     behind_reads: Duration,
     /// What slow paths add to the grace period.
@@ -143,6 +150,16 @@ impl Watchdog {
 
     pub fn note_chunk(&mut self, path: usize) {
         self.chunks_moved |= 1 << path;
+    }
+
+    /// Since when frames have waited with none acknowledged.
+    pub fn acks_since(&self) -> Option<Time> {
+        self.acks_since
+    }
+
+    /// Since when a path has owed parts of large messages, and brought none.
+    pub fn chunks_since(&self, path: usize) -> Option<Time> {
+        self.chunks_since[path]
     }
 
     /// Adds the newly heard paths to each record of them: our round's, the responder's and the unreported.
@@ -316,7 +333,13 @@ impl Watchdog {
             WatchdogState::Unanswered | WatchdogState::AskedAgain { .. }
                 if round.expiry(self.behind_reads + self.slack, length) <= now =>
             {
-                let paths = round.probed & !self.heard_in_our_round;
+                // A peer that sends only probes, and answers none, does not hear us. It may be
+                // unable to dial, since news of our addresses cannot reach it.
+                let quiet_since = self.unanswered_since.unwrap_or(now).max(self.flowed_at);
+                let paths = match now >= quiet_since + 2 * settings.connect_timeout {
+                    true => round.probed,
+                    false => round.probed & !self.heard_in_our_round,
+                };
                 // The peer runs, so its answer is probably on the way.
                 if self.heard_in_our_round != 0 {
                     self.answer_time = length;
@@ -375,18 +398,17 @@ impl Watchdog {
         if chunks_moved != 0 || self.acks_moved || self.messages_moved {
             self.fruitless = 0;
         }
-        track(
-            &mut self.acks_since,
-            waiting.acks,
-            std::mem::take(&mut self.acks_moved),
-        );
+        let acks_moved = std::mem::take(&mut self.acks_moved);
+        track(&mut self.acks_since, waiting.acks, acks_moved);
+        let works = waiting.acks && !waiting.only_notices;
+        track(&mut self.work_since, works, acks_moved);
         track(&mut self.fetches_since, waiting.fetches, chunks_moved != 0);
         track(
             &mut self.peer_since,
             waiting.peer || waiting.monitored,
             std::mem::take(&mut self.heard),
         );
-        self.only_monitored = !waiting.peer;
+        (self.only_monitored, self.echo_since) = (!waiting.peer, waiting.echo);
         for path in bits(u16::MAX) {
             let bit = 1 << path;
             track(
@@ -411,6 +433,7 @@ impl Watchdog {
             self.acks_since,
             self.fetches_since,
             earliest(self.chunks_since),
+            self.echo_since,
         ]);
         earliest([
             owed.map(|since| since.max(self.round_ended) + suspect),
@@ -421,7 +444,7 @@ impl Watchdog {
     /// Pongs do not excuse a peer that owes acknowledgements or data, or a fault that spares
     /// probes could hang the channel for ever.
     fn dead_at(&self, settings: &Settings) -> Option<Time> {
-        let since = earliest([self.acks_since, self.fetches_since, self.peer_since])?;
+        let since = earliest([self.work_since, self.fetches_since, self.peer_since])?;
         Some(since.max(self.flowed_at) + settings.peer_timeout)
     }
 
@@ -480,11 +503,13 @@ mod tests {
 
     const OWED: Waiting = Waiting {
         acks: true,
+        only_notices: false,
         fetches: false,
         chunks: 0,
         peer: false,
         monitored: false,
         behind_reads: Duration::ZERO,
+        echo: None,
     };
 
     fn ms(millis: u64) -> Time {
@@ -538,6 +563,23 @@ mod tests {
     }
 
     #[test]
+    fn a_peer_that_is_heard_and_never_answers_is_dialled_afresh_unless_data_flows() {
+        let settings = Settings::new(&mca_params::Params::default());
+        for (flows, wanted) in [(false, Some(7050)), (true, None)] {
+            let mut dog = Watchdog::default();
+            let redialled = (0..20_000).step_by(50).find(|&now| {
+                dog.hear(0);
+                if flows {
+                    dog.handle_flow(ms(now));
+                }
+                let finding = dog.poll(ms(now), OWED, 1, &settings);
+                matches!(finding, Some(Finding::Reconnect { paths: 1, .. }))
+            });
+            assert_eq!(redialled, wanted);
+        }
+    }
+
+    #[test]
     fn silence_is_counted_across_rounds_until_any_answer() {
         let settings = Settings::new(&mca_params::Params::default());
         let mut dog = Watchdog::default();
@@ -564,7 +606,7 @@ mod tests {
     }
 
     #[test]
-    fn a_connection_that_is_heard_is_kept_and_its_rounds_grow() {
+    fn a_connection_that_moves_bytes_is_kept_and_its_rounds_grow() {
         let settings = Settings::new(&mca_params::Params::default());
         let mut dog = Watchdog::default();
         dog.poll(ms(0), OWED, 0b11, &settings);
@@ -572,6 +614,7 @@ mod tests {
         for (now, probe) in [(1050, 4), (3050, 6), (7050, 8)] {
             assert_eq!(dog.poll_timeout(&settings), Some(ms(now)));
             dog.hear(0);
+            dog.handle_flow(ms(now));
             let finding = dog.poll(ms(now), OWED, 0b11, &settings);
             assert_eq!(finding, Some(Finding::Reconnect { probe, paths: 0b10 }));
         }

@@ -8,8 +8,8 @@ use super::peers::{Peers, rail_id};
 use super::standby::{self, Need};
 use crate::channel::Channel;
 use crate::io::Io;
-use crate::path::{Cause, Evidence, PathId};
-use crate::route::module_list::ModuleState;
+use crate::path::{Cause, Evidence, PathId, Route};
+use crate::route::module_list::{ModuleDescriptor, ModuleState};
 use crate::shared::Shared;
 use crate::time::Time;
 use crate::transports::Transports;
@@ -62,6 +62,12 @@ impl<'a> Dialler<'a> {
         else {
             return false;
         };
+        if route.primary().is_some() && self.awaits_module(route, path) {
+            self.peers.visit(peer, self.shared, |channel, _| {
+                channel.connection_mut().paths_mut().await_module(path);
+            });
+            return false;
+        }
         let peers = self.peers.table().live().len();
         if standby::can_wait(route, path, peers, self.shared) {
             self.peers.rest(peer, path, self.shared);
@@ -81,6 +87,18 @@ impl<'a> Dialler<'a> {
         !crosses
     }
 
+    /// Whether dials fail for want of a module or port, whose return will be reported.
+    fn awaits_module(&self, route: &Route, id: PathId) -> bool {
+        let (path, local) = (&route[id], route[id].plan().local);
+        let is_away =
+            |it: &ModuleDescriptor| matches!(it.state, ModuleState::Away | ModuleState::Lost(_));
+        path.link().is_none()
+            && path.health().failures() > 0
+            && (self.transports.port_fault(local).is_some()
+                || !self.transports.is_open(local)
+                || route.far_module(path).is_some_and(is_away))
+    }
+
     fn try_dial(&mut self, peer: u32, id: PathId) -> Option<Result<(), Fault>> {
         let now = self.peers.now(self.shared);
         let (route, settings) = (self.peers.table().get(peer)?.route(), &self.shared.settings);
@@ -89,7 +107,11 @@ impl<'a> Dialler<'a> {
         if self.peers.wireup().is_connecting(rail) {
             return None;
         }
-        if let Some(ModuleState::Lost(cause)) = route.far_module(path).map(|far| &far.state) {
+        // If both modules were away, each end would otherwise wait for the other's word.
+        let may_be_back = path.has_missed_news() && route.primary().is_none();
+        if let Some(ModuleState::Lost(cause)) = route.far_module(path).map(|far| &far.state)
+            && !may_be_back
+        {
             return Some(Err(Fault::failed(format!(
                 "the peer's module failed: {cause}"
             ))));
@@ -134,11 +156,10 @@ impl<'a> Dialler<'a> {
         let mut offer = self.peers.wireup_mut().offer(rail, one_sided);
         offer.allowance = allowance;
         let dial = Dial::new(rail.peer, address, offer.greeting);
-        let conn = self.transports.connect(module, dial).unwrap_or_else(|| {
-            Err(descriptor
-                .failure()
-                .map_or_else(|| Fault::failed(Cause::Suspended), Fault::failed))
-        })?;
+        let conn = self
+            .transports
+            .connect(module, dial)
+            .unwrap_or_else(|| Err(Fault::failed(Cause::of_module(&descriptor.state))))?;
         let link = Link { module, conn };
         self.peers.links_mut().set_role(link, Role::Handshake);
         self.peers

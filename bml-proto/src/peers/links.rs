@@ -66,6 +66,11 @@ impl Links {
         }
     }
 
+    pub fn add_module(&mut self, module: u8) {
+        let count = self.roles.len().max(usize::from(module) + 1);
+        self.roles.resize(count, Vec::new());
+    }
+
     #[inline(always)]
     pub fn role(&self, link: Link) -> &Role {
         let roles = self.roles.get(usize::from(link.module));

@@ -1,6 +1,7 @@
 //! Joins the channels to wire-up, which proves their connections. Nothing here calls a module.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use btl_core::wireup::{self, Link, RailId, Wireup};
 use btl_core::{EndpointId, Fault, FaultKind};
@@ -11,7 +12,7 @@ use super::recalls::Recalls;
 use super::standby::{self, FAILURES_TO_WARN, Need};
 use super::table::Table;
 use crate::card::Card;
-use crate::channel::Channel;
+use crate::channel::{Channel, inbound, meeting, replanning};
 use crate::error::{ErrorKind, Result};
 use crate::io::Io;
 use crate::path::{PathId, Review};
@@ -19,10 +20,13 @@ use crate::report::Advice;
 use crate::route::pairing::RailPlan;
 use crate::shared::{Action, Shared};
 use crate::time::{Time, earliest};
-use crate::wire::{Data, Malformed, Signal};
+use crate::wire::{Data, Malformed};
 
 /// This many peers that have ended, and that the application has no claim on, are remembered.
 const MOST_ENDED: usize = 128;
+/// A path that has never connected may lead nowhere, so it is seldom dialled. But it may have been
+/// mended, so once in this time one peer with traffic has such paths dialled early.
+const HURRY: Duration = Duration::from_millis(250);
 
 pub(crate) struct Peers {
     table: Table,
@@ -39,6 +43,7 @@ pub(crate) struct Peers {
     /// Counts the acknowledgements that were news, since a flush may wait for one.
     changes: u64,
     due: Vec<(u32, bool)>,
+    next_hurry: Time,
 }
 
 /// A path's name in wire-up.
@@ -64,6 +69,7 @@ impl Peers {
             ended: VecDeque::new(),
             changes: 0,
             due: Vec::new(),
+            next_hurry: Time::ZERO,
         }
     }
 
@@ -128,7 +134,7 @@ impl Peers {
     }
 
     /// Has the timers run at the next poll.
-    pub(super) fn tick_now(&mut self) {
+    pub fn tick_now(&mut self) {
         self.clock.review(Review::Now);
     }
 
@@ -280,11 +286,15 @@ impl Peers {
     /// judged late which arrived while this process was descheduled.
     pub fn handle_timeout(&mut self, now: Time, io: &dyn Io, shared: &mut Shared) {
         let samples = self.clock.begin_tick(now, shared.settings.tick());
+        shared.probes.set_peers(self.table.live().len());
         let mut due = std::mem::take(&mut self.due);
         let mut next = self.table.take_due(now, samples, &mut due);
         for (peer, streaming) in due.drain(..) {
             shared.now = now;
-            let edited = self.table.edit(peer);
+            let mut edited = self.table.edit(peer);
+            if now >= self.next_hurry && edited.as_mut().is_some_and(|it| it.hurry(now + HURRY)) {
+                self.next_hurry = now + HURRY;
+            }
             let deadline = edited.and_then(|channel| channel.handle_timeout(io, shared));
             self.table.set_due(peer, deadline);
             next = earliest([next, deadline]);
@@ -318,15 +328,18 @@ impl Peers {
         let peer = shared.names.find_or_add(card.id())?;
         let card_is_news = shared.names.keep(peer, card);
         shared.any_source.note_new_sender();
+        // The rank table keeps the card that a rank started with, so only a channel can hold another.
+        if card_is_news && shared.names.job_of(peer).is_some() {
+            self.open(peer, shared)?;
+        }
         let known = self.visit(peer, shared, |channel, shared| {
-            // A peer that dialled us and got no further has left no description of its modules.
-            if card_is_news && channel.route().far().is_none() {
-                (channel.connection_mut().paths_mut()).plan_contacts(card, &shared.local);
-            }
             if channel.connection().close().is_lingering() {
                 channel.finish_close(shared);
             }
             channel.reopen(shared);
+            if card_is_news || channel.is_unmet() {
+                meeting::add_contacts(channel, card.first_contacts(&shared.local), shared);
+            }
             (shared.losses).with(peer, |losses| losses.acknowledge_if_reported());
         });
         if known.is_some() {
@@ -379,7 +392,10 @@ impl Peers {
     /// Tells the peers in use that our modules have changed. The others learn it in a handshake.
     pub fn announce_modules(&mut self, shared: &mut Shared) {
         self.modules_changed = true;
-        self.visit_all(shared, |channel, shared| channel.announce_modules(shared));
+        self.visit_all(shared, |channel, shared| {
+            replanning::follow_own(channel, shared);
+            channel.announce_modules(shared);
+        });
     }
 
     /// A frame has arrived that the fast path did not take.
@@ -397,14 +413,14 @@ impl Peers {
             Role::Path { peer, path } => {
                 let acknowledged = self.visit(peer, shared, |channel, shared| {
                     let acked = channel.connection().acked();
-                    channel.handle_frame(path.into(), bytes, shared);
+                    inbound::handle_frame(channel, path.into(), bytes, shared);
                     channel.connection().acked() != acked
                 });
                 self.changes += u64::from(acknowledged == Some(true));
             }
             Role::Retired { peer, epoch } if self.is_current(peer, epoch) => {
                 self.visit(peer, shared, |it, shared| {
-                    it.handle_stray_frame(bytes, shared)
+                    inbound::handle_stray_frame(it, bytes, shared)
                 });
             }
             _ => {}
@@ -489,7 +505,7 @@ impl Peers {
             if shared.shutdown.has_begun() {
                 channel.begin_close(shared.shutdown.deadline(), shared);
             }
-            channel.handle_modules(modules, shared)?;
+            replanning::handle_news(channel, modules, shared)?;
             channel.engage(false, shared);
             Ok::<_, Malformed>(!channel.has_ended())
         })?;
@@ -568,10 +584,7 @@ impl Peers {
     /// Closes standbys until the reserve of descriptors is free.
     pub fn free_descriptors(&mut self, need: Need, shared: &mut Shared) {
         for (peer, path) in standby::choose(&self.table, need, &*shared.environment) {
-            self.visit(peer, shared, |channel, shared| {
-                channel.signal_ahead(path, Signal::GivingWay, shared);
-                channel.with_paths(shared, |paths, cx| paths.give_way(path, cx));
-            });
+            self.visit(peer, shared, |it, shared| it.give_way(path, shared));
         }
     }
 }

@@ -37,7 +37,7 @@ pub(super) fn is_optional(route: &Route, path: PathId) -> bool {
 /// Whether a path that is due for a dial should be left alone, with this many peers in use.
 pub(super) fn can_wait(route: &Route, path: PathId, peers: usize, shared: &Shared) -> bool {
     let is_crowded = peers > shared.settings.standby_peer_limit as usize;
-    let behind_memory = is_crowded && route.iter().take(path).any(Path::serves_from_memory);
+    let behind_memory = is_crowded && route.above(path).any(Path::serves_from_memory);
     is_optional(route, path)
         && !route[path].health().is_recalled()
         && (behind_memory || shortfall(&*shared.environment) > 0)
@@ -53,8 +53,12 @@ pub(super) fn choose(
     let mut standbys = Vec::new();
     for channel in table.iter().take_while(|_| wanted > 0) {
         let (peer, route, busy) = (channel.peer(), channel.route(), channel.busy_paths());
-        let primary = route.primary().map_or(usize::MAX, |(id, _)| id);
-        for (id, path) in route.iter().enumerate().filter(|(id, _)| *id > primary) {
+        let primary = route.primary().map_or(u8::MAX, |(id, _)| route[id].rank());
+        for (id, path) in route
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.rank() > primary)
+        {
             let is_busy = busy & 1 << id != 0;
             let spared = need == Need::ReserveSparing(peer, id) || (is_busy && need != Need::Now);
             if path.link().is_some() && path.could_give_way() && !spared {

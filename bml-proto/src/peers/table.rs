@@ -8,6 +8,8 @@ use crate::time::{Time, earliest};
 
 /// Peers with indices below this are found without hashing.
 const DENSE: usize = 1 << 16;
+/// Ticks do not look at a peer whose deadline is further off than this.
+const FAR_OFF: Time = Time::from_millis(500);
 
 #[repr(C)]
 struct PeerSlot {
@@ -20,6 +22,7 @@ struct PeerSlot {
     due: Option<Time>,
     in_active: bool,
     in_watched: bool,
+    in_dormant: bool,
 }
 
 #[derive(Default)]
@@ -32,6 +35,9 @@ pub(crate) struct Table {
     live: Vec<u32>,
     /// The peers that are sampled, or have a deadline.
     watched: Vec<u32>,
+    /// Those whose deadlines were far off, as every idle peer's is, and the earliest of these.
+    dormant: Vec<u32>,
+    dormant_until: Option<Time>,
 }
 
 impl Table {
@@ -84,6 +90,7 @@ impl Table {
             due: None,
             in_active: false,
             in_watched: false,
+            in_dormant: false,
         });
         self.live.push(peer);
         if (peer as usize) < DENSE {
@@ -165,7 +172,14 @@ impl Table {
         samples: bool,
         due: &mut Vec<(u32, bool)>,
     ) -> Option<Time> {
+        if self.dormant_until.take_if(|until| *until <= now).is_some() {
+            for peer in std::mem::take(&mut self.dormant) {
+                self.watch(peer, |entry| entry.in_dormant = false);
+            }
+        }
         let (mut watched, mut next) = (std::mem::take(&mut self.watched), None::<Time>);
+        let (mut dormant, mut dormant_until) =
+            (std::mem::take(&mut self.dormant), self.dormant_until);
         watched.retain(|&peer| {
             let Some(entry) = self.entry(peer) else {
                 return false;
@@ -176,10 +190,14 @@ impl Table {
                 (entry.sampled, entry.due) = (false, None);
             }
             next = earliest([next, entry.due]);
-            entry.in_watched = entry.sampled || entry.due.is_some();
+            entry.in_watched = entry.sampled || entry.due.is_some_and(|due| due <= now + FAR_OFF);
+            if !entry.in_watched && entry.due.is_some() {
+                dormant_until = earliest([dormant_until, entry.due]);
+                dormant.extend((!std::mem::replace(&mut entry.in_dormant, true)).then_some(peer));
+            }
             entry.in_watched
         });
-        self.watched = watched;
-        next
+        (self.watched, self.dormant, self.dormant_until) = (watched, dormant, dormant_until);
+        earliest([next, dormant_until])
     }
 }

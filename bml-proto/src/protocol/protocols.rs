@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::io::Io;
 use crate::matching::Arrival;
 use crate::message::Envelope;
-use crate::path::{PathId, Route};
+use crate::path::{Path, PathId, Route};
 use crate::route::module_list::ModuleList;
 use crate::wire::{Data, Malformed, PathSet};
 
@@ -83,6 +83,16 @@ impl Protocols {
         self.fetches.owing()
     }
 
+    /// The bytes of them that a path has yet to bring.
+    pub fn owed_by(&self, path: PathId) -> u64 {
+        self.fetches.owed_by(path) as u64
+    }
+
+    /// Asks other paths for what this one owes.
+    pub fn take_over(&mut self, path: PathId, cx: &mut Context<'_>) {
+        self.fetches.take_over(path, cx);
+    }
+
     /// The paths with parts of large messages under way, in either direction.
     pub fn busy_paths(&self) -> PathSet {
         self.fetches.owing() | self.offers.busy_paths()
@@ -103,7 +113,10 @@ impl Protocols {
             let speed = u64::from(info.ranking.bandwidth.max(1));
             Duration::from_micros(8 * bytes as u64 * PORT_SHARERS / speed)
         };
-        bits(route.active()).map(time).max().unwrap_or_default()
+        bits(route.select(Path::is_up))
+            .map(time)
+            .max()
+            .unwrap_or_default()
     }
 
     /// Sends a message of one frame at once, if nothing stands in its way.

@@ -20,11 +20,8 @@ fn module(
     ranking: Ranking,
 ) -> ModuleDescriptor {
     let limits = Limits::new(1 << 16, 1 << 12);
-    ModuleDescriptor {
-        component: component.to_owned(),
-        info: ModuleInfo::new(name.to_owned(), addresses, ranking, limits),
-        state: ModuleState::Up,
-    }
+    let info = ModuleInfo::new(name.to_owned(), addresses, ranking, limits);
+    ModuleDescriptor::new(component.to_owned(), info)
 }
 
 /// `addresses` are separated by spaces. An interface named `lo` is host-only.

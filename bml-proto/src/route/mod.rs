@@ -11,6 +11,7 @@ mod directory;
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod interner;
+pub(crate) mod left_out;
 pub mod module_list;
 pub mod pairing;
 mod profiles;

@@ -11,9 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::address::{ip, is_loopback};
 use super::text::{neutralise, shorten};
 
-const VERSION: u8 = 3;
+const VERSION: u8 = 4;
 /// The length to which names are cut when a module list has no room for them.
 const SHORT_NAME: usize = 16;
+/// The room for all that the modules say was left out.
+const LEFT_OUT: usize = 256;
 
 /// All that a peer needs to know of an endpoint to plan rails to it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,7 +26,7 @@ pub struct ModuleList {
     pub replay_limit: u32,
     /// Rises with each change, so that a late copy cannot undo a newer one.
     pub revision: u32,
-    /// A module's id is its index here.
+    /// A module's id is its index here. The list never gets shorter.
     pub modules: Vec<ModuleDescriptor>,
 }
 
@@ -37,6 +39,8 @@ pub struct ModuleDescriptor {
     pub info: ModuleInfo,
     /// Whether it can carry traffic.
     pub state: ModuleState,
+    /// The revision in which it got its id. It tells a module from an earlier one with that id.
+    pub since: u32,
 }
 
 /// Whether a module can carry traffic, and if not, why.
@@ -50,6 +54,10 @@ pub enum ModuleState {
     Lost(String),
     /// Failed in `add_procs`, with the cause. It has no rails.
     Failed(String),
+    /// Its port has gone, and may return. It keeps its rails, below those of a port that is there.
+    Away,
+    /// Its port has gone for good. It has no rails, and a new module may take its id.
+    Retired,
 }
 
 /// Why some bytes are not a [`ModuleList`].
@@ -67,6 +75,16 @@ pub enum ModuleListError {
 }
 
 impl ModuleDescriptor {
+    /// A working module that the endpoint has had from the start.
+    pub fn new(component: String, info: ModuleInfo) -> Self {
+        Self {
+            component,
+            info,
+            state: ModuleState::Up,
+            since: 0,
+        }
+    }
+
     /// The module's name for people, such as `openib:rxe0:1`.
     pub fn label(&self) -> String {
         format!("{}:{}", self.component, self.info.name)
@@ -80,10 +98,18 @@ impl ModuleDescriptor {
         }
     }
 
+    /// Whether it has this address and port, with any prefix.
+    pub(crate) fn listens_at(&self, address: &Address) -> bool {
+        self.info.addresses.iter().any(|own| match (own, address) {
+            (Address::Ip { socket: a, .. }, Address::Ip { socket: b, .. }) => a == b,
+            _ => own == address,
+        })
+    }
+
     fn cause_mut(&mut self) -> Option<&mut String> {
         match &mut self.state {
             ModuleState::Lost(cause) | ModuleState::Failed(cause) => Some(cause),
-            ModuleState::Up | ModuleState::Suspended => None,
+            _ => None,
         }
     }
 
@@ -121,13 +147,23 @@ impl ModuleList {
     pub fn usable(&self) -> impl Iterator<Item = (u8, &ModuleDescriptor)> {
         (0..Self::MAX_MODULES as u8)
             .zip(&self.modules)
-            .filter(|(_, module)| module.failure().is_none())
+            .filter(|(_, it)| it.failure().is_none() && it.state != ModuleState::Retired)
+    }
+
+    /// What the components had no room for.
+    pub(crate) fn left_out(&self) -> impl Iterator<Item = &str> {
+        let notes = self.modules.iter().map(|it| it.info.left_out.as_str());
+        notes.filter(|note| !note.is_empty())
     }
 
     /// Whether dialling `address` from here would leave this host. It would not if this host has
-    /// the same address, as all hosts with Docker have 172.17.0.1.
+    /// the same address, as all hosts with Docker have 172.17.0.1. The address of a port that has
+    /// gone may be another host's by now.
     pub(crate) fn can_dial_elsewhere(&self, address: &Address) -> bool {
-        let mut own = self.modules.iter().flat_map(|m| &m.info.addresses);
+        use ModuleState::{Away, Lost, Retired};
+        let present =
+            (self.modules.iter()).filter(|m| !matches!(m.state, Away | Lost(_) | Retired));
+        let mut own = present.flat_map(|m| &m.info.addresses);
         ip(address).is_none_or(|far| !is_loopback(address) && !own.any(|a| ip(a) == Some(far)))
     }
 
@@ -136,6 +172,8 @@ impl ModuleList {
     /// its peers see. The result still fits after any change of state or revision.
     pub fn trim(&mut self) {
         self.modules.truncate(Self::MAX_MODULES);
+        let share = LEFT_OUT / self.left_out().count().max(1);
+        (self.modules.iter_mut()).for_each(|module| shorten(&mut module.info.left_out, share));
         while self.len_without_causes() > Self::MAX_ENCODED {
             let infos = self.modules.iter_mut().map(|module| &mut module.info);
             let richest = infos.max_by_key(|info| (info.addresses.len(), info.name.len()));
@@ -145,6 +183,11 @@ impl ModuleList {
                 _ => drop(self.modules.pop()),
             }
         }
+    }
+
+    /// Whether [`trim`](Self::trim) would leave it as it is.
+    pub fn fits(&self) -> bool {
+        self.modules.len() <= Self::MAX_MODULES && self.len_without_causes() <= Self::MAX_ENCODED
     }
 
     /// At most [`MAX_ENCODED`](Self::MAX_ENCODED) bytes. Causes are shortened to fit.
@@ -192,6 +235,7 @@ impl ModuleList {
             module.check().map_err(Malformed)?;
             neutralise(&mut module.component);
             neutralise(&mut module.info.name);
+            neutralise(&mut module.info.left_out);
             module.cause_mut().map(neutralise);
         }
         Ok(module_list)

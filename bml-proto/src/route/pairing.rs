@@ -12,7 +12,8 @@ use std::net::IpAddr;
 use btl_core::{Address, EndpointId, ModuleInfo};
 
 use super::address::{Closeness, closeness, ip};
-use super::module_list::{ModuleDescriptor, ModuleList};
+use super::left_out;
+use super::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 
 /// The most rails that may join two endpoints.
 pub const MAX_RAILS: usize = 16;
@@ -26,6 +27,9 @@ pub struct RailPlan {
     pub remote: u8,
     /// 0 for an active rail. Standbys follow in rising tiers, with no gaps.
     pub tier: u8,
+    /// It joins two subnets, and one of its modules has a partner on its own. Such a crossed pair
+    /// is connected only while no other rail works.
+    pub last_resort: bool,
 }
 
 impl RailPlan {
@@ -34,7 +38,7 @@ impl RailPlan {
         Self {
             local: self.remote,
             remote: self.local,
-            tier: self.tier,
+            ..self
         }
     }
 }
@@ -110,7 +114,7 @@ pub(super) fn explain_component(
     second: (&str, &ModuleList),
 ) -> String {
     let ends = [first, second].map(|(name, module_list)| {
-        let modules = module_list.modules.iter();
+        let modules = (module_list.modules.iter()).filter(|m| m.state != ModuleState::Retired);
         let modules: Vec<_> = modules.filter(|m| m.component == component).collect();
         (name, modules)
     });
@@ -136,11 +140,12 @@ pub(super) fn explain_component(
         return format!("their {component} devices are on different kinds of fabric");
     }
     format!(
-        "no {component} address of {} ({}) pairs with one of {} ({})",
+        "no {component} address of {} ({}) pairs with one of {} ({}){}",
         first.0,
         addresses_of(&ours),
         second.0,
-        addresses_of(&theirs)
+        addresses_of(&theirs),
+        left_out::by_ends([first, second])
     )
 }
 
@@ -166,6 +171,10 @@ struct Candidate<'a> {
     level: u8,
     /// It is a standby in case two endpoints with the same host id are really on two hosts.
     if_apart: bool,
+    last_resort: bool,
+    /// One of its modules came after start-up.
+    is_late: bool,
+    is_away: bool,
 }
 
 /// `a` is the endpoint with the lower id.
@@ -178,7 +187,16 @@ fn plan_in_order(
         let mut candidates = candidates(a, b, same_host);
         candidates.retain(|c| allowed(c.ids.0, c.ids.1));
         // Equal ids first: on hosts that are built alike, those are the ports that are cabled alike.
-        candidates.sort_by_key(|c| (c.component, c.exclusivity, c.speed, c.ids.0 != c.ids.1));
+        // A late module takes no partner from one that was there before, and still is.
+        candidates.sort_by_key(|c| {
+            (
+                c.component,
+                c.exclusivity,
+                (c.is_away, c.is_late),
+                c.speed,
+                c.ids.0 != c.ids.1,
+            )
+        });
         candidates
     };
     let same_host = a.host == b.host;
@@ -206,16 +224,18 @@ fn plan_in_order(
             ..c
         }));
     }
-    rails.sort_by_key(|c| (c.exclusivity, c.level, c.speed));
+    let tier = |c: &Candidate<'_>| (c.last_resort, c.exclusivity, c.level);
+    rails.sort_by_key(|c| (tier(c), c.speed));
     cap(&mut rails);
 
-    let tiers = rails.chunk_by(|x, y| (x.exclusivity, x.level) == (y.exclusivity, y.level));
+    let tiers = rails.chunk_by(|x, y| tier(x) == tier(y));
     (tiers.zip(0..))
         .flat_map(|(rails, tier)| {
             rails.iter().map(move |rail| RailPlan {
                 local: rail.ids.0,
                 remote: rail.ids.1,
                 tier,
+                last_resort: rail.last_resort,
             })
         })
         .collect()
@@ -231,6 +251,7 @@ fn by_component<'a, 'b>(all: &'b [Candidate<'a>]) -> impl Iterator<Item = &'b [C
 fn may_be_apart(a: &ModuleList, b: &ModuleList) -> bool {
     fn network<'a>(of: &'a ModuleList, component: &'a str) -> impl Iterator<Item = IpAddr> {
         (of.modules.iter())
+            .filter(|module| module.state != ModuleState::Retired)
             .filter(move |module| module.component == component && !module.info.host_only)
             .flat_map(|module| module.info.addresses.iter().filter_map(ip))
     }
@@ -253,19 +274,31 @@ fn candidates<'a>(a: &'a ModuleList, b: &'a ModuleList, same_host: bool) -> Vec<
             // Either end may dial, so neither address may lead back to the other's own host.
             let from = (x.addresses.iter()).filter(|own| same_host || b.can_dial_elsewhere(own));
             let to = (y.addresses.iter()).filter(|far| same_host || a.can_dial_elsewhere(far));
-            let best = from.flat_map(|own| to.clone().filter_map(move |far| closeness(own, far)));
-            found.extend(best.min().map(|closeness| Candidate {
-                ids: (i, j),
-                component: &ours.component,
-                host_only: (x.host_only, y.host_only),
-                closeness,
-                exclusivity: Reverse(x.ranking.exclusivity.min(y.ranking.exclusivity)),
-                speed: (
-                    x.ranking.latency.max(y.ranking.latency),
-                    Reverse(x.ranking.bandwidth.min(y.ranking.bandwidth)),
-                ),
-                level: 0,
-                if_apart: false,
+            let best = from.flat_map(|own| {
+                // Two modules that are away veto nothing, and may have had the same address.
+                let differs =
+                    move |far: &&Address| same_host || ip(own).is_none() || ip(own) != ip(far);
+                (to.clone().filter(differs)).filter_map(move |far| closeness(own, far))
+            });
+            found.extend(best.min().map(|closeness| {
+                Candidate {
+                    ids: (i, j),
+                    component: &ours.component,
+                    host_only: (x.host_only, y.host_only),
+                    closeness,
+                    exclusivity: Reverse(x.ranking.exclusivity.min(y.ranking.exclusivity)),
+                    speed: (
+                        x.ranking.latency.max(y.ranking.latency),
+                        Reverse(x.ranking.bandwidth.min(y.ranking.bandwidth)),
+                    ),
+                    level: 0,
+                    if_apart: false,
+                    last_resort: false,
+                    is_late: ours.since > 0 || theirs.since > 0,
+                    is_away: [ours, theirs]
+                        .iter()
+                        .any(|it| it.state == ModuleState::Away),
+                }
             }));
         }
     }
@@ -281,11 +314,17 @@ fn within_host<'a>(all: &[Candidate<'a>]) -> Vec<Candidate<'a>> {
     one_to_one(chosen).0
 }
 
-/// Modules on a common subnet come first. Routed pairs are only for modules that have no such peer.
+/// Modules on a common subnet come first, and then routed pairs of modules that have no such peer.
+/// The other routed pairs are a last resort.
 fn between_hosts<'a>(all: &[Candidate<'a>]) -> Vec<Candidate<'a>> {
     let near = select(all, |c| c.closeness != Closeness::Routed);
-    let routed = select(all, |c| !near.iter().any(|other| share_a_module(c, other)));
-    in_levels([near, routed])
+    let has_neighbour = |c: &Candidate<'_>| near.iter().any(|other| share_a_module(c, other));
+    let routed = select(all, |c| !has_neighbour(c));
+    let mut crossed = select(all, |c| {
+        c.closeness == Closeness::Routed && has_neighbour(c)
+    });
+    crossed.iter_mut().for_each(|c| c.last_resort = true);
+    in_levels([near, routed, crossed])
 }
 
 /// Makes two levels of each group: a one-to-one matching, and then the other combinations.
@@ -320,7 +359,8 @@ fn select<'a>(all: &[Candidate<'a>], keep: impl Fn(&Candidate<'a>) -> bool) -> V
 }
 
 /// Keeps each component's best rail, then the best by level, so that a fabric with many ports
-/// cannot crowd out the transport that it falls back to.
+/// cannot crowd out the transport that it falls back to. Nor can late modules, which may lead
+/// nowhere, crowd out a rail that has served from the start.
 fn cap<'a>(rails: &mut Vec<Candidate<'a>>) {
     if rails.len() <= MAX_RAILS {
         return;
@@ -329,7 +369,8 @@ fn cap<'a>(rails: &mut Vec<Candidate<'a>>) {
     kept.sort_by_cached_key(|&at| {
         let kind = |c: &Candidate<'a>| (c.component, c.if_apart);
         let repeats = (rails[..at].iter()).any(|c| kind(c) == kind(&rails[at]));
-        (repeats, rails[at].level)
+        let rail = &rails[at];
+        (repeats, rail.last_resort, rail.is_late, rail.level)
     });
     kept.truncate(MAX_RAILS);
     kept.sort_unstable();

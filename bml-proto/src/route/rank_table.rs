@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use btl_core::EndpointId;
+use btl_core::{EndpointId, Host};
 use serde::{Deserialize, Serialize};
 
 use super::directory::Directory;
-use super::module_list::{ModuleList, ModuleState};
+use super::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 use super::pairing::{RailPlan, plan_among};
 use super::profiles::Profiles;
 use crate::card::Card;
@@ -68,7 +68,7 @@ impl RankTable {
         self.dropped = reasons;
     }
 
-    pub(super) fn why_dropped(&self, component: &str) -> Option<&String> {
+    pub(crate) fn why_dropped(&self, component: &str) -> Option<&String> {
         self.dropped.get(component)
     }
 
@@ -100,6 +100,10 @@ impl RankTable {
     /// The name of a rank's host.
     pub fn hostname(&self, rank: u32) -> &str {
         self.profiles.hostname(rank)
+    }
+
+    pub(crate) fn host(&self, rank: u32) -> Host {
+        self.directory.host(rank)
     }
 
     /// Whether another rank runs on this host.
@@ -148,15 +152,31 @@ impl RankTable {
 
     /// As [`plan`](Self::plan), for a caller that goes through many ranks.
     pub(super) fn plan_from(&self, own: (EndpointId, &ModuleList), rank: u32) -> Vec<RailPlan> {
-        let both_claim = |local, remote| {
-            let ours =
-                |e: &Exception| (e.local, e.remote) == (local, remote) && e.ranks.contains(&rank);
-            let theirs = self
-                .withdrawn
-                .peer_exceptions
-                .binary_search(&(rank, local, remote));
-            theirs.is_err() && !self.withdrawn.own_exceptions.iter().any(ours)
-        };
+        let both_claim = |local, remote| self.both_claim(rank, local, remote);
         plan_among(own, (self.id(rank), &self.module_list(rank)), &both_claim)
+    }
+
+    /// As [`plan`](Self::plan), from both ranks' modules as they are now. What was said of two modules
+    /// at start-up holds only while both are where they were.
+    pub(crate) fn replan(&self, own: &ModuleList, rank: u32, far: &ModuleList) -> Vec<RailPlan> {
+        let has_moved = |rank: u32, now: &ModuleList, id: u8| {
+            let is = &now.modules[usize::from(id)];
+            let differs = |was: &ModuleDescriptor| was.info.addresses != is.info.addresses;
+            now.revision > 0
+                && (self.advertised(rank).modules.get(usize::from(id))).is_none_or(differs)
+        };
+        let allowed = |local, remote| {
+            self.both_claim(rank, local, remote)
+                || has_moved(self.rank, own, local)
+                || has_moved(rank, far, remote)
+        };
+        plan_among((self.id(self.rank), own), (self.id(rank), far), &allowed)
+    }
+
+    fn both_claim(&self, rank: u32, local: u8, remote: u8) -> bool {
+        let ours =
+            |e: &Exception| (e.local, e.remote) == (local, remote) && e.ranks.contains(&rank);
+        let theirs = (self.withdrawn.peer_exceptions).binary_search(&(rank, local, remote));
+        theirs.is_err() && !self.withdrawn.own_exceptions.iter().any(ours)
     }
 }

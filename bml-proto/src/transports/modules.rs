@@ -6,8 +6,8 @@ use std::time::Duration;
 use bml_host::log_later;
 use btl_core::wireup::Link;
 use btl_core::{
-    Class, Conn, Depth, Dial, Fault, FaultKind, Frame, Module, ModuleInfo, Read, Readiness, Region,
-    RegionId, RemoteKey, Sent, ShortHeader, Sink, Taken,
+    Class, Conn, Depth, Dial, Fault, FaultKind, Frame, Module, ModuleInfo, PortInfo, Read,
+    Readiness, Region, RegionId, RemoteKey, Sent, ShortHeader, Sink, Taken,
 };
 use rustc_hash::FxHashSet;
 
@@ -83,6 +83,8 @@ impl Transports {
         if let Some(descriptor) = module.descriptor() {
             environment.watch(index, descriptor)?;
         }
+        let count = self.slots.len().max(usize::from(index) + 1);
+        self.slots.resize_with(count, ModuleSlot::default);
         let slot = &mut self.slots[usize::from(index)];
         slot.in_memory = module.info().limits.polls_memory;
         slot.label = label;
@@ -176,6 +178,20 @@ impl Transports {
 
     pub fn activate(&mut self, index: u8) -> Result<(), Fault> {
         self.get(index).map_or(Ok(()), Module::activate)
+    }
+
+    /// Moves a module to its port's new name and addresses, and returns what it advertises then.
+    pub fn follow(
+        &mut self,
+        index: u8,
+        port: &PortInfo,
+        label: String,
+    ) -> Result<ModuleInfo, Fault> {
+        let module = self.get(index).ok_or_else(|| Fault::failed("it is shut"))?;
+        module.follow(port)?;
+        let info = module.info().clone();
+        self.slots[usize::from(index)].label = label;
+        Ok(info)
     }
 
     pub fn reaches(&mut self, index: u8, remote: &ModuleInfo) -> bool {
@@ -488,6 +504,10 @@ impl Io for Transports {
         let module = self.modules[usize::from(link.module)].as_ref();
         let round_trip = module.map(|module| module.round_trip(link.conn));
         round_trip.filter(|time| *time >= SLOW).unwrap_or_default()
+    }
+
+    fn losses(&self, link: Link) -> Option<btl_core::Losses> {
+        (self.modules[usize::from(link.module)].as_ref())?.losses(link.conn)
     }
 
     fn host_answers(&self, link: Link) -> Option<bool> {

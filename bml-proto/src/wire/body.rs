@@ -4,6 +4,7 @@ use btl_core::RemoteKey;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::introduction::Introduction;
 use super::kind::{Malformed, split};
 use super::numbered::{Handler, Packet};
 use crate::message::{Envelope, Space};
@@ -47,6 +48,8 @@ pub enum Body<'a> {
     Closing(Closing),
     /// The sender has finished.
     Goodbye,
+    /// A word about a third endpoint.
+    Introduction(Introduction<'a>),
 }
 
 impl<'a> Body<'a> {
@@ -93,6 +96,7 @@ impl<'a> Body<'a> {
                 Self::Closing(Closing { finished, failed })
             }
             Handler::Goodbye => check(bytes.is_empty()).map(|()| Self::Goodbye)?,
+            Handler::Introduction => Self::Introduction(Introduction::parse(bytes)?),
         })
     }
 
@@ -173,8 +177,8 @@ pub struct Key {
 )]
 #[repr(C)]
 pub struct PathBytes {
-    /// The path's id.
-    pub path: u8,
+    /// The path's module at the end that read, and then the one at the end that was read from.
+    pub modules: [u8; 2],
     /// The bytes.
     pub bytes: U64,
 }

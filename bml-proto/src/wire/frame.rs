@@ -1,8 +1,9 @@
 //! Tells the kinds of frame apart.
 
 use super::bulk::{Cts, Data};
-use super::kind::{CTS, DATA, LONG, Malformed, SHORT, STATUS};
+use super::kind::{CTS, DATA, LONG, Malformed, PIECE, SHORT, STATUS};
 use super::numbered::Numbered;
+use super::piece::Piece;
 use super::status::Status;
 
 /// Any frame that follows the handshake.
@@ -16,6 +17,8 @@ pub enum Frame<'a> {
     Cts(Cts),
     /// Part of a chunk, with as much of its payload as followed the header.
     Data(Data, &'a [u8]),
+    /// Part of a numbered frame, and its bytes.
+    Piece(Piece, &'a [u8]),
 }
 
 impl<'a> Frame<'a> {
@@ -26,6 +29,7 @@ impl<'a> Frame<'a> {
             STATUS => Status::parse(bytes).map(Self::Status),
             CTS => Cts::parse(bytes).map(Self::Cts),
             DATA => Data::parse(bytes).map(|(data, payload)| Self::Data(data, payload)),
+            PIECE => Piece::parse(bytes).map(|(piece, bytes)| Self::Piece(piece, bytes)),
             kind if kind & 0xe0 == SHORT => Numbered::parse_short(bytes).map(Self::Numbered),
             _ => Err(Malformed::Kind),
         }

@@ -8,6 +8,7 @@ pub(super) const LONG: u8 = 1;
 pub(super) const STATUS: u8 = 2;
 pub(super) const CTS: u8 = 3;
 pub(super) const DATA: u8 = 4;
+pub(super) const PIECE: u8 = 8;
 pub(super) const SHORT: u8 = 0x80;
 
 /// How a frame breaks the protocol. The path that carried it fails, and nothing else.
@@ -59,7 +60,7 @@ impl fmt::Display for Malformed {
             Self::Overrun => "it continues no message, or overruns one",
             Self::Unoffered => "it asks for more than was offered",
             Self::Unrequested => "it holds more than was asked for",
-            Self::Modules => "its list of modules is unreadable, or has changed in length",
+            Self::Modules => "its list of modules is unreadable, or has become shorter",
         })
     }
 }

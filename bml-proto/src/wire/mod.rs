@@ -6,6 +6,7 @@
 //! | 1 | Numbered, with a long header | `numbered` | Yes |
 //! | 2 | Status: acknowledgement, credit and a signal about paths | `status` | No |
 //! | 3, 4 | CTS and data: a request for part of a large message, and its answer | `bulk` | No |
+//! | 8 | A piece of a numbered frame that is too long for its path | `piece` | The frame is |
 //!
 //! A numbered frame names the handler that reads its body, and `body` has those layouts. Bit `0x40`
 //! of the first byte is free in every frame, to announce a checksum.
@@ -13,8 +14,10 @@
 mod body;
 mod bulk;
 mod frame;
+mod introduction;
 mod kind;
 mod numbered;
+mod piece;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -22,9 +25,11 @@ mod tests;
 pub use body::{Body, Closing, Key, LongMessage, PathBytes};
 pub use bulk::{Cts, Data};
 pub use frame::Frame;
+pub use introduction::{Introduction, Topic};
 pub use kind::Malformed;
 pub use numbered::{
     Ack, FIRST_SEQ, Handler, LongHeader, MIN_WINDOW, Numbered, Packet, ShortWord, cost, precedes,
     widen,
 };
-pub use status::{Credit, PathSet, Signal, Status};
+pub use piece::Piece;
+pub use status::{Credit, PathSet, Signal, Status, View};

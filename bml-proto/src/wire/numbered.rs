@@ -51,10 +51,11 @@ pub enum Handler {
     Modules,
     Closing,
     Goodbye,
+    Introduction,
 }
 
 impl Handler {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::Message,
         Self::MessageWithData,
         Self::First,
@@ -65,6 +66,7 @@ impl Handler {
         Self::Modules,
         Self::Closing,
         Self::Goodbye,
+        Self::Introduction,
     ];
 
     fn parse(id: u8) -> Result<Self, Malformed> {

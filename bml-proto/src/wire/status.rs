@@ -5,7 +5,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::kind::{Malformed, STATUS, split};
 
-/// Some of a peer's paths, as one bit for each id. The wire has room for 32.
+/// Some of a peer's paths, as one bit for each id. Its ids are the sender's, and a legend after the
+/// frame's fields gives the two modules of each.
 pub type PathSet = u16;
 
 /// Eager payload and messages, counted from the start of the epoch. Grants are totals, so a lost
@@ -61,6 +62,38 @@ pub struct Status {
     pub grant: Credit,
     /// What else it says.
     pub signal: Signal,
+    /// What its sender thinks of the paths.
+    pub view: View,
+    /// How many peers its sender has in use, which sets the pace of idle probes.
+    pub peers: u16,
+}
+
+/// The working paths that one end has found wanting.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct View {
+    /// Rises with each change.
+    pub version: u32,
+    /// It keeps traffic off these.
+    pub bypassed: PathSet,
+    /// It has told its application that these are degraded.
+    pub degraded: PathSet,
+    /// These are a little longer than another, and so are the last choice for small messages.
+    pub longer: PathSet,
+    /// These have lately lost many of its packets.
+    pub lossy: PathSet,
+}
+
+impl View {
+    /// Replaces each set of paths in it.
+    pub(crate) fn map_paths(self, mut map: impl FnMut(PathSet) -> PathSet) -> Self {
+        Self {
+            bypassed: map(self.bypassed),
+            degraded: map(self.degraded),
+            longer: map(self.longer),
+            lossy: map(self.lossy),
+            ..self
+        }
+    }
 }
 
 /// What a status frame says about the path that carries it, or about the others.
@@ -86,6 +119,8 @@ pub enum Signal {
         /// The ones that it saw fail. It found the rest silent.
         broken: PathSet,
     },
+    /// The sender has received altered bytes on these paths.
+    Altered(PathSet),
     /// Tests a path that has failed before. It is padded, and its response repeats the number.
     Challenge(u32),
     /// The answer to a challenge.
@@ -94,6 +129,65 @@ pub enum Signal {
     Receiving,
     /// The sender is short of descriptors, and is closing this path.
     GivingWay,
+    /// Times the path that carries it.
+    EchoRequest {
+        /// Repeated in the reply.
+        number: u32,
+        /// How many bytes follow it, and how many are to follow the reply.
+        padding: [u16; 2],
+    },
+    /// The answer to that, on the same path.
+    EchoReply {
+        /// The request's number.
+        number: u32,
+        /// The paths on which anything has arrived since the last reply on this one.
+        heard: PathSet,
+        /// How many bytes follow it.
+        padding: u16,
+    },
+}
+
+impl Signal {
+    /// How many bytes follow it, if it is an echo.
+    pub fn echo_padding(self) -> u16 {
+        match self {
+            Self::EchoRequest { padding, .. } => padding[0],
+            Self::EchoReply { padding, .. } => padding,
+            _ => 0,
+        }
+    }
+
+    /// Replaces each set of paths in it.
+    pub(crate) fn map_paths(self, mut map: impl FnMut(PathSet) -> PathSet) -> Self {
+        match self {
+            Self::Pong { probe, heard } => Self::Pong {
+                probe,
+                heard: map(heard),
+            },
+            Self::Demoted { paths, broken } => Self::Demoted {
+                paths: map(paths),
+                broken: map(broken),
+            },
+            Self::Altered(paths) => Self::Altered(map(paths)),
+            Self::EchoReply {
+                number,
+                heard,
+                padding,
+            } => Self::EchoReply {
+                number,
+                heard: map(heard),
+                padding,
+            },
+            Self::Plain
+            | Self::EchoRequest { .. }
+            | Self::AckRequest
+            | Self::Ping(_)
+            | Self::Challenge(_)
+            | Self::Response(_)
+            | Self::Receiving
+            | Self::GivingWay => self,
+        }
+    }
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -101,12 +195,17 @@ pub enum Signal {
 struct Layout {
     kind: u8,
     signal: u8,
-    reserved: U16,
+    peers: U16,
     paths: U32,
     value: U32,
     ack: U64,
     bytes: U64,
     messages: U64,
+    version: U32,
+    bypassed: U16,
+    degraded: U16,
+    longer: U16,
+    lossy: U16,
 }
 
 impl Status {
@@ -116,6 +215,7 @@ impl Status {
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
         let (layout, _padding) = split::<Layout>(bytes)?;
         let (paths, value) = (layout.paths.get() as PathSet, layout.value.get());
+        let padding = (layout.paths.get() >> 16) as u16;
         let signal = match layout.signal {
             0 => Signal::Plain,
             1 => Signal::AckRequest,
@@ -128,18 +228,40 @@ impl Status {
                 paths,
                 broken: value as PathSet,
             },
+            32 => Signal::Altered(paths),
             5 => Signal::Challenge(value),
             6 => Signal::Response(value),
             7 => Signal::Receiving,
             8 => Signal::GivingWay,
+            10 => Signal::EchoRequest {
+                number: value,
+                padding: [padding, paths],
+            },
+            11 => Signal::EchoReply {
+                number: value,
+                heard: paths,
+                padding,
+            },
             _ => return Err(Malformed::Signal),
         };
         let grant = Credit {
             bytes: layout.bytes.get(),
             messages: layout.messages.get(),
         };
-        let ack = layout.ack.get();
-        Ok(Self { ack, grant, signal })
+        let view = View {
+            version: layout.version.get(),
+            bypassed: layout.bypassed.get(),
+            degraded: layout.degraded.get(),
+            longer: layout.longer.get(),
+            lossy: layout.lossy.get(),
+        };
+        Ok(Self {
+            ack: layout.ack.get(),
+            grant,
+            signal,
+            view,
+            peers: layout.peers.get(),
+        })
     }
 
     /// The bytes that the frame starts with.
@@ -150,20 +272,28 @@ impl Status {
             Signal::Ping(probe) => (2, 0, probe),
             Signal::Pong { probe, heard } => (3, heard, probe),
             Signal::Demoted { paths, broken } => (4, paths, broken.into()),
+            Signal::Altered(paths) => (32, paths, 0),
             Signal::Challenge(number) => (5, 0, number),
             Signal::Response(number) => (6, 0, number),
             Signal::Receiving => (7, 0, 0),
             Signal::GivingWay => (8, 0, 0),
+            Signal::EchoRequest { number, padding } => (10, padding[1], number),
+            Signal::EchoReply { number, heard, .. } => (11, heard, number),
         };
         transmute!(Layout {
             kind: STATUS,
             signal,
-            reserved: 0.into(),
-            paths: u32::from(paths).into(),
+            peers: self.peers.into(),
+            paths: (u32::from(self.signal.echo_padding()) << 16 | u32::from(paths)).into(),
             value: value.into(),
             ack: self.ack.into(),
             bytes: self.grant.bytes.into(),
             messages: self.grant.messages.into(),
+            version: self.view.version.into(),
+            bypassed: self.view.bypassed.into(),
+            degraded: self.view.degraded.into(),
+            longer: self.view.longer.into(),
+            lossy: self.view.lossy.into(),
         })
     }
 }

@@ -59,9 +59,28 @@ fn the_other_frames_keep_their_bytes() {
             messages: 5,
         },
         signal: Signal::Pong { probe: 2, heard: 1 },
+        view: View {
+            version: 6,
+            bypassed: 7,
+            degraded: 8,
+            longer: 10,
+            lossy: 11,
+        },
+        peers: 9,
     };
-    let hex = "02030000 01000000 02000000 0300000000000000 0400000000000000 0500000000000000";
+    let hex = "02030900 01000000 02000000 0300000000000000 0400000000000000 0500000000000000 \
+               06000000 0700 0800 0a00 0b00";
     assert_eq!(golden(&status.to_bytes(), hex), Frame::Status(status));
+    let (number, heard, padding) = (1, 2, [3, 4]);
+    let reply = Signal::EchoReply {
+        number,
+        heard,
+        padding: 5,
+    };
+    for signal in [Signal::EchoRequest { number, padding }, reply] {
+        let status = Status { signal, ..status };
+        assert_eq!(Frame::parse(&status.to_bytes()), Ok(Frame::Status(status)));
+    }
 
     let cts = Cts {
         ticket: 2,

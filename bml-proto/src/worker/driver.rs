@@ -9,6 +9,7 @@ use bml_host::log_later;
 use btl_core::wireup::{Admission, Link};
 use btl_core::{Depth, Event, Fault};
 
+use super::introducing::Introducer;
 use super::monitor;
 use super::sink::ReceiveSink;
 use crate::bits::bits;
@@ -102,27 +103,32 @@ impl<'a> Driver<'a> {
 
     fn next_tick(&self) -> Option<Time> {
         let peers = self.peers.clock().next_tick(self.shared.settings.tick());
-        earliest([peers, self.shared.any_source.poll_timeout()])
+        earliest([
+            peers,
+            self.shared.any_source.poll_timeout(),
+            self.shared.introductions.poll_timeout(),
+        ])
     }
 
     fn tick(&mut self, now: Time) {
         self.peers.wireup_mut().handle_timeout(now);
         self.run_deferred();
         monitor::handle_timeout(now, self.peers, self.shared);
+        Introducer::new(self.peers, self.shared).handle_timeout(now, self.transports);
         self.peers.handle_timeout(now, self.transports, self.shared);
         self.run_deferred();
         self.dialler().dial_some();
     }
 
-    /// Arms every module, and looks for work once more.
-    pub fn prepare_wait(&mut self) -> Rest {
+    /// Arms every module, and looks for work once more. The sleep ends by `survey` at the latest.
+    pub fn prepare_wait(&mut self, survey: Option<Time>) -> Rest {
         self.drive();
         self.transports.end_burst();
         let now = self.peers.now(self.shared);
         if self.peers.clock().is_urgent() || !self.transports.arm_all(now) {
             return Rest::Ready;
         }
-        match earliest([self.next_tick(), self.transports.poll_timeout()]) {
+        match earliest([self.next_tick(), self.transports.poll_timeout(), survey]) {
             Some(due) if due <= now => Rest::Ready,
             due => Rest::Sleep(due.map(|due| due - now)),
         }
@@ -278,9 +284,8 @@ impl<'a> Driver<'a> {
 
     /// Shuts a module that has failed.
     pub fn shut(&mut self, module: u8, state: ModuleState) {
+        let cause = Cause::of_module(&state);
         self.set_state(module, state);
-        let failure = self.shared.local.modules[usize::from(module)].failure();
-        let cause = failure.map_or(Cause::Suspended, |text| Fault::failed(text).into());
         self.remove(module, &cause, false).ok();
     }
 

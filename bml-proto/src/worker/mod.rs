@@ -3,10 +3,14 @@
 mod closing;
 mod driver;
 mod fast;
+mod introducing;
 mod messaging;
 mod monitor;
+mod ports;
 mod sink;
+mod survey;
 mod suspension;
+mod whereabouts;
 #[expect(clippy::module_inception)]
 mod worker;
 

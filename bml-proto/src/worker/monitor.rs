@@ -1,6 +1,7 @@
 //! Watches peers for a receive from any source, and fails it once no message can come.
 
-use crate::channel::Channel;
+use super::introducing::Introducer;
+use crate::channel::meeting;
 use crate::error::{Error, ErrorKind};
 use crate::message::Peer;
 use crate::peers::Peers;
@@ -17,10 +18,13 @@ pub(super) fn handle_timeout(now: Time, peers: &mut Peers, shared: &mut Shared) 
         peers.visit_all(shared, |channel, _| channel.monitor(monitored));
     }
     for peer in look.peeked {
-        peers.visit(peer, shared, Channel::seek);
+        peers.visit(peer, shared, meeting::seek);
     }
     if look.wanted && !shared.any_source.is_card_out() {
         seek_a_live_rank(now, peers, shared);
+    }
+    if look.wanted && look.is_lasting {
+        Introducer::new(peers, shared).keep_own_broker();
     }
 }
 
@@ -30,7 +34,11 @@ fn seek_a_live_rank(now: Time, peers: &mut Peers, shared: &mut Shared) {
     };
     let table = peers.table();
     if (table.iter()).any(|it| it.route().primary().is_some() && it.silence().is_none()) {
-        return shared.any_source.end_search();
+        // One that has not answered may only be behind NAT, and must not be given up for that.
+        for rank in shared.any_source.end_search() {
+            peers.visit(rank, shared, meeting::stop_seeking);
+        }
+        return;
     }
     let others = (1..size).map(|step| (own + step) % size);
     let may_live = |rank: &u32| table.get(*rank).is_none_or(|it| it.silence().is_none());
@@ -39,7 +47,8 @@ fn seek_a_live_rank(now: Time, peers: &mut Peers, shared: &mut Shared) {
         let count = shared.any_source.widen_search(size, now, &shared.settings);
         for rank in candidates.take(count as usize).collect::<Vec<_>>() {
             peers.open(rank, shared).ok();
-            peers.visit(rank, shared, Channel::seek);
+            shared.any_source.note_sought(rank);
+            peers.visit(rank, shared, meeting::seek);
         }
         return;
     }

@@ -4,6 +4,7 @@ use btl_core::wireup::Link;
 use btl_core::{BULK_HEADER, Conn, Event, Sink};
 
 use super::fast;
+use crate::channel::inbound;
 use crate::peers::{Deferred, Peers, Role};
 use crate::shared::Shared;
 use crate::wire::{Data, Frame};
@@ -80,7 +81,7 @@ impl Sink for ReceiveSink<'_> {
             && let Some(part) = part(header, offset, Some(len))
         {
             self.peers.visit(peer, self.shared, |channel, shared| {
-                channel.handle_data_placed(path, part, shared);
+                inbound::handle_data_placed(channel, path, part, shared);
             });
         }
     }

@@ -27,7 +27,8 @@ fn modules_of(
 /// Announces that a component is about to go, so that peers take its going calmly.
 pub(super) fn begin(component: &str, (peers, transports, shared): Borrowed<'_>) {
     Driver::new(peers, transports, shared).activate_on_first_use();
-    for module in modules_of(&shared.local, component, |it| *it == ModuleState::Up) {
+    let is_open = |it: &ModuleState| matches!(it, ModuleState::Up | ModuleState::Away);
+    for module in modules_of(&shared.local, component, is_open) {
         Driver::new(peers, transports, shared).set_state(module, ModuleState::Suspended);
     }
     peers.announce_modules(shared);
@@ -81,6 +82,10 @@ pub(super) fn resume(
         let found = opened
             .iter()
             .position(|it| it.info().name == descriptor.info.name);
+        // One that came after start-up may well have gone again.
+        if found.is_none() && descriptor.since > 0 {
+            continue;
+        }
         let module = found.map(|at| opened.swap_remove(at));
         let missing = || Fault::failed(format_args!("{} has not come back", descriptor.label()));
         let restored = module.ok_or_else(missing).and_then(|module| {

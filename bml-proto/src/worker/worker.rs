@@ -9,11 +9,14 @@ use btl_core::{Fault, Host, Module, ModuleInfo};
 
 use super::driver::{Driver, Rest};
 use super::messaging::{self, Messaging};
+use super::survey::Surveyor;
+use super::whereabouts::Whereabouts;
 use super::{closing, fast, suspension};
 use crate::buffer::{Incoming, Outgoing};
-use crate::card::Card;
+use crate::card::{Card, Published};
 use crate::channel::{Channel, FlushMark};
 use crate::connection::FastPath;
+use crate::discovery::Discovery;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{ClaimId, Filter, Matcher};
@@ -22,7 +25,7 @@ use crate::message::{Envelope, Match, Operation, Received, Space};
 use crate::peers::Peers;
 use crate::protocol::Recipient;
 use crate::request::{CompletionQueue, Notify, Outcome, Stage};
-use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
+use crate::route::module_list::{ModuleDescriptor, ModuleList};
 use crate::route::rank_table::RankTable;
 use crate::settings::{MemoryLimits, Settings};
 use crate::shared::Shared;
@@ -59,7 +62,11 @@ pub struct Worker {
     transports: Transports,
     shared: Shared,
     card: Card,
+    /// The addresses in that card, until it is given out.
+    unpublished: Option<Published>,
     memory: MemoryLimits,
+    surveyor: Surveyor,
+    whereabouts: Whereabouts,
 }
 
 impl Worker {
@@ -67,11 +74,8 @@ impl Worker {
     /// If a module's descriptor cannot be watched.
     pub fn new(parts: Parts) -> std::io::Result<Self> {
         let (settings, mut modules) = (parts.settings, parts.modules);
-        let descriptor = modules.iter().map(|(component, module)| ModuleDescriptor {
-            component: component.clone(),
-            info: module.info().clone(),
-            state: ModuleState::Up,
-        });
+        let descriptor = (modules.iter())
+            .map(|(name, module)| ModuleDescriptor::new(name.clone(), module.info().clone()));
         let mut local = ModuleList {
             host: parts.host,
             replay_limit: settings.replay_limit,
@@ -82,6 +86,8 @@ impl Worker {
         modules.truncate(local.modules.len());
         let card = Card::new(parts.secret, &local);
         let id = card.id();
+        let mut whereabouts = Whereabouts::default();
+        whereabouts.note_card(Published::new(&local));
 
         let mut wireup = Wireup::new(id, parts.secret, parts.seed, settings.connect_timeout);
         wireup.set_module_list(local.encode());
@@ -101,7 +107,10 @@ impl Worker {
             transports,
             shared: Shared::new((id, local), settings, budget, process),
             card,
+            unpublished: None,
             memory: parts.memory,
+            surveyor: Surveyor::default(),
+            whereabouts,
         })
     }
 
@@ -553,12 +562,34 @@ impl Worker {
     /// Also polls the modules in `readable`, which has a bit for each whose descriptor is, and runs
     /// the timers that are due. True if anything arrived.
     pub fn poll_full(&mut self, readable: u32) -> bool {
-        self.driver().poll_full(readable)
+        let active = self.driver().poll_full(readable);
+        if self.surveyor.poll(readable, self.shared.now) {
+            self.survey();
+        }
+        active
+    }
+
+    #[cold]
+    fn survey(&mut self) {
+        (self.surveyor).survey(&mut self.peers, &mut self.transports, &mut self.shared);
+        // Programs compare cards, so one stays as it is on a host where nothing happens.
+        if self.surveyor.has_heard() {
+            self.renew_card();
+        }
+        let again = self.whereabouts.review(&self.transports, &mut self.shared);
+        self.surveyor.survey_by(again);
+        self.driver().drive();
+    }
+
+    fn renew_card(&mut self) {
+        self.card = Card::new(*self.card.secret(), &self.shared.local);
+        self.unpublished = Some(Published::new(&self.shared.local));
     }
 
     /// Arms every module's descriptor, and looks for work once more.
     pub fn prepare_wait(&mut self) -> Rest {
-        self.driver().prepare_wait()
+        let survey = self.surveyor.poll_timeout();
+        self.driver().prepare_wait(survey)
     }
 
     /// Whether a full poll should not wait for its usual time.
@@ -579,9 +610,11 @@ impl Worker {
         self.transports.is_cold()
     }
 
-    /// The descriptor of each open module, with its index.
+    /// The descriptor of each open module, with its index, and those of its [`Discovery`].
     pub fn descriptors(&self) -> impl Iterator<Item = (u8, BorrowedFd<'_>)> {
-        self.transports.descriptors()
+        self.transports
+            .descriptors()
+            .chain(self.surveyor.descriptors())
     }
 
     // Peers.
@@ -594,6 +627,9 @@ impl Worker {
     /// Endpoints outside the job may know this one from now on.
     pub fn note_card_is_out(&mut self) {
         self.shared.any_source.note_card_is_out();
+        if let Some(card) = self.unpublished.take() {
+            self.whereabouts.note_card(card);
+        }
     }
 
     /// Makes each rank a peer, with the rank as its index. No peer may have been added before.
@@ -615,7 +651,11 @@ impl Worker {
     pub fn add_peer(&mut self, card: &Card) -> Result<u32> {
         self.shared.shutdown.check_open()?;
         self.driver().activate_on_first_use();
-        self.call(|peers, _, shared| peers.add(card, shared))
+        let peer = self.call(|peers, _, shared| peers.add(card, shared))?;
+        if self.whereabouts.call_if_misled(peer, &mut self.shared) {
+            self.peers.tick_now();
+        }
+        Ok(peer)
     }
 
     /// Starts to drain a channel and say goodbye. Returns the epoch that is ending.
@@ -779,6 +819,14 @@ impl Worker {
         &self.shared.local
     }
 
+    /// Has the modules follow the host's ports from now on.
+    ///
+    /// # Errors
+    /// If a descriptor cannot be watched.
+    pub fn discover(&mut self, discovery: Box<dyn Discovery>) -> std::io::Result<()> {
+        self.surveyor.start(discovery, &self.shared)
+    }
+
     /// Open MPI's `add_procs`. A module that fails is shut down, and listed with its cause.
     pub fn activate(&mut self) {
         self.call(|peers, transports, shared| Driver::new(peers, transports, shared).activate());
@@ -795,6 +843,7 @@ impl Worker {
     /// If the endpoint is closed.
     pub fn begin_suspend(&mut self, component: &str) -> Result<Vec<u32>> {
         self.shared.shutdown.check_open()?;
+        self.surveyor.suspend(component);
         self.call(|peers, io, shared| suspension::begin(component, (peers, io, shared)));
         Ok(self.live_peers())
     }
@@ -827,7 +876,14 @@ impl Worker {
     /// # Errors
     /// If one is missing or cannot serve. It then stays as it was.
     pub fn resume(&mut self, component: &str, opened: Vec<Box<dyn Module>>) -> Result<(), Fault> {
-        self.call(|peers, io, shared| suspension::resume(component, opened, (peers, io, shared)))
+        (self.surveyor).resume(component, self.peers.now(&mut self.shared));
+        let before = Published::new(&self.shared.local);
+        let result = self
+            .call(|peers, io, shared| suspension::resume(component, opened, (peers, io, shared)));
+        if Published::new(&self.shared.local) != before {
+            self.renew_card();
+        }
+        result
     }
 
     // Closing.
@@ -877,6 +933,7 @@ impl Worker {
     /// Ends whatever is left, and releases the modules. No buffer is touched afterwards.
     pub fn finish_close(&mut self) {
         self.call(|peers, _, shared| closing::end_all(peers, shared));
+        self.surveyor.stop(&self.shared);
         for module in 0..self.shared.local.modules.len() as u8 {
             let conns = self.peers.links_mut().close_module(module);
             (self

@@ -12,7 +12,8 @@ use bml_proto::Credit;
 use bml_proto::Filter;
 use bml_proto::Settings;
 use bml_proto::wire::{
-    Cts, Data, FIRST_SEQ, Frame, Handler, LongHeader, LongMessage, ShortWord, Signal, Status,
+    Cts, Data, FIRST_SEQ, Frame, Handler, Introduction, LongHeader, LongMessage, Piece, ShortWord,
+    Signal, Status, Topic,
 };
 use bml_proto::{Envelope, Match, Source};
 use bml_proto::{Incoming, Notify, Outgoing, Parts, Worker};
@@ -47,7 +48,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let status = |signal| {
         let (ack, grant) = (FIRST_SEQ, Credit::INITIAL);
-        Status { ack, grant, signal }.to_bytes().into()
+        let (view, peers) = (Default::default(), 1);
+        Status {
+            ack,
+            grant,
+            signal,
+            view,
+            peers,
+        }
+        .to_bytes()
+        .into()
     };
     let long = LongMessage::new(&Envelope::tagged(0), 9000, 0);
     let cts = Cts {
@@ -62,6 +72,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
         len: 2,
     };
     let modules = worker(&Network::default(), 0).module_list().encode();
+    let introduction = |topic, modules| {
+        let (subject, host) = (bml_proto::card::id_of(&[0; 16]), Host::from_bytes([0; 6]));
+        let body = Introduction {
+            topic,
+            subject,
+            host,
+            modules,
+        };
+        numbered(Handler::Introduction, &[&body.to_bytes()])
+    };
     let frames = [
         [
             &ShortWord::numbered(next).0.to_le_bytes()[..],
@@ -73,12 +93,29 @@ pub fn seeds() -> Vec<Vec<u8>> {
         numbered(Handler::First, &[long.as_bytes(), b"ab"]),
         numbered(Handler::More, &[b"ab"]),
         numbered(Handler::Rts, &[long.as_bytes()]),
-        numbered(Handler::Fin, &[&next.to_le_bytes(), &[0; 9]]),
+        numbered(Handler::Fin, &[&next.to_le_bytes(), &[0; 10]]),
+        [
+            &Piece {
+                seq: next,
+                len: 2,
+                index: 0,
+            }
+            .to_bytes()[..],
+            b"ab",
+        ]
+        .concat(),
         numbered(Handler::Withdraw, &[&next.to_le_bytes()]),
         numbered(Handler::Modules, &[&modules]),
         numbered(Handler::Closing, &[&[1, 1]]),
         numbered(Handler::Goodbye, &[]),
+        introduction(Topic::Query, &[]),
+        introduction(Topic::Neighbour, &modules),
+        introduction(Topic::Call, &modules),
         status(Signal::Ping(1)),
+        status(Signal::EchoRequest {
+            number: 1,
+            padding: [0, 100],
+        }),
         status(Signal::Demoted {
             paths: 1,
             broken: 1,

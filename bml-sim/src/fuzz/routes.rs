@@ -21,11 +21,7 @@ fn module_list(host: u8) -> ModuleList {
         let (ranking, limits) = (Ranking::new(exclusivity, 1, 1), Limits::new(4096, 1024));
         let mut info = ModuleInfo::new(name.to_owned(), addresses, ranking, limits);
         info.host_only = matches!(name, "sm" | "lo");
-        ModuleDescriptor {
-            component: component.to_owned(),
-            info,
-            state: ModuleState::Up,
-        }
+        ModuleDescriptor::new(component.to_owned(), info)
     };
     let v6 = [0xfd00, 0, 0, 0, 0, 0, 0, u16::from(host)];
     let ethernet = vec![ip([10, 0, 0, host].into(), 24), ip(v6.into(), 64)];
@@ -51,7 +47,12 @@ fn module_list(host: u8) -> ModuleList {
 pub fn card_seeds() -> Vec<[u8; Card::LEN]> {
     let mut only_ipv6 = module_list(2);
     only_ipv6.modules[2].info.addresses.remove(0);
-    [module_list(1), only_ipv6]
+    let mut too_many = module_list(2);
+    (too_many.modules[2].info.addresses).extend((32..36).map(|byte| Address::Ip {
+        socket: (std::net::Ipv6Addr::from([byte; 16]), 4000).into(),
+        prefix: 64,
+    }));
+    [module_list(1), only_ipv6, too_many]
         .iter()
         .map(|own| Card::new([7; 16], own).to_bytes())
         .collect()
@@ -64,7 +65,8 @@ pub fn card(bytes: &[u8]) {
     };
     assert_eq!(card.to_bytes(), bytes);
     let own = module_list(1);
-    for contact in card.first_contacts(&own) {
+    let guessed = card.contacts_like(&module_list(2), &own);
+    for contact in card.first_contacts(&own).into_iter().chain(guessed) {
         assert!(usize::from(contact.local) < own.modules.len());
         assert!(usize::from(contact.remote) < ModuleList::MAX_MODULES);
     }
@@ -99,7 +101,17 @@ fn plan_with(theirs: ModuleList) -> Vec<String> {
     let there = pairing::plan((low, &ours), (high, &theirs));
     let back = pairing::plan((high, &theirs), (low, &ours));
     assert!(there.into_iter().map(|rail| rail.mirrored()).eq(back));
-    card(&Card::new([7; 16], &theirs).to_bytes());
+    let their_card = Card::new([7; 16], &theirs);
+    assert_eq!(Card::from_bytes(&their_card.to_bytes()), Ok(their_card));
+    card(&their_card.to_bytes());
+    // As when the list comes in an introduction.
+    let mut contacts = bml_proto::card::contacts_of(&theirs, &ours);
+    contacts.extend(their_card.contacts_like(&theirs, &ours));
+    assert!(
+        contacts
+            .iter()
+            .all(|it| usize::from(it.local) < ours.modules.len())
+    );
     vec![pairing::why_unreachable(&ours, &theirs)]
 }
 

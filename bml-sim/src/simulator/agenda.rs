@@ -52,6 +52,11 @@ pub enum Injection {
     /// For a while, the hosts have more processes than cores.
     Crowd,
     PortUp(usize),
+    /// This port goes for a while, and may come back with another name or address.
+    Vanish(usize),
+    Appear(usize),
+    /// This port gets another name or address, without going down.
+    Change(usize),
 }
 
 #[derive(Debug)]

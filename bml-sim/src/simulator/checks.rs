@@ -49,6 +49,8 @@ pub fn events(world: &mut World, n: usize) {
         match event.kind {
             EventKind::Failover => world.tally.note(Count::Failover),
             EventKind::Failback => world.tally.note(Count::Failback),
+            EventKind::Degraded => world.tally.note(Count::Degraded),
+            EventKind::Recovered => world.tally.note(Count::Recovered),
             EventKind::PeerFailed => world.tally.note(Count::PeerFailed),
             _ => {}
         }

@@ -7,8 +7,9 @@ use super::agenda::{Action, Injection};
 use super::application::Application;
 use super::clock::{MILLISECOND, Micros};
 use super::malformed;
-use super::network::{Blockage, Flavour, PHASES, State, far};
+use super::network::{Blockage, Corruption, Flavour, PHASES, State, far};
 use super::random::{one_in, pick};
+use super::roaming;
 use super::tally::Count;
 use super::world::World;
 
@@ -44,6 +45,7 @@ impl Injector {
         }
         // Traps need time to spring after the last call.
         self.calm_at = span + 100 * MILLISECOND;
+        roaming::plan(world, span);
         // With no agreement, the card of a failed module still names its listener, which refuses.
         for port in &world.network.lock().ports {
             if port.hardware.fails_activation && !world.scenario.agrees_routes {
@@ -76,6 +78,12 @@ impl Injector {
             }
             Injection::Pause(node) => self.pause(world, node),
             Injection::Crowd => self.crowd(world),
+            Injection::Vanish(port) => {
+                let until = self.fault_end(world);
+                roaming::vanish(world, port, until);
+            }
+            Injection::Appear(port) => roaming::appear(world, port),
+            Injection::Change(port) => roaming::change(world, port),
             Injection::PortUp(port) => {
                 let net = &mut *world.network.lock();
                 net.ports[port].set_down(false);
@@ -109,7 +117,9 @@ impl Injector {
     fn strike(&mut self, world: &mut World, app: &mut Application, end: usize) {
         let [port, far_port] = [end, far(end)].map(|end| world.network.lock().end(end).port);
         let (node, other) = world.network.lock().nodes_of(end);
+        let is_stream = world.network.lock().ports[port].hardware.flavour == Flavour::Stream;
         match world.rng.u32(..100) {
+            0..10 | 28..36 if is_stream => self.corrupt(world, node, port),
             0..28 => {
                 world.excuses.disturb(node, Some(other));
                 reset(world, end);
@@ -160,6 +170,17 @@ impl Injector {
         self.calm_at = self.calm_at.max(blockage.until + blockage.back_off);
         trace!(world.clock, "FAULT: {blockage:?}");
         world.network.lock().block(blockage);
+    }
+
+    fn corrupt(&mut self, world: &mut World, node: usize, port: usize) {
+        world.excuses.disturb(node, None);
+        let corruption = Corruption {
+            until: self.fault_end(world),
+            one_packet_in: pick(&mut world.rng, &[1, 3, 20]),
+            only_payloads: world.rng.bool(),
+        };
+        trace!(world.clock, "FAULT: port {port} has {corruption:?}");
+        world.network.lock().ports[port].corruption = corruption;
     }
 
     fn take_port_down(&mut self, world: &mut World, node: usize, port: usize) {

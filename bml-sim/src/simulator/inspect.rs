@@ -4,6 +4,8 @@ use bml_proto::wire::{Frame, Handler, Signal};
 
 use super::tally::Count;
 
+/// Part of a numbered frame.
+pub use bml_proto::wire::Piece;
 /// Whether one frame number comes before another, in wrapping order.
 pub use bml_proto::wire::precedes;
 
@@ -18,6 +20,7 @@ pub fn phase(frame: &[u8]) -> Option<Count> {
         // The handshake has a format of its own.
         Err(_) => Some(Count::DuringWireUp),
         Ok(Frame::Cts(_) | Frame::Data(..)) => Some(Count::DuringRendezvous),
+        Ok(Frame::Piece(..)) => Some(Count::DuringReplay),
         Ok(Frame::Status(status)) => {
             let routine = matches!(status.signal, Signal::Plain | Signal::AckRequest);
             (!routine).then_some(Count::DuringProbe)
@@ -30,6 +33,24 @@ pub fn phase(frame: &[u8]) -> Option<Count> {
     }
 }
 
+/// Whether the frame only times a path.
+pub fn is_echo(frame: &[u8]) -> bool {
+    let Ok(Frame::Status(status)) = Frame::parse(frame) else {
+        return false;
+    };
+    matches!(
+        status.signal,
+        Signal::EchoRequest { .. } | Signal::EchoReply { .. }
+    )
+}
+
+pub fn piece(frame: &[u8]) -> Option<Piece> {
+    match Frame::parse(frame) {
+        Ok(Frame::Piece(piece, _)) => Some(piece),
+        _ => None,
+    }
+}
+
 /// A frame as the trace shows it.
 pub fn describe(frame: &[u8]) -> String {
     match Frame::parse(frame) {
@@ -38,9 +59,13 @@ pub fn describe(frame: &[u8]) -> String {
             let start = &packet.body[..packet.body.len().min(16)];
             format!("seq {seq} {:x?} {:?} {start:?}", frame.ack, packet.handler)
         }
-        Ok(Frame::Status(status)) => format!("ack {} {:?}", status.ack as i32, status.signal),
+        Ok(Frame::Status(status)) => {
+            let (ack, bypassed) = (status.ack as i32, status.view.bypassed);
+            format!("ack {ack} {:?} bypassing {bypassed:b}", status.signal)
+        }
         Ok(Frame::Cts(cts)) => format!("{cts:?}"),
         Ok(Frame::Data(data, _)) => format!("{data:?}"),
+        Ok(Frame::Piece(piece, _)) => format!("{piece:?}"),
         Err(_) => format!("unframed {:?}", &frame[..frame.len().min(3)]),
     }
 }

@@ -38,7 +38,9 @@ pub enum Invariant {
     Completion,
     /// Over slow links, work ends within a small multiple of what they need.
     Pace,
-    /// An endpoint with nothing to do sleeps.
+    /// A job on a sick rail and a sound one runs about as it does on the sound one alone.
+    OneMoreRail,
+    /// An endpoint with nothing to do sleeps, but for a few probes.
     Rest,
     /// The worker calls its modules only as their contract allows.
     Contract,

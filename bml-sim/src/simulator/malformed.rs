@@ -10,6 +10,8 @@ pub(super) fn frame(rng: &mut Rng) -> Vec<u8> {
         ack: unsent,
         grant: Credit::INITIAL,
         signal: Signal::Plain,
+        view: Default::default(),
+        peers: 1,
     };
     let lacks_its_payload = Data {
         ticket: 0,

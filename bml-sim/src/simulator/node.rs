@@ -8,7 +8,10 @@ use super::clock::Micros;
 use super::tally::{Count, Tally};
 
 pub struct Node {
+    /// What other programs add it by.
     pub card: Card,
+    /// One of its ports or listeners has changed its address.
+    pub has_moved: bool,
     /// One of its transports is suspended, or has lost its device.
     pub suspended: bool,
     /// Absent once the process has exited.
@@ -24,6 +27,7 @@ impl Node {
     pub fn new(worker: Worker, ports: Range<usize>, job_size: usize) -> Self {
         Self {
             card: worker.card(),
+            has_moved: false,
             suspended: false,
             worker: Some(worker),
             ports,
@@ -35,6 +39,12 @@ impl Node {
 
     pub fn worker(&mut self) -> &mut Worker {
         self.worker.as_mut().expect("the node is alive")
+    }
+
+    /// Hands the other programs a card with the addresses of the moment.
+    pub fn renew_card(&mut self) {
+        self.worker().note_card_is_out();
+        self.card = self.worker().card();
     }
 
     /// Its indices among the network's ports.

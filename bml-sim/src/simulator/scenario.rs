@@ -12,8 +12,18 @@ use mca_params::Params;
 use super::inspect::MIN_REPLAY_LIMIT;
 use super::network::{Flavour, Hardware, Port, Shape};
 use super::random::{one_in, pick};
+use super::sickness::Sickness;
 
 static DEFAULTS: LazyLock<Params> = LazyLock::new(Params::default);
+
+/// Why dialling a peer's card makes no first contact.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The addresses are too long for one card, and only one that is left out works.
+    PartialCards,
+    /// Some hosts take no dials.
+    Nat,
+}
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -33,9 +43,15 @@ pub struct Scenario {
     pub lazy_standbys: bool,
     /// Each node has only this much memory, so its peers compete for room for unexpected messages.
     pub tight_memory: Option<u64>,
+    /// Ports appear, vanish and change. Each node has this many spare ones, besides its kit.
+    pub roaming: Option<usize>,
     suspect_timeout: Duration,
     /// The links are slow, and the timeouts are the defaults.
     pub slow: Option<Shape>,
+    /// First contact is hard, and the timeouts are the defaults.
+    pub obstacle: Option<Obstacle>,
+    /// One of two rails is sick, and the timeouts are the defaults.
+    pub sick: Option<Sickness>,
 }
 
 impl Scenario {
@@ -43,6 +59,12 @@ impl Scenario {
         use Flavour::{Rdma, SharedMemory, Stream};
         if one_in(rng, 10) {
             return Self::draw_slow(rng);
+        }
+        if one_in(rng, 25) {
+            return Self::draw_obstructed(rng);
+        }
+        if one_in(rng, 50) {
+            return Self::draw_sick(rng);
         }
         let size = match rng.u32(..200) {
             0 => rng.usize(9..=16),
@@ -66,11 +88,13 @@ impl Scenario {
         ];
         let kit = pick(rng, &kits);
         let shares = kit.iter().any(|(flavour, _)| *flavour == SharedMemory);
+        let uneven = one_in(rng, 6);
         Self {
             size,
+            roaming: (!uneven && size <= 4 && one_in(rng, 4)).then(|| pick(rng, &[0, 0, 2, 7])),
             hosts: if shares { size.div_ceil(3) } else { size },
             kit,
-            uneven: one_in(rng, 6),
+            uneven,
             agrees_routes: one_in(rng, 3),
             short_peer_timeout: one_in(rng, 8),
             few_descriptors: one_in(rng, 16),
@@ -78,6 +102,8 @@ impl Scenario {
             tight_memory: one_in(rng, 10).then(|| pick(rng, &[0, 64 << 10, 256 << 10, 1 << 20])),
             suspect_timeout: Duration::from_millis(pick(rng, &[10, 50, 50])),
             slow: None,
+            obstacle: None,
+            sick: None,
         }
     }
 
@@ -101,9 +127,81 @@ impl Scenario {
             few_descriptors: false,
             lazy_standbys: false,
             tight_memory: None,
+            roaming: None,
             suspect_timeout: Settings::new(&DEFAULTS).suspect_timeout,
             slow: Some(Shape::draw(rng)),
+            sick: None,
+            obstacle: None,
         }
+    }
+
+    fn draw_obstructed(rng: &mut Rng) -> Self {
+        use Flavour::Stream;
+        let (obstacle, size, hosts, kit): (_, _, _, &[_]) = match rng.bool() {
+            true => (
+                Obstacle::PartialCards,
+                6,
+                3,
+                &[(Stream, 0), (Stream, 1), (Stream, 2)],
+            ),
+            false => {
+                let size = rng.usize(2..=16);
+                (Obstacle::Nat, size, rng.usize(2..=size), &[(Stream, 0)])
+            }
+        };
+        Self {
+            size,
+            hosts,
+            kit,
+            agrees_routes: obstacle == Obstacle::Nat,
+            slow: None,
+            obstacle: Some(obstacle),
+            ..Self::draw_slow(rng)
+        }
+    }
+
+    fn draw_sick(rng: &mut Rng) -> Self {
+        Self {
+            size: 2,
+            hosts: 2,
+            kit: &[(Flavour::Stream, 0), (Flavour::Stream, 1)],
+            slow: None,
+            sick: Some(Sickness::draw(rng)),
+            ..Self::draw_slow(rng)
+        }
+    }
+
+    /// Three bare endpoints on a host each, with two ports that may come and go.
+    pub fn make_plain_roaming(&mut self) {
+        *self = Self {
+            size: 3,
+            hosts: 3,
+            agrees_routes: false,
+            roaming: Some(0),
+            sick: None,
+            ..Self::draw_sick(&mut Rng::with_seed(0))
+        };
+    }
+
+    /// Two endpoints on a host each, with one stream between them and the default timeouts.
+    pub fn make_one_rail(&mut self) {
+        *self = Self {
+            size: 2,
+            hosts: 2,
+            kit: &[(Flavour::Stream, 0)],
+            ..Self::draw_slow(&mut Rng::with_seed(0))
+        };
+    }
+
+    pub fn drop_sick_rail(&mut self) {
+        if let Some(Sickness { subnet, .. }) = self.sick {
+            self.kit = &self.kit[1 - subnet..][..1];
+        }
+    }
+
+    /// Whether packets cross links that have a rate.
+    fn has_links(&self) -> bool {
+        self.slow.is_some() || self.sick.is_some()
     }
 
     /// Whether every pair has a stream to hear of a new address by.
@@ -127,7 +225,7 @@ impl Scenario {
     /// Draws one node's settings.
     pub fn settings(&self, rng: &mut Rng) -> Settings {
         let mut settings = Settings::new(&DEFAULTS);
-        if self.slow.is_some() {
+        if self.has_links() || self.obstacle.is_some() {
             return settings;
         }
         settings.suspect_timeout = self.suspect_timeout;
@@ -150,11 +248,16 @@ impl Scenario {
         settings
     }
 
-    /// Draws a node's port for one entry of the kit.
+    /// Draws a node's port for one entry of the kit, or beyond it a spare one.
     pub fn port(&self, node: usize, endpoint: EndpointId, index: usize, rng: &mut Rng) -> Port {
-        let (flavour, subnet) = self.kit[index];
+        let spare = (Flavour::Stream, 8 + index as u8);
+        let (flavour, subnet) = self.kit.get(index).copied().unwrap_or(spare);
         let max_frame = Limits::MIN_FRAME + pick(rng, &[0, 0, 1000]);
         let mut limits = Limits::new(max_frame, pick(rng, &[0, 100, 100, 1000, 4096, 9000]));
+        // Only node 0's later ports may be narrow, so its frames may be too long for them.
+        if self.roaming.is_some() && (node != 0 || index == 0) {
+            limits = Limits::new(Limits::MIN_FRAME + 1000, pick(rng, &[100, 9000, 9000]));
+        }
         // Only messages that are sent whole take up the receiver's memory.
         if self.tight_memory.is_some() {
             limits = Limits::new(max_frame, pick(rng, &[4096, 9000]));
@@ -163,6 +266,9 @@ impl Scenario {
         if self.slow.is_some() {
             limits = Limits::new(512 << 10, pick(rng, &[4096, 64 << 10, 512 << 10]));
             limits.chunk = 256 << 10;
+        }
+        if self.sick.is_some() {
+            limits = Limits::new(256 << 10, 64 << 10);
         }
         if flavour != Flavour::Stream {
             limits.read_lasting_from = Some(pick(rng, &[0, 300]));
@@ -174,12 +280,22 @@ impl Scenario {
             (limits.one_sided_connect, limits.restartable) = (true, true);
         }
         let ip = [10, subnet, index as u8, 1 + self.host_of(node)];
-        let socket = SocketAddr::from((ip, 4000 + node as u16));
+        let mut socket = SocketAddr::from((ip, 4000 + node as u16));
+        if self.obstacle == Some(Obstacle::PartialCards) {
+            // No byte is the same in two of a host's addresses.
+            let mut long = [32 + subnet; 16];
+            long[15] = 16 * subnet + ip[3];
+            socket.set_ip(long.into());
+        }
         let (address, exclusivity, latency) = match flavour {
             Flavour::Stream => (
                 Address::Ip { socket, prefix: 16 },
                 100,
-                pick(rng, &[30, 400]),
+                if self.sick.is_some() {
+                    30
+                } else {
+                    pick(rng, &[30, 400])
+                },
             ),
             Flavour::Rdma => (
                 Address::Ip { socket, prefix: 16 },
@@ -198,7 +314,7 @@ impl Scenario {
             flavour,
             latency: latency.into(),
             subnet: subnet.into(),
-            capacity: match self.slow.is_some() || self.few_descriptors {
+            capacity: match self.has_links() || self.few_descriptors {
                 true => 2000,
                 false => pick(rng, &[2, 8, 64, 2000]),
             },

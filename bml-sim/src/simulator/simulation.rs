@@ -10,9 +10,10 @@ use super::application::Application;
 use super::checks;
 use super::clock::{MILLISECOND, Micros};
 use super::injector::Injector;
-use super::node::Node;
 use super::preemption;
 use super::random::{one_in, pick};
+use super::roaming;
+use super::scenario::Scenario;
 use super::tally::Count;
 use super::world::World;
 
@@ -30,12 +31,17 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    pub fn new(seed: u64, traced: bool) -> Self {
-        let mut world = World::new(seed, traced);
+    pub fn new(seed: u64, traced: bool, adjust: fn(&mut Scenario)) -> Self {
+        let mut world = World::new(seed, traced, adjust);
+        // A run that is timed against its twin needs the same scheduler.
+        let lags: &[_] = match world.scenario.sick {
+            Some(_) => &[50],
+            None => &[0, 50, 50, 2 * MILLISECOND],
+        };
         Self {
             app: Application::new(&mut world),
             injector: Injector::default(),
-            wake_up_lag: pick(&mut world.rng, &[0, 50, 50, 2 * MILLISECOND]),
+            wake_up_lag: pick(&mut world.rng, lags),
             world,
         }
     }
@@ -72,12 +78,6 @@ impl Simulation {
             },
         }
         true
-    }
-
-    /// Whether nothing is going to happen any more.
-    pub fn is_quiet(&self) -> bool {
-        let asleep = |node: &Node| node.next_run().is_none();
-        self.world.network.lock().is_quiet() && self.world.nodes.iter().all(asleep)
     }
 
     /// Schedules the nodes that packets have woken, and the fault of a trap that one has sprung.
@@ -128,10 +128,7 @@ impl Simulation {
     /// A full poll, sometimes after a fast one. True if either found something.
     fn poll(&mut self, n: usize, preempted: bool) -> bool {
         let world = &mut self.world;
-        let readable = (world.network.lock().ports[world.nodes[n].ports()].iter())
-            .rfold(0, |set, port| {
-                set << 1 | u32::from(port.inbox.is_readable())
-            });
+        let readable = roaming::readable(world, n);
         let fast = one_in(&mut world.rng, 8) && !preempted;
         let worker = world.nodes[n].worker();
         let active = (fast && worker.poll_fast()) | worker.poll_full(readable);

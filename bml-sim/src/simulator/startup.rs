@@ -13,7 +13,7 @@ use btl_core::Host;
 use fastrand::Rng;
 
 use super::clock::Clock;
-use super::network::{SharedNetwork, SimulatedModule};
+use super::network::{Port, SharedNetwork, SimulatedDiscovery, SimulatedModule};
 use super::node::Node;
 use super::random::one_in;
 use super::scenario::Scenario;
@@ -67,10 +67,16 @@ fn start_node(
     let ports = {
         let net = &mut *network.lock();
         let first = net.ports.len();
-        for index in 0..scenario.kit.len() {
+        for index in 0..scenario.kit.len() + scenario.roaming.unwrap_or(0) {
             if !(scenario.uneven && one_in(rng, 8)) {
                 net.ports.push(scenario.port(node, id, index, rng));
             }
+        }
+        // All nodes start with the first port that leads to other hosts.
+        let has_address = |port: &&mut Port| port.describe().is_some();
+        let others = net.ports[first..].iter_mut().filter(has_address).skip(1);
+        for port in others.filter(|_| scenario.roaming.is_some()) {
+            port.absent = node == 0 || rng.bool();
         }
         net.widest_window = net.widest_window.max(settings.replay_limit as usize);
         first..net.ports.len()
@@ -79,12 +85,13 @@ fn start_node(
         let component = network.lock().ports[port].hardware.flavour.component();
         (component.to_owned(), SimulatedModule::open(network, port))
     };
+    let is_there = |port: &usize| !network.lock().ports[*port].absent;
     let worker = Worker::new(Parts {
         settings,
         host: Host::from_bytes([0, 0, 0, 0, 0, scenario.host_of(node)]),
         secret,
         seed: rng.u128(..).to_le_bytes(),
-        modules: ports.clone().map(open).collect(),
+        modules: ports.clone().filter(is_there).map(open).collect(),
         environment: Box::new(System {
             clock: clock.clone(),
             lacks_descriptors: scenario.few_descriptors && rng.bool(),
@@ -93,7 +100,17 @@ fn start_node(
         local_ranks: 1,
         has_progress_thread: !one_in(rng, 4),
     });
-    Node::new(worker.expect("nothing is watched"), ports, scenario.size)
+    let mut worker = worker.expect("nothing is watched");
+    if scenario.roaming.is_some() {
+        let (network, ports) = (network.clone(), ports.clone());
+        let discovery = SimulatedDiscovery {
+            network,
+            node,
+            ports,
+        };
+        (worker.discover(Box::new(discovery))).expect("nothing is watched");
+    }
+    Node::new(worker, ports, scenario.size)
 }
 
 /// Goes through a job's start-up, with the all-gathers done in memory.

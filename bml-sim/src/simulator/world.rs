@@ -25,10 +25,11 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, traced: bool) -> Self {
+    pub fn new(seed: u64, traced: bool, adjust: fn(&mut Scenario)) -> Self {
         // Without the fork, neighbouring seeds would begin alike.
         let mut rng = Rng::with_seed(seed).fork();
-        let scenario = Scenario::draw(&mut rng);
+        let mut scenario = Scenario::draw(&mut rng);
+        adjust(&mut scenario);
         let clock = Clock::new(traced);
         trace!(clock, "{scenario:?}");
         let network = SharedNetwork::new(Network::new(clock.clone(), rng.fork()));

@@ -4,6 +4,7 @@
 mod buffer;
 mod claim;
 mod close;
+mod discovery;
 mod flush;
 mod memory;
 mod open;
@@ -133,11 +134,14 @@ impl Endpoint {
     }
 
     /// What another endpoint needs to reach this one. Whoever holds it can, so keep it to the job.
+    /// It has the addresses of the moment, and an earlier card still names the same peer.
     pub fn card(&self) -> Card {
-        if let Some(mut worker) = self.runtime.enter_if_usable() {
-            worker.note_card_is_out();
-        }
-        self.card
+        self.runtime
+            .enter_if_usable()
+            .map_or(self.card, |mut worker| {
+                worker.note_card_is_out();
+                worker.card()
+            })
     }
 
     /// The parameters that the endpoint was opened with.

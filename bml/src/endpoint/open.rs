@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 
 use bml_proto::{Parts, Settings, Worker};
 use btl_core::wireup::Secret;
-use btl_core::{
-    Component, EndpointId, Fault, FaultKind, Host, Injections, Module, ModuleInfo, OpenContext,
-};
+use btl_core::{Component, EndpointId, Fault, FaultKind, Host, Module, ModuleInfo};
 use mca_params::Params;
 
+use super::discovery::{HostWatch, Site};
 use super::placement;
 use crate::runtime::{Linux, Pollers, ProgressThread, Runtime, System, close_at_exit};
 use crate::{Error, ErrorKind, Result};
@@ -28,11 +27,8 @@ mca_params::declare! {
 
 /// All that is needed to open a component, at the start or again later.
 pub(super) struct Opener {
-    params: Params,
+    site: Site,
     secret: Secret,
-    id: EndpointId,
-    local_job: bool,
-    faults: Injections,
 }
 
 /// What came of opening the selected components.
@@ -71,35 +67,37 @@ type Opened = Vec<(String, Box<dyn Module>)>;
 impl Opener {
     pub fn new(params: &Params, rank: Option<u32>, local_job: bool) -> Result<Self> {
         let secret = random()?;
-        Ok(Self {
+        let site = Site {
             params: params.clone(),
-            secret,
             id: bml_proto::card::id_of(&secret),
             local_job,
             faults: btl_core::read_injections(params, rank),
-        })
+        };
+        Ok(Self { site, secret })
     }
 
     pub fn params(&self) -> &Params {
-        &self.params
+        &self.site.params
     }
 
     pub fn id(&self) -> EndpointId {
-        self.id
+        self.site.id
     }
 
     /// Also gives the time from which the worker's clock counts.
     pub fn open_runtime(&self) -> Result<(Runtime, Instant, Opening)> {
-        bml_host::log::set_level(crate::verbosity::level(&self.params));
-        if self.params.get(&bml_host::MEMBARRIER) {
+        bml_host::log::set_level(crate::verbosity::level(&self.site.params));
+        if self.site.params.get(&bml_host::MEMBARRIER) {
             Linux::register();
         }
-        self.faults.hold_clock();
+        self.site.faults.hold_clock();
+        // Subscribing comes first, so that no port appears unnoticed after the others were opened.
+        let watch = HostWatch::open(&self.site, &self.selected()?.0);
         let (modules, opening) = self.open_selected()?;
         let pollers = Pollers::new().map_err(|error| system_error("epoll_create", error))?;
         let (pollers, opened) = (Arc::new(pollers), Instant::now());
         let worker = Worker::new(Parts {
-            settings: Settings::new(&self.params),
+            settings: Settings::new(&self.site.params),
             host: Host::current(),
             secret: self.secret,
             seed: random()?,
@@ -107,17 +105,20 @@ impl Opener {
             environment: Box::new(System::new(opened, Arc::clone(&pollers))),
             memory: placement::memory(),
             local_ranks: placement::local_ranks(),
-            has_progress_thread: self.params.get(&PROGRESS_THREAD),
+            has_progress_thread: self.site.params.get(&PROGRESS_THREAD),
         });
-        let worker = worker.map_err(|error| system_error("epoll_ctl", error))?;
-        let runtime = Runtime::new(worker, pollers, self.params.get(&SPIN_TIME));
+        let mut worker = worker.map_err(|error| system_error("epoll_ctl", error))?;
+        if let Some(watch) = watch {
+            (worker.discover(Box::new(watch))).map_err(|error| system_error("epoll_ctl", error))?;
+        }
+        let runtime = Runtime::new(worker, pollers, self.site.params.get(&SPIN_TIME));
         Ok((runtime, opened, opening))
     }
 
     pub fn start(&self, runtime: &Arc<Runtime>) -> Result<Option<ProgressThread>> {
-        self.faults.restart_clock();
+        self.site.faults.restart_clock();
         close_at_exit(runtime);
-        let wanted = self.params.get(&PROGRESS_THREAD);
+        let wanted = self.site.params.get(&PROGRESS_THREAD);
         let thread = wanted.then(|| ProgressThread::start(runtime)).transpose();
         thread.map_err(|error| system_error("starting the progress thread", error))
     }
@@ -127,35 +128,31 @@ impl Opener {
         component: &dyn Component,
         previous: &[ModuleInfo],
     ) -> Result<Vec<Box<dyn Module>>, Fault> {
-        let mut context = OpenContext::new(&self.params, self.id);
-        (context.local_job, context.previous) = (self.local_job, previous);
-        context.faults = self.faults.clone();
+        let context = self.site.context(previous);
         let opened = bml_host::above_standard(|| btl_core::open_injected(component, &context));
         bml_host::log::flush();
         opened
     }
 
+    /// The components that the `btl` parameter selects, and what is wrong with it.
+    fn selected(&self) -> Result<(Vec<&'static dyn Component>, Vec<String>)> {
+        let mut components = btl_core::components();
+        let names = Vec::from_iter(components.iter().map(|component| component.name()));
+        let selected = self.site.params.transports(&names)?;
+        components.retain(|component| selected.contains(component.name()));
+        Ok((components, selected.warnings().to_vec()))
+    }
+
     fn open_selected(&self) -> Result<(Opened, Opening)> {
-        let components = btl_core::components();
-        let names: Vec<_> = components
-            .iter()
-            .map(|component| component.name())
-            .collect();
-        let selected = self.params.transports(&names)?;
+        let (components, warnings) = self.selected()?;
         let mut opening = Opening::default();
-        opening.warnings.extend(
-            self.params
-                .warnings()
-                .iter()
-                .chain(selected.warnings())
-                .cloned(),
-        );
-        opening.warnings.extend(self.faults.warning());
+        opening
+            .warnings
+            .extend(self.site.params.warnings().iter().cloned());
+        opening.warnings.extend(warnings);
+        opening.warnings.extend(self.site.faults.warning());
         let mut modules = Vec::new();
-        for component in components
-            .into_iter()
-            .filter(|component| selected.contains(component.name()))
-        {
+        for component in components {
             let name = component.name();
             match self.open(component, &[]) {
                 Ok(opened) => {

@@ -35,12 +35,15 @@ pub(super) fn resume(runtime: &Runtime, opener: &Opener, transport: &str) -> Res
     let component = component(transport)?;
     let name = component.name();
     let previous = runtime.inspect()?.resumable(name);
-    if previous.is_empty() {
-        return Ok(());
-    }
-    let modules = opener.open(component, &previous);
+    let opened = match previous.is_empty() {
+        true => Ok(Vec::new()),
+        false => opener.open(component, &previous),
+    };
+    let (modules, declined) =
+        opened.map_or_else(|fault| (Vec::new(), Err(fault)), |it| (it, Ok(())));
     let mut worker = runtime.enter()?;
-    let resumed = modules.and_then(|modules| worker.resume(name, modules));
+    // The suspension ends in any case, so that ports are opened as they return.
+    let resumed = declined.and(worker.resume(name, modules));
     worker.follow_up();
     resumed.map_err(|fault| {
         Error::new(

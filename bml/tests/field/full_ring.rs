@@ -88,6 +88,8 @@ fn fail_a_full_ring(fault: &str, at_sender: bool, due: Duration) -> bool {
         "{in_ring} were in the ring: {after:#?}"
     );
     assert!(after.rails[1].bytes_sent >= (MESSAGES - in_ring + replayed) * LEN as u64);
+    // The frames move before the verdict.
+    pair.drive_until(|| status().failovers > 0);
     let mut events = std::iter::from_fn(|| pair.a.next_event());
     let moved = events
         .find(|event| event.kind == EventKind::Failover)

@@ -31,7 +31,7 @@ const FORGERIES: [(&str, Forge); 12] = [
     ("too short", |_| vec![1]),
     ("kind", |_| vec![0xee; 40]),
     ("too short", |next| numbered(Handler::Rts, next, &[&[0; 9]])),
-    ("signal", |_| [&[2, 0xee][..], &[0; 34]].concat()),
+    ("signal", |_| [&[2, 0xee][..], &[0; 62]].concat()),
     ("acknowledges", |(seq, ack)| whole((seq, ack + 1000), &[])),
     ("acknowledges", |(seq, _)| {
         let header = ShortWord::numbered(seq).with(false, 0, 200);

@@ -94,7 +94,7 @@ impl Inbox {
             buffer: [&vec![0; payload_len(header)][..], &GUARD].concat(),
             filled: 0,
         });
-        assert_eq!(offset, bulk.filled, "bulk pieces are not consecutive");
+        assert!(offset >= bulk.filled, "a reported piece came again");
         bulk
     }
 
@@ -124,6 +124,7 @@ impl Sink for Inbox {
     fn bulk_filled(&mut self, conn: Conn, header: &[u8; BULK_HEADER], offset: usize, len: usize) {
         let total = payload_len(header);
         let bulk = self.bulk(conn, header, offset);
+        assert_eq!(offset, bulk.filled, "bulk pieces are not consecutive");
         bulk.filled += len;
         assert!(bulk.filled <= total, "more bulk bytes than were sent");
         if bulk.filled == total {

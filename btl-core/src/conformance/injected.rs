@@ -1,6 +1,6 @@
 //! Rehearsed failures work on this transport.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mca_params::Params;
 
@@ -8,13 +8,22 @@ use super::check::Check;
 use super::kept::send_unseen;
 use super::sample::Sample;
 use super::waiting::expect_quiet;
-use super::world::World;
-use crate::{FaultKind, Injections, Sent, inject};
+use super::world::{TIMEOUT, World};
+use crate::{Class, FaultKind, Injections, Sent, inject};
 
 pub(super) const CHECKS: &[Check] = &[
     ("an injected reset breaks both ends until it ends", reset),
     ("an injected stall holds frames, then delivers", stall),
     ("an injected stall holds new connections", stall_dials),
+    (
+        "an injected slow link wakes for each frame in its turn",
+        slow,
+    ),
+    ("an injected loss holds frames, and drops none", lossy),
+    (
+        "injected corruption breaks a link, and alters nothing",
+        corrupt,
+    ),
 ];
 
 /// A failure that is in force while its clock runs, so that no check depends on timing.
@@ -109,4 +118,53 @@ fn stall_dials(world: &mut World<'_>) {
         let incoming = world.incoming(listener);
         world.accept(dialled, incoming);
     }
+}
+
+fn slow(world: &mut World<'_>) {
+    let switch = Switch::new(world, "slow=800kbit");
+    let (faulty, other) = (world.open_faulty(&switch.0), world.open());
+    let (a, b) = world.connect(faulty, other);
+    switch.on();
+    expect_quiet(world, faulty);
+    let samples = [Sample::kept(0, 2000), Sample::new(Class::Bulk, 1, 3000)];
+    let start = Instant::now();
+    samples.iter().for_each(|sample| world.send(a, sample));
+    assert!(
+        world.readable(faulty, TIMEOUT),
+        "no wake-up for a held frame"
+    );
+    world.expect(b, &samples);
+    assert!(start.elapsed() >= Duration::from_millis(50));
+    expect_quiet(world, faulty);
+}
+
+fn lossy(world: &mut World<'_>) {
+    let switch = Switch::new(world, "lossy=100%");
+    let (faulty, other) = (world.open_faulty(&switch.0), world.open());
+    let (a, b) = world.connect(faulty, other);
+    switch.on();
+    let samples = send_unseen(world, a, &[0, 1, 2]);
+    world.carry(b, a, &Sample::control(0));
+    world.settle();
+    world.expect(b, &[]);
+    world.expect_salvage(a, &samples);
+
+    switch.off();
+    world.expect(b, &samples);
+    world.carry(a, b, &Sample::kept(3, 100));
+}
+
+fn corrupt(world: &mut World<'_>) {
+    let switch = Switch::new(world, "corrupt=100%");
+    let (faulty, other) = (world.open_faulty(&switch.0), world.open());
+    let (a, b) = world.connect(faulty, other);
+    switch.on();
+    world.carry(b, a, &Sample::kept(0, 100));
+    assert_eq!(world.broken(a).kind(), FaultKind::Corrupt);
+    assert_ne!(world.broken(b).kind(), FaultKind::Closed);
+
+    switch.off();
+    let (c, d) = world.connect(faulty, other);
+    world.carry(d, c, &Sample::kept(1, 100));
+    world.carry(d, c, &Sample::control(2));
 }

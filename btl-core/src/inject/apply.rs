@@ -4,7 +4,7 @@ use super::entry::{INIT, injected};
 use super::injections::Injections;
 use super::schedule::Schedule;
 use super::wrapper::Faulty;
-use crate::{Component, Fault, Module, OpenContext};
+use crate::{Component, Fault, Module, OpenContext, PortInfo};
 
 /// Opens a component, leaves out the modules whose `init` fails under the context's injections, and
 /// wraps the rest.
@@ -30,8 +30,24 @@ pub fn open(
     Ok(wrapped.collect())
 }
 
-/// Puts the module inside one that acts out its `add_procs`, `reset` and `stall` entries, or
-/// returns it as it is if there are none.
+/// The same for one port, after start-up.
+///
+/// # Errors
+/// It could not be opened, or its `init` failed.
+pub fn open_port(
+    component: &dyn Component,
+    context: &OpenContext<'_>,
+    port: &PortInfo,
+) -> Result<Box<dyn Module>, Fault> {
+    let (name, faults) = (component.name(), &context.faults);
+    match faults.fires(name, &port.name, INIT) {
+        true => Err(injected(INIT)),
+        false => Ok(wrap(faults, name, component.open_port(context, port)?)),
+    }
+}
+
+/// Puts the module inside one that acts out the entries for the points that every transport has,
+/// or returns it as it is if there are none.
 pub fn wrap(faults: &Injections, component: &str, module: Box<dyn Module>) -> Box<dyn Module> {
     match Schedule::new(faults, component, &module.info().name) {
         Some(schedule) => Box::new(Faulty::new(module, schedule)),

@@ -1,7 +1,10 @@
 //! One connection of the wrapper, and the inner module's connection behind it.
 
-use super::entry::{RESET, injected};
+use std::time::Instant;
+
+use super::entry::injected;
 use super::held::Held;
+use super::pacer::Pacer;
 use super::schedule::Phase;
 use crate::{Address, Class, Conn, Dial, EndpointId, Event, Frame, Greeting, Module, Read, Sent};
 
@@ -11,12 +14,22 @@ enum Deferred {
     Accept,
 }
 
+/// What becomes of a frame or a read.
+enum Admission {
+    Pass(Conn),
+    /// Until this time, or else until the stall ends.
+    Hold(Option<Instant>),
+    Refuse,
+}
+
 #[derive(Default)]
 pub(super) struct Connection {
     /// `None` while its dial is put off, and after a reset.
     inner: Option<Conn>,
     deferred: Option<Deferred>,
     held: Held,
+    /// Until then, everything waits behind a frame that was lost.
+    repaired_at: Option<Instant>,
     /// Reads that the inner module has started and not finished.
     reads: usize,
     /// The wrapper itself answered `Busy`, and owes a `Writable`.
@@ -76,34 +89,80 @@ impl Connection {
     pub(super) fn send(
         &mut self,
         module: &mut dyn Module,
-        phase: Phase,
+        (phase, pacer): (Phase, &mut Pacer),
         frame: Frame<'_>,
         gather: bool,
     ) -> Sent {
-        let sent = match self.inner {
-            _ if self.broken => return Sent::Busy,
-            Some(_) if phase == Phase::Stalled => self.held.take_frame(frame),
-            Some(inner) if self.held.is_empty() || frame.class == Class::Control => {
-                return module.send(inner, frame, gather);
-            }
-            _ => Sent::Busy,
-        };
-        self.blocked |= sent == Sent::Busy;
-        sent
+        let (len, is_control) = (
+            frame.header.len() + frame.payload.len(),
+            frame.class == Class::Control,
+        );
+        match self.admit(phase, pacer, len, is_control) {
+            Admission::Pass(inner) => return module.send(inner, frame, gather),
+            Admission::Hold(due) => self.held.take_frame(frame, due),
+            Admission::Refuse => return Sent::Busy,
+        }
+        Sent::Yes
     }
 
-    pub(super) fn read(&mut self, module: &mut dyn Module, phase: Phase, read: Read) -> Sent {
-        let Some(inner) = self.inner.filter(|_| !self.broken) else {
-            return Sent::Busy;
-        };
-        if phase == Phase::Stalled {
-            let sent = self.held.take_read(read);
-            self.blocked |= sent == Sent::Busy;
-            return sent;
+    pub(super) fn read(
+        &mut self,
+        module: &mut dyn Module,
+        (phase, pacer): (Phase, &mut Pacer),
+        read: Read,
+    ) -> Sent {
+        match self.admit(phase, pacer, read.target.len(), false) {
+            Admission::Pass(inner) if module.read(inner, read) == Sent::Yes => self.reads += 1,
+            Admission::Hold(due) => self.held.take_read(read, due),
+            Admission::Pass(_) | Admission::Refuse => return Sent::Busy,
         }
-        let sent = module.read(inner, read);
-        self.reads += usize::from(sent == Sent::Yes);
-        sent
+        Sent::Yes
+    }
+
+    fn admit(
+        &mut self,
+        phase: Phase,
+        pacer: &mut Pacer,
+        len: usize,
+        is_control: bool,
+    ) -> Admission {
+        let holds = phase == Phase::Stalled || pacer.is_in_force();
+        match self.inner {
+            _ if self.broken => Admission::Refuse,
+            Some(inner) if !holds && (self.held.is_empty() || is_control) => Admission::Pass(inner),
+            Some(inner) if holds && self.held.has_room(is_control) => {
+                if phase == Phase::Stalled {
+                    return Admission::Hold(None);
+                }
+                let now = Instant::now();
+                let sent = pacer.transmit(now, len, is_control);
+                let repair = pacer.repair_time();
+                if !repair.is_zero() {
+                    self.repaired_at = self.repaired_at.max(Some(now + repair));
+                }
+                let due = self.repaired_at.map_or(sent, |at| at.max(sent));
+                match due <= now && self.held.is_empty() {
+                    true => Admission::Pass(inner),
+                    false => Admission::Hold(Some(due)),
+                }
+            }
+            _ => {
+                self.blocked = true;
+                Admission::Refuse
+            }
+        }
+    }
+
+    pub(super) fn next_due(&self, now: Instant) -> Option<Instant> {
+        self.held.next_due(now).filter(|_| !self.broken)
+    }
+
+    /// Passes on the held frames at once. A slow link would still deliver them after a close.
+    pub(super) fn drain(&mut self, module: &mut dyn Module) {
+        if let Some(inner) = self.inner.filter(|_| !self.broken) {
+            self.held.forget_reads();
+            self.held.deliver(module, inner, None);
+        }
     }
 
     pub(super) fn release(&mut self, module: &mut dyn Module, next: u32) {
@@ -121,22 +180,29 @@ impl Connection {
     }
 
     /// Aborts the inner connection, but keeps its frames for salvage. `conn` is our own number.
-    pub(super) fn reset(&mut self, module: &mut dyn Module, conn: Conn, events: &mut Vec<Event>) {
+    pub(super) fn reset(
+        &mut self,
+        module: &mut dyn Module,
+        conn: Conn,
+        point: &str,
+        events: &mut Vec<Event>,
+    ) {
         self.deferred = None;
         if let Some(inner) = self.inner.take() {
             self.held.adopt(module, inner);
             module.abort(inner);
         }
         if !std::mem::replace(&mut self.broken, true) {
-            events.push(Event::Broken(conn, injected(RESET)));
+            events.push(Event::Broken(conn, injected(point)));
         }
     }
 
-    /// Passes on what a stall held back. True if the inner module could not take it all.
+    /// Passes on what was held back, as [`Held::deliver`] does. True if some is left.
     pub(super) fn catch_up(
         &mut self,
         module: &mut dyn Module,
         conn: Conn,
+        now: Option<Instant>,
         events: &mut Vec<Event>,
     ) -> bool {
         if self.broken {
@@ -154,13 +220,13 @@ impl Connection {
             }
             (Some(Deferred::Accept), Some(inner)) => module.accept(inner),
             (None, Some(inner)) => {
-                self.reads += self.held.deliver(module, inner);
-                if !self.held.is_empty() {
-                    return true;
-                }
-                if std::mem::take(&mut self.blocked) {
+                self.reads += self.held.deliver(module, inner, now);
+                let has_room = || self.held.has_room(false) && self.held.has_room(true);
+                if self.blocked && (self.held.is_empty() || (now.is_some() && has_room())) {
+                    self.blocked = false;
                     events.push(Event::Writable(conn));
                 }
+                return !self.held.is_empty();
             }
             (_, None) => {}
         }

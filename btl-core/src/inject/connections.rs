@@ -4,8 +4,10 @@
 //! not outside (closed during a stall), so the inner module's numbers cannot be passed through.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use super::connection::Connection;
+use super::entry::{CORRUPT, RESET};
 use crate::{Conn, Event, Module};
 
 #[derive(Default)]
@@ -53,15 +55,33 @@ impl Connections {
     pub(super) fn reset(&mut self, module: &mut dyn Module, events: &mut Vec<Event>) {
         self.outer_of_inner.clear();
         for (conn, connection) in numbered(&mut self.table) {
-            connection.reset(module, conn, events);
+            connection.reset(module, conn, RESET, events);
         }
     }
 
-    /// Passes on what a stall held back. True if some is left.
-    pub(super) fn catch_up(&mut self, module: &mut dyn Module, events: &mut Vec<Event>) -> bool {
+    /// Breaks one, as a wrong checksum does.
+    pub(super) fn corrupt(&mut self, module: &mut dyn Module, conn: Conn, events: &mut Vec<Event>) {
+        self.outer_of_inner.retain(|_, outer| *outer != conn);
+        if let Some(connection) = self.get(conn) {
+            connection.reset(module, conn, CORRUPT, events);
+        }
+    }
+
+    pub(super) fn next_due(&self, now: Instant) -> Option<Instant> {
+        let all = self.table.iter().flatten();
+        all.filter_map(|connection| connection.next_due(now)).min()
+    }
+
+    /// Passes on what was held back. True if some is left.
+    pub(super) fn catch_up(
+        &mut self,
+        module: &mut dyn Module,
+        now: Option<Instant>,
+        events: &mut Vec<Event>,
+    ) -> bool {
         let mut left = false;
         for (conn, connection) in numbered(&mut self.table) {
-            left |= connection.catch_up(module, conn, events);
+            left |= connection.catch_up(module, conn, now, events);
             // A dial that was put off has an inner connection only now.
             self.outer_of_inner
                 .extend(connection.inner().map(|inner| (inner, conn)));

@@ -2,17 +2,33 @@
 
 use std::time::Duration;
 
-use crate::Fault;
+use super::amount::{Rate, Share};
+use crate::{Fault, FaultKind};
 
 // The points that every transport has.
 pub(super) const INIT: &str = "init";
 pub(super) const ADD_PROCS: &str = "add_procs";
 pub(super) const RESET: &str = "reset";
 pub(super) const STALL: &str = "stall";
+pub(super) const SLOW: &str = "slow";
+pub(super) const LOSSY: &str = "lossy";
+pub(super) const CORRUPT: &str = "corrupt";
+pub(super) const COMMON: [&str; 7] = [INIT, ADD_PROCS, RESET, STALL, SLOW, LOSSY, CORRUPT];
 
 /// The fault that a failure at `point` is reported as.
 pub(super) fn injected(point: &str) -> Fault {
-    Fault::failed(format_args!("{point} failure injected by bml_inject"))
+    match point {
+        CORRUPT => Fault::new(FaultKind::Corrupt, "wrong checksum injected by bml_inject"),
+        _ => Fault::failed(format_args!("{point} failure injected by bml_inject")),
+    }
+}
+
+/// What follows a point's `=`, or its default.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Argument {
+    None,
+    Rate(Rate),
+    Share(Share),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,6 +37,7 @@ pub(super) struct Entry {
     /// `None` for all the component's modules.
     module: Option<String>,
     point: &'static str,
+    argument: Argument,
     window: Window,
 }
 
@@ -29,18 +46,34 @@ impl Entry {
         component: &'static str,
         module: Option<&str>,
         point: &'static str,
+        argument: Argument,
         window: Window,
     ) -> Self {
         Self {
             component,
             module: module.map(str::to_owned),
             point,
+            argument,
             window,
         }
     }
 
     pub(super) fn window(&self) -> Window {
         self.window
+    }
+
+    pub(super) fn rate(&self) -> Option<Rate> {
+        match self.argument {
+            Argument::Rate(rate) => Some(rate),
+            _ => None,
+        }
+    }
+
+    pub(super) fn share(&self) -> Option<Share> {
+        match self.argument {
+            Argument::Share(share) => Some(share),
+            _ => None,
+        }
     }
 
     /// A device's name stands for all its ports.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::entry::{Entry, Window};
+use super::entry::Entry;
 
 /// The entries of `bml_inject` that apply to this process. The default has none.
 ///
@@ -64,24 +64,23 @@ impl Injections {
 
     /// Whether the call named `point` is to fail now on this module.
     pub fn fires(&self, component: &str, module: &str, point: &str) -> bool {
-        self.windows(component, module, point)
-            .any(|window| window.contains(self.elapsed()))
+        self.naming(component, module, point)
+            .any(|entry| entry.window().contains(self.elapsed()))
     }
 
     fn entries(&self) -> &[Entry] {
         self.setting.as_ref().map_or(&[], |set| &set.entries)
     }
 
-    pub(super) fn windows(
+    pub(super) fn naming(
         &self,
         component: &str,
         module: &str,
         point: &str,
-    ) -> impl Iterator<Item = Window> {
+    ) -> impl Iterator<Item = &Entry> {
         self.entries()
             .iter()
             .filter(move |entry| entry.names(component, module, point))
-            .map(Entry::window)
     }
 
     pub(super) fn elapsed(&self) -> Duration {

@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use mca_params::{Params, Value};
 
-use super::entry::{ADD_PROCS, Entry, INIT, RESET, STALL, Window};
+use super::amount::{Rate, Share};
+use super::entry::{Argument, COMMON, CORRUPT, Entry, LOSSY, SLOW, Window};
 use super::injections::Injections;
 
 mca_params::declare! {
-    /// Failures to rehearse: a `;`-separated list of COMPONENT[/MODULE]:POINT[@RANKS][+START[..END]],
+    /// Failures to rehearse: a `;`-separated list of COMPONENT[/MODULE]:POINT[=AMOUNT][@RANKS][+START[..END]],
     /// such as `openib:create_cq@2` or `tcp/eth0:stall@1,3+500ms..2s`. Every transport has the
-    /// points init, add_procs, reset and stall.
+    /// points init, add_procs, reset, stall, slow (`=10mbit`), lossy (`=1%`) and corrupt (`=1%`).
     static INJECT: Plan = "bml_inject", default "";
 }
 
-const FORM: &str = "expected COMPONENT[/MODULE]:POINT[@RANKS][+START[..END]], such as \
+const FORM: &str = "expected COMPONENT[/MODULE]:POINT[=AMOUNT][@RANKS][+START[..END]], such as \
                     `tcp/eth0:stall@1,3+500ms..2s`";
 
 /// Reads the parameter and starts the clock. Without a rank, entries that name ranks do not apply.
@@ -68,6 +69,7 @@ fn parse_entry(text: &str) -> Result<(Entry, Option<Ranks>), String> {
     let (component, module) = split(target, "/");
     let (rest, window) = split(rest, "+");
     let (point, ranks) = split(rest, "@");
+    let (point, amount) = split(point, "=");
     if component.is_empty() || point.is_empty() || module == Some("") {
         return Err(FORM.to_owned());
     }
@@ -79,16 +81,25 @@ fn parse_entry(text: &str) -> Result<(Entry, Option<Ranks>), String> {
         component
     };
     let component = all[find("transport", component, &names)?];
-    let points = [
-        &[INIT, ADD_PROCS, RESET, STALL],
-        component.injection_points(),
-    ]
-    .concat();
+    let points = [&COMMON, component.injection_points()].concat();
     let what = format!("point of {}", component.name());
     let point = points[find(&what, point, &points)?];
     let ranks = ranks.map(parse_ranks).transpose()?;
     let window = window.map_or(Ok(Window::default()), parse_window)?;
-    Ok((Entry::new(component.name(), module, point, window), ranks))
+    let argument = parse_argument(point, amount)?;
+    let entry = Entry::new(component.name(), module, point, argument, window);
+    Ok((entry, ranks))
+}
+
+fn parse_argument(point: &str, text: Option<&str>) -> Result<Argument, String> {
+    match (point, text) {
+        (SLOW, _) => (text.map_or(Ok(Rate::DEFAULT), Rate::parse)).map(Argument::Rate),
+        (LOSSY | CORRUPT, _) => {
+            (text.map_or(Ok(Share::DEFAULT), Share::parse)).map(Argument::Share)
+        }
+        (_, None) => Ok(Argument::None),
+        (_, Some(_)) => Err(format!("`{point}` takes no amount")),
+    }
 }
 
 fn parse_window(text: &str) -> Result<Window, String> {

@@ -1,5 +1,6 @@
 //! Hands the inner module's reports on under the wrapper's numbers.
 
+use super::amount::Share;
 use super::connection::Connection;
 use super::connections::Connections;
 use crate::{BULK_HEADER, Conn, Event, Sink};
@@ -8,7 +9,19 @@ pub(super) struct Renumber<'a> {
     sink: &'a mut dyn Sink,
     connections: &'a mut Connections,
     refusing: bool,
-    refused: Vec<Conn>,
+    corruption: Option<(Share, &'a mut fastrand::Rng)>,
+    doomed: Doomed,
+}
+
+/// The connections that the caller is to end.
+#[derive(Default)]
+pub(super) struct Doomed {
+    /// Inner ones that were not reported.
+    pub(super) refused: Vec<Conn>,
+    /// Outer ones whose next frame is taken to be altered. No byte really is, since a transport
+    /// without a checksum would deliver it. Nor is a frame dropped, since over shared memory its
+    /// sender has already let it go.
+    pub(super) corrupt: Vec<Conn>,
 }
 
 impl<'a> Renumber<'a> {
@@ -17,25 +30,35 @@ impl<'a> Renumber<'a> {
         sink: &'a mut dyn Sink,
         connections: &'a mut Connections,
         refusing: bool,
+        corruption: Option<(Share, &'a mut fastrand::Rng)>,
     ) -> Self {
         Self {
             sink,
             connections,
             refusing,
-            refused: Vec::new(),
+            corruption,
+            doomed: Doomed::default(),
         }
     }
 
-    /// The inner connections that were not reported, for the caller to close.
-    pub(super) fn into_refused(self) -> Vec<Conn> {
-        self.refused
+    pub(super) fn into_doomed(self) -> Doomed {
+        self.doomed
+    }
+
+    fn note_arrival(&mut self, conn: Conn) {
+        if let Some((share, random)) = &mut self.corruption
+            && share.strikes(random)
+            && !self.doomed.corrupt.contains(&conn)
+        {
+            self.doomed.corrupt.push(conn);
+        }
     }
 
     /// `None` if the event is not to be passed on.
     fn renumber(&mut self, mut event: Event) -> Option<Event> {
         match &mut event {
             Event::Incoming { conn, .. } if self.refusing => {
-                self.refused.push(*conn);
+                self.doomed.refused.push(*conn);
                 return None;
             }
             Event::Incoming { conn, .. } => *conn = self.connections.insert(Connection::new(*conn)),
@@ -50,6 +73,9 @@ impl<'a> Renumber<'a> {
             }
             Event::PortDown(_) | Event::PortUp | Event::Exhausted | Event::Failed(_) => {}
         }
+        if let Event::ReadDone { conn, .. } = event {
+            self.note_arrival(conn);
+        }
         Some(event)
     }
 }
@@ -57,6 +83,7 @@ impl<'a> Renumber<'a> {
 impl Sink for Renumber<'_> {
     fn frame(&mut self, conn: Conn, frame: &[u8]) {
         if let Some(conn) = self.connections.outer(conn) {
+            self.note_arrival(conn);
             self.sink.frame(conn, frame);
         }
     }
@@ -73,6 +100,9 @@ impl Sink for Renumber<'_> {
 
     fn bulk_filled(&mut self, conn: Conn, header: &[u8; BULK_HEADER], offset: usize, len: usize) {
         if let Some(conn) = self.connections.outer(conn) {
+            if offset == 0 {
+                self.note_arrival(conn);
+            }
             self.sink.bulk_filled(conn, header, offset, len);
         }
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::entry::{ADD_PROCS, RESET, STALL, Window};
+use super::amount::{Rate, Share};
+use super::entry::{ADD_PROCS, CORRUPT, Entry, LOSSY, RESET, SLOW, STALL};
 use super::injections::Injections;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,9 +22,12 @@ pub(super) struct Change {
 }
 
 pub(super) struct Schedule {
-    add_procs: Vec<Window>,
-    reset: Vec<Window>,
-    stall: Vec<Window>,
+    add_procs: Vec<Entry>,
+    reset: Vec<Entry>,
+    stall: Vec<Entry>,
+    slow: Vec<Entry>,
+    lossy: Vec<Entry>,
+    corrupt: Vec<Entry>,
     clock: Injections,
     /// The clock's reading when `phase` was worked out.
     seen: Duration,
@@ -33,20 +37,29 @@ pub(super) struct Schedule {
 impl Schedule {
     /// `None` if nothing is to happen to the module.
     pub(super) fn new(faults: &Injections, component: &str, module: &str) -> Option<Self> {
-        let windows = |point| faults.windows(component, module, point).collect::<Vec<_>>();
-        let [add_procs, reset, stall] = [ADD_PROCS, RESET, STALL].map(windows);
-        (add_procs.len() + reset.len() + stall.len() > 0).then(|| Self {
+        let naming = |point| Vec::from_iter(faults.naming(component, module, point).cloned());
+        let all = [ADD_PROCS, RESET, STALL, SLOW, LOSSY, CORRUPT].map(naming);
+        let is_named = all.iter().any(|entries| !entries.is_empty());
+        let [add_procs, reset, stall, slow, lossy, corrupt] = all;
+        is_named.then(|| Self {
             add_procs,
             reset,
             stall,
+            slow,
+            lossy,
+            corrupt,
             clock: faults.clone(),
             seen: faults.elapsed(),
             phase: Phase::Working,
         })
     }
 
-    pub(super) fn ever_stalls(&self) -> bool {
-        !self.stall.is_empty()
+    pub(super) fn ever_holds(&self) -> bool {
+        self.holding().next().is_some()
+    }
+
+    fn holding(&self) -> impl Iterator<Item = &Entry> {
+        self.stall.iter().chain(&self.slow).chain(&self.lossy)
     }
 
     pub(super) fn fails_add_procs(&self) -> bool {
@@ -56,6 +69,19 @@ impl Schedule {
     /// As of the last [`advance`](Self::advance).
     pub(super) fn phase(&self) -> Phase {
         self.phase
+    }
+
+    /// The worst in force at the last [`advance`](Self::advance), as are the next two.
+    pub(super) fn rate(&self) -> Option<Rate> {
+        at(&self.slow, self.seen).filter_map(Entry::rate).min()
+    }
+
+    pub(super) fn loss(&self) -> Option<Share> {
+        at(&self.lossy, self.seen).filter_map(Entry::share).max()
+    }
+
+    pub(super) fn corruption(&self) -> Option<Share> {
+        at(&self.corrupt, self.seen).filter_map(Entry::share).max()
     }
 
     /// Reads the clock.
@@ -71,18 +97,22 @@ impl Schedule {
         let before = std::mem::replace(&mut self.seen, now);
         let from = std::mem::replace(&mut self.phase, to);
         let reset = (to == Phase::Reset && from != to)
-            || self.reset.iter().any(|it| it.starts_between(before, now));
+            || (self.reset.iter()).any(|it| it.window().starts_between(before, now));
         Change { from, to, reset }
     }
 
     /// From the last [`advance`](Self::advance).
     pub(super) fn until_next_change(&self) -> Option<Duration> {
-        let edges = self.reset.iter().chain(&self.stall).flat_map(Window::edges);
+        let edges = (self.reset.iter().chain(self.holding())).flat_map(|it| it.window().edges());
         let next = edges.filter(|&edge| edge > self.seen).min()?;
         Some(next - self.seen)
     }
 }
 
-fn in_force(windows: &[Window], now: Duration) -> bool {
-    windows.iter().any(|window| window.contains(now))
+fn at(entries: &[Entry], now: Duration) -> impl Iterator<Item = &Entry> {
+    entries.iter().filter(move |it| it.window().contains(now))
+}
+
+fn in_force(entries: &[Entry], now: Duration) -> bool {
+    at(entries, now).next().is_some()
 }

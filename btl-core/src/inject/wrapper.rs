@@ -3,16 +3,19 @@
 //! A stall works by not polling the inner module, so what arrives waits in the transport's own
 //! bounded buffers and no sender is told that it was received. A peer's reads of this process's
 //! memory need no poll, so they go on; to stall them, stall the peer too.
+//!
+//! A slow or lossy link holds back what this process sends or reads, and a corrupt one breaks on
+//! what it receives.
 
+use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
-
-use bml_host::Descriptor;
-use rustix::event::epoll;
+use std::time::{Duration, Instant};
 
 use super::connection::Connection;
 use super::connections::Connections;
 use super::entry::{ADD_PROCS, RESET, injected};
+use super::gate::Gate;
+use super::pacer::Pacer;
 use super::renumber::Renumber;
 use super::schedule::{Change, Phase, Schedule};
 use crate::{
@@ -24,70 +27,69 @@ use crate::{
 type Ending = fn(&mut dyn Module, Conn);
 
 pub(super) struct Faulty {
-    /// Shows the inner descriptor except during a stall, when unpolled work would make it spin.
-    gate: Option<Descriptor>,
+    gate: Option<Gate>,
     inner: Box<dyn Module>,
     schedule: Schedule,
+    pacer: Pacer,
+    random: fastrand::Rng,
     connections: Connections,
     /// Inner connections that are closed when the stall ends, so that the peer learns no sooner.
     closing: Vec<(Conn, Ending)>,
     /// How many registrations there are. A peer could read them through a connection in `closing`.
     regions: usize,
-    /// A stall has left something to pass on.
+    /// Something may be held.
     backlog: bool,
     events: Vec<Event>,
 }
 
 impl Faulty {
     pub(super) fn new(inner: Box<dyn Module>, schedule: Schedule) -> Self {
+        // The crate's own seed would leave a thread handle behind in a C program.
+        let mut random = fastrand::Rng::with_seed(RandomState::new().hash_one(()));
         let mut faulty = Self {
             gate: None,
             inner,
             schedule,
+            pacer: Pacer::new(random.fork()),
+            random,
             connections: Connections::default(),
             closing: Vec::new(),
             regions: 0,
             backlog: false,
             events: Vec::new(),
         };
-        if faulty.schedule.ever_stalls() && faulty.inner.descriptor().is_some() {
-            match Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC)) {
+        if let Some(inner) = (faulty.inner.descriptor()).filter(|_| faulty.schedule.ever_holds()) {
+            match Gate::new(inner) {
                 Ok(gate) => faulty.gate = Some(gate),
-                Err(error) => faulty.fail("epoll_create", error),
+                Err(fault) => faulty.events.push(Event::Failed(fault)),
             }
-            faulty.set_gate(true);
         }
         faulty
     }
 
-    fn fail(&mut self, call: &str, error: rustix::io::Errno) {
-        self.events.push(Event::Failed(Fault::call(call, error)));
+    fn set_gate(&mut self, open: bool) {
+        if let (Some(gate), Some(inner)) = (&self.gate, self.inner.descriptor()) {
+            (self.events).extend(gate.show(inner, open).err().map(Event::Failed));
+        }
     }
 
-    fn set_gate(&mut self, open: bool) {
-        let (Some(gate), Some(inner)) = (&self.gate, self.inner.descriptor()) else {
-            return;
-        };
-        let result = if open {
-            let data = epoll::EventData::new_u64(0);
-            epoll::add(gate, inner, data, epoll::EventFlags::IN)
-        } else {
-            epoll::delete(gate, inner)
-        };
-        if let Err(error) = result {
-            self.fail("epoll_ctl", error);
+    fn set_alarm(&mut self, at: Option<Instant>) {
+        if let Some(gate) = &mut self.gate {
+            (self.events).extend(gate.set_alarm(at).err().map(Event::Failed));
         }
     }
 
     /// Acts on whatever the schedule holds between the last call and now.
     fn advance(&mut self) -> Phase {
         let Change { from, to, reset } = self.schedule.advance();
+        self.pacer.set(self.schedule.rate(), self.schedule.loss());
         if reset {
             self.connections.reset(&mut *self.inner, &mut self.events);
         }
         if to == Phase::Stalled && from != to {
             self.inner.flush();
             self.set_gate(false);
+            self.set_alarm(None);
         } else if from == Phase::Stalled && from != to {
             self.set_gate(true);
             self.backlog = true;
@@ -119,25 +121,35 @@ impl Faulty {
         }
     }
 
-    /// Passes on, late, what a stall held back.
+    /// Passes on, late, what was held back.
     fn catch_up(&mut self) {
         if self.backlog {
-            self.backlog = self
-                .connections
-                .catch_up(&mut *self.inner, &mut self.events);
+            let now = self.pacer.is_in_force().then(Instant::now);
+            self.backlog = (self.connections).catch_up(&mut *self.inner, now, &mut self.events);
+            self.set_alarm(now.and_then(|now| self.connections.next_due(now)));
+        }
+    }
+
+    /// Sets the alarm for a frame or a read that may have been held.
+    fn follow_pacer(&mut self, phase: Phase, conn: Conn) {
+        if phase == Phase::Working && self.pacer.is_in_force() {
+            self.backlog |=
+                (self.connections.get(conn)).is_some_and(|it| it.clear_path().is_none());
+            self.catch_up();
         }
     }
 
     /// The inner connection, if frames can go straight to it.
     fn clear_path(&mut self, conn: Conn) -> Option<Conn> {
-        let working = self.advance() == Phase::Working;
+        let working = self.advance() == Phase::Working && !self.pacer.is_in_force();
         self.connections.get(conn)?.clear_path().filter(|_| working)
     }
 
     /// The inner connection, if its frames may be had without a poll.
     fn direct(&mut self, conn: Conn) -> Option<Conn> {
         let is_clear = self.advance() == Phase::Working && !self.backlog && self.events.is_empty();
-        self.connections.inner(conn).filter(|_| is_clear)
+        let is_sound = self.schedule.corruption().is_none();
+        (self.connections.inner(conn)).filter(|_| is_clear && is_sound)
     }
 }
 
@@ -151,6 +163,10 @@ impl Module for Faulty {
             return Err(injected(ADD_PROCS));
         }
         self.inner.activate()
+    }
+
+    fn follow(&mut self, port: &crate::PortInfo) -> Result<(), Fault> {
+        self.inner.follow(port)
     }
 
     fn reaches(&mut self, remote: &ModuleInfo) -> bool {
@@ -176,6 +192,11 @@ impl Module for Faulty {
     }
 
     fn close(&mut self, conn: Conn) {
+        if self.advance() == Phase::Working
+            && let Some(connection) = self.connections.get(conn)
+        {
+            connection.drain(&mut *self.inner);
+        }
         self.end(conn, |module, conn| module.close(conn));
     }
 
@@ -203,10 +224,12 @@ impl Module for Faulty {
 
     fn send(&mut self, conn: Conn, frame: Frame<'_>, gather: bool) -> Sent {
         let phase = self.advance();
-        match self.connections.get(conn) {
-            Some(connection) => connection.send(&mut *self.inner, phase, frame, gather),
-            None => Sent::Busy,
-        }
+        let Some(connection) = self.connections.get(conn) else {
+            return Sent::Busy;
+        };
+        let sent = connection.send(&mut *self.inner, (phase, &mut self.pacer), frame, gather);
+        self.follow_pacer(phase, conn);
+        sent
     }
 
     fn send_short(&mut self, conn: Conn, header: ShortHeader, payload: &[u8]) -> Sent {
@@ -260,11 +283,22 @@ impl Module for Faulty {
         if phase == Phase::Stalled {
             return reported;
         }
-        let mut renumber = Renumber::new(sink, &mut self.connections, phase == Phase::Reset);
+        let corruption = self.schedule.corruption().zip(Some(&mut self.random));
+        let mut renumber = Renumber::new(
+            sink,
+            &mut self.connections,
+            phase == Phase::Reset,
+            corruption,
+        );
         let delivered = self.inner.poll(&mut renumber, depth);
-        for conn in renumber.into_refused() {
+        let doomed = renumber.into_doomed();
+        for conn in doomed.refused {
             self.inner.close(conn);
         }
+        for conn in doomed.corrupt {
+            (self.connections).corrupt(&mut *self.inner, conn, &mut self.events);
+        }
+        self.events.drain(..).for_each(|event| sink.event(event));
         reported || delivered
     }
 
@@ -319,10 +353,12 @@ impl Module for Faulty {
 
     fn read(&mut self, conn: Conn, read: Read) -> Sent {
         let phase = self.advance();
-        match self.connections.get(conn) {
-            Some(connection) => connection.read(&mut *self.inner, phase, read),
-            None => Sent::Busy,
-        }
+        let Some(connection) = self.connections.get(conn) else {
+            return Sent::Busy;
+        };
+        let sent = connection.read(&mut *self.inner, (phase, &mut self.pacer), read);
+        self.follow_pacer(phase, conn);
+        sent
     }
 
     fn finalize(self: Box<Self>) -> Result<(), Fault> {

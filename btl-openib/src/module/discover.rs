@@ -1,9 +1,10 @@
 //! Finds the ports that can be used, and explains the others.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use btl_core::{Fault, FaultKind, Module, OpenContext};
+use btl_core::{Fault, FaultKind, Module, OpenContext, PortInfo};
 use mca_params::Filter;
 
 use super::port::Port;
@@ -13,7 +14,7 @@ use crate::sysfs;
 use crate::verbs::{CmChannel, CmId, Device, DeviceList, protect_from_fork};
 
 /// A port listens on each of its addresses, up to this many.
-const MAX_ADDRESSES: usize = 4;
+const MAX_ADDRESSES: usize = 8;
 
 /// An address of this host that belongs to an RDMA port.
 #[derive(Debug, Clone)]
@@ -21,6 +22,7 @@ struct PortAddress {
     ip: IpAddr,
     prefix: u8,
     interface: String,
+    has_carrier: bool,
     device: String,
     port: u8,
 }
@@ -30,21 +32,7 @@ pub(crate) fn open_ports(
     context: &OpenContext<'_>,
     settings: &Settings,
 ) -> Result<Vec<Box<dyn Module>>, Fault> {
-    let list = DeviceList::new().ok_or_else(|| {
-        sysfs::decline(
-            "libibverbs finds no device",
-            "install libibverbs, librdmacm and the device's provider (on Debian, librdmacm1 and \
-             ibverbs-providers), and give the process access to /dev/infiniband",
-        )
-    })?;
-    if settings.fork_support != 0
-        && let Err(fault) = protect_from_fork()
-        && settings.fork_support > 0
-    {
-        return Err(Fault::failed(format_args!(
-            "{fault}, and btl_openib_want_fork_support demands it"
-        )));
-    }
+    let list = devices(settings)?;
     let addresses = port_addresses()?;
 
     let mut modules: Vec<Box<dyn Module>> = Vec::new();
@@ -58,7 +46,7 @@ pub(crate) fn open_ports(
             let opened = own_addresses(&name, &addresses, settings).and_then(|addresses| {
                 any_chosen = true;
                 has_address = !addresses.is_empty();
-                open_port(context, settings, list.open(index)?, number, addresses)
+                open_port(context, settings, list.open(index)?, number, &addresses)
             });
             match opened {
                 Ok(module) => modules.push(Box::new(module)),
@@ -82,12 +70,72 @@ pub(crate) fn open_ports(
     Ok(modules)
 }
 
+/// The ports that have a link and an address. No device is opened for this.
+pub(crate) fn list_ports(settings: &Settings) -> Result<Vec<PortInfo>, Fault> {
+    if DeviceList::new().is_none() {
+        return Ok(Vec::new());
+    }
+    let addresses = port_addresses()?;
+    let linked = addresses.iter().filter(|it| it.has_carrier);
+    let names = BTreeSet::from_iter(linked.map(|it| format!("{}:{}", it.device, it.port)));
+    let describe = |name: String| {
+        let own = own_addresses(&name, &addresses, settings).ok()?;
+        Some(PortInfo::new(name, own))
+    };
+    Ok(names.into_iter().filter_map(describe).collect())
+}
+
+/// Opens a module on one of those.
+pub(crate) fn open_late_port(
+    context: &OpenContext<'_>,
+    settings: &Settings,
+    port: &PortInfo,
+) -> Result<Box<dyn Module>, Fault> {
+    let list = devices(settings)?;
+    let place = port.name.rsplit_once(':').and_then(|(device, number)| {
+        Some((
+            list.names().iter().position(|it| it == device)?,
+            number.parse().ok()?,
+        ))
+    });
+    let (index, number) =
+        place.ok_or_else(|| Fault::new(FaultKind::Absent, "the device has gone"))?;
+    let module = open_port(
+        context,
+        settings,
+        list.open(index)?,
+        number,
+        &port.addresses,
+    )?;
+    Ok(Box::new(module))
+}
+
+/// The devices, once the library is ready for one to be used.
+fn devices(settings: &Settings) -> Result<DeviceList, Fault> {
+    let list = DeviceList::new().ok_or_else(|| {
+        sysfs::decline(
+            "libibverbs finds no device",
+            "install libibverbs, librdmacm and the device's provider (on Debian, librdmacm1 and \
+             ibverbs-providers), and give the process access to /dev/infiniband",
+        )
+    })?;
+    if settings.fork_support != 0
+        && let Err(fault) = protect_from_fork()
+        && settings.fork_support > 0
+    {
+        return Err(Fault::failed(format_args!(
+            "{fault}, and btl_openib_want_fork_support demands it"
+        )));
+    }
+    Ok(list)
+}
+
 /// The addresses that a port may listen on, unless the parameters rule the port out.
 fn own_addresses(
     name: &str,
     all: &[PortAddress],
     settings: &Settings,
-) -> Result<Vec<PortAddress>, Fault> {
+) -> Result<Vec<(IpAddr, u8)>, Fault> {
     let on_port = |address: &&PortAddress| format!("{}:{}", address.device, address.port) == name;
     let mut own: Vec<_> = all.iter().filter(on_port).cloned().collect();
     let ips: Vec<_> = own.iter().map(|address| address.ip).collect();
@@ -110,7 +158,7 @@ fn own_addresses(
         return Err(left_out("ipaddr", &settings.addresses));
     }
     own.truncate(MAX_ADDRESSES);
-    Ok(own)
+    Ok(own.iter().map(|it| (it.ip, it.prefix)).collect())
 }
 
 fn open_port(
@@ -118,7 +166,7 @@ fn open_port(
     settings: &Settings,
     device: Arc<Device>,
     number: u8,
-    addresses: Vec<PortAddress>,
+    addresses: &[(IpAddr, u8)],
 ) -> Result<PortModule, Fault> {
     let state = device.port(number)?;
     if !state.active {
@@ -131,8 +179,7 @@ fn open_port(
         ));
     }
     let port = Port::open(device, number, state, settings, &context.faults)?;
-    let addresses: Vec<_> = addresses.iter().map(|it| (it.ip, it.prefix)).collect();
-    PortModule::open(context, port, &addresses)
+    PortModule::open(context, port, addresses)
 }
 
 /// One fault for all the ports. It is quiet unless the user would expect one of them to work.
@@ -177,6 +224,7 @@ fn port_addresses() -> Result<Vec<PortAddress>, Fault> {
                 ip,
                 prefix,
                 interface: address.label.as_ref().unwrap_or(&netdev.name).clone(),
+                has_carrier: netdev.has_carrier,
                 device,
                 port,
             });

@@ -27,4 +27,4 @@ mod side_table;
 mod teardown;
 mod watch;
 
-pub(crate) use discover::open_ports;
+pub(crate) use discover::{list_ports, open_late_port, open_ports};

@@ -9,6 +9,7 @@ use crate::credit::UPDATE_BUFFERS;
 use crate::params::Settings;
 use crate::queues::{EMPTY_QUEUE, QueueSpec};
 use crate::verbs::{CmId, CompletionChannel, Device, PortState};
+use crate::wire::{HEADER_LEN, Trailer};
 
 /// The most reads in flight on a connection.
 const MAX_READS: u8 = 16;
@@ -88,6 +89,17 @@ impl Port {
 
     pub(crate) fn device(&self) -> &Arc<Device> {
         &self.device
+    }
+
+    /// Whether bml adds checksums. InfiniBand and RoCE have a CRC from end to end. iWARP's can be
+    /// off, as it is on Soft-iWARP, and verbs do not say.
+    pub(crate) fn is_checked(&self) -> bool {
+        self.device.is_iwarp()
+    }
+
+    /// The bytes of a send besides its frame.
+    pub(crate) fn overhead(&self) -> usize {
+        HEADER_LEN + usize::from(self.is_checked()) * size_of::<Trailer>()
     }
 
     pub(crate) fn number(&self) -> u8 {

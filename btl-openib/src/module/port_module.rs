@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use bml_host::Process;
 use btl_core::{
-    Address, Conn, Depth, Dial, Fault, Frame, Module, ModuleInfo, OpenContext, Read, Readiness,
-    Region, RegionId, RemoteKey, Sent, Sink,
+    Address, Conn, Depth, Dial, Fault, Frame, Module, ModuleInfo, OpenContext, PortInfo, Read,
+    Readiness, Region, RegionId, RemoteKey, Sent, Sink,
 };
 
 use super::connection::{ConnectionTable, LaneState};
@@ -234,6 +234,19 @@ impl Module for PortModule {
         Ok(())
     }
 
+    fn follow(&mut self, port: &PortInfo) -> Result<(), Fault> {
+        if port.name != self.port.name() {
+            return Err(Fault::failed(format_args!(
+                "its address has moved to {}",
+                port.name
+            )));
+        }
+        bml_host::above_standard(|| self.manager.follow(&self.port, &port.addresses))?;
+        self.port.advertise(self.manager.listeners().advertised());
+        self.review_port();
+        Ok(())
+    }
+
     fn reaches(&mut self, remote: &ModuleInfo) -> bool {
         let listeners = self.manager.listeners();
         remote.addresses.iter().any(|address| match address {
@@ -319,6 +332,7 @@ impl Module for PortModule {
         while full && !self.has_failed() && !self.data.progress().passed(queued) {
             delivered |= self.poll_completions(sink);
         }
+        self.data.verify_reads(&mut self.table, &self.regions);
         self.table.report_failures(self.data.progress());
         if full {
             self.data.repeat_slow_probes(&mut self.table);
@@ -336,6 +350,7 @@ impl Module for PortModule {
     fn prepare_wait(&mut self) -> Readiness {
         self.flush();
         self.data.sender().send_due_updates(&mut self.table);
+        self.data.verify_reads(&mut self.table, &self.regions);
         let completed = !self.has_failed() && {
             let completed = self.data.arm();
             self.check(completed)
@@ -361,7 +376,7 @@ impl Module for PortModule {
     }
 
     fn read(&mut self, conn: Conn, read: Read) -> Sent {
-        (self.data.reader()).start(&mut self.table, &self.regions, conn, read)
+        self.data.read(&mut self.table, &self.regions, conn, read)
     }
 
     fn finalize(mut self: Box<Self>) -> Result<(), Fault> {

@@ -11,7 +11,7 @@ use crate::wire::RegionKey;
 
 #[derive(Default)]
 pub(crate) struct Regions {
-    registered: Slab<Mr>,
+    registered: Slab<(Mr, RemoteKey)>,
     /// Known from the first registration on.
     hiding: Option<Hiding>,
 }
@@ -43,11 +43,12 @@ impl Regions {
         }
         let key = match region.access {
             Access::Source => {
-                RegionKey::new(mr.rkey(), span.start() as u64, span.len() as u64).encode()
+                let id = self.registered.vacant_key() as u32;
+                RegionKey::new(id, mr.rkey(), span.start() as u64, span.len() as u64).encode()
             }
             _ => RemoteKey::default(),
         };
-        Ok((RegionId(self.registered.insert(mr) as u32), key))
+        Ok((RegionId(self.registered.insert((mr, key)) as u32), key))
     }
 
     pub(crate) fn deregister(&mut self, region: RegionId) {
@@ -56,8 +57,22 @@ impl Regions {
 
     /// The device's name for `span`, if that lies inside the region.
     pub(crate) fn segment(&self, region: RegionId, span: Span) -> Option<Segment> {
-        let mr = self.registered.get(region.0 as usize)?;
+        let (mr, _) = self.registered.get(region.0 as usize)?;
         mr.segment(span.start() as usize, span.len())
+    }
+
+    /// What a read has written to `span`.
+    pub(crate) fn target(&self, region: RegionId, span: Span) -> Option<&[u8]> {
+        let (mr, _) = self.registered.get(region.0 as usize)?;
+        mr.bytes(span.start() as usize, span.len())
+    }
+
+    /// What a peer with this key could read.
+    pub(crate) fn source(&self, key: &RemoteKey, offset: u64, len: u64) -> Option<&[u8]> {
+        let decoded = RegionKey::decode(key)?;
+        let (mr, issued) = self.registered.get(decoded.region() as usize)?;
+        let address = decoded.locate(offset, len).filter(|_| issued == key)?;
+        mr.bytes(address as usize, len as usize)
     }
 
     pub(crate) fn len(&self) -> usize {

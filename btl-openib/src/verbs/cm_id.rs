@@ -25,6 +25,8 @@ const TOS_OPTION: (i32, i32) = (0, 0);
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ConnectParams {
     pub(crate) private_data: PrivateData,
+    /// How much of it is sent.
+    pub(crate) private_len: usize,
     pub(crate) qp_number: u32,
     pub(crate) shared_receives: bool,
     pub(crate) reads: u8,
@@ -34,7 +36,7 @@ pub(crate) struct ConnectParams {
 fn raw_params(params: &ConnectParams) -> sys::rdma_conn_param {
     sys::rdma_conn_param {
         private_data: params.private_data.as_ptr().cast(),
-        private_data_len: params.private_data.len() as u8,
+        private_data_len: params.private_len.min(params.private_data.len()) as u8,
         responder_resources: params.reads,
         initiator_depth: params.reads,
         flow_control: 1,
@@ -227,8 +229,13 @@ impl CmId {
 
     /// Turns a request down. It fails only if the dialler has gone.
     pub(crate) fn reject(&self) {
-        // SAFETY: the id is live.
-        unsafe { sys::rdma_reject(self.id.get(), std::ptr::null(), 0) };
+        self.reject_with(&[]);
+    }
+
+    /// The same, with a few bytes for the dialler.
+    pub(crate) fn reject_with(&self, reason: &[u8]) {
+        // SAFETY: the id is live, and the bytes are only read.
+        unsafe { sys::rdma_reject(self.id.get(), reason.as_ptr().cast(), reason.len() as u8) };
     }
 
     /// Tells the far end. It fails only if the connection has ended already.

@@ -1,6 +1,5 @@
 //! Memory registrations.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use btl_core::{Fault, Span};
@@ -61,7 +60,7 @@ impl Segment {
 /// A registration.
 pub(crate) struct Mr {
     mr: Handle<sys::ibv_mr>,
-    range: Range<usize>,
+    span: Span,
     lkey: u32,
     _pd: Arc<Pd>,
 }
@@ -85,7 +84,7 @@ impl Mr {
             // SAFETY: the registration is live.
             lkey: unsafe { (*mr.get()).lkey },
             mr,
-            range: start as usize..start as usize + len,
+            span,
             _pd: pd.clone(),
         })
     }
@@ -97,12 +96,24 @@ impl Mr {
 
     /// The `len` bytes at `address`, if they lie inside.
     pub(crate) fn segment(&self, address: usize, len: usize) -> Option<Segment> {
-        let inside = address >= self.range.start && address.checked_add(len)? <= self.range.end;
-        inside.then_some(Segment {
+        self.part(address, len)?;
+        Some(Segment {
             address: address as u64,
             len: len.try_into().ok()?,
             lkey: self.lkey,
         })
+    }
+
+    /// The same bytes, of a read that has landed or of a source that is being read.
+    pub(crate) fn bytes(&self, address: usize, len: usize) -> Option<&[u8]> {
+        let part = self.part(address, len)?;
+        // SAFETY: a span stays readable until its registration is withdrawn, and nothing writes a
+        // read's source or target until the read is reported.
+        Some(unsafe { std::slice::from_raw_parts(part.start(), part.len()) })
+    }
+
+    fn part(&self, address: usize, len: usize) -> Option<Span> {
+        (self.span).part(address.checked_sub(self.span.start() as usize)?, len)
     }
 }
 

@@ -545,6 +545,9 @@ impl Module for SmModule {
             true => connection.read(conn, read),
             false => Some(Event::ReadRefused { conn, token }),
         });
+        if self.settings.info.limits.read_transient_from.is_some() {
+            connection.control().warn_if_attach_is_denied();
+        }
         Sent::Yes
     }
 }

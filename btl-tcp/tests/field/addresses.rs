@@ -97,9 +97,9 @@ fn an_empty_choice_is_explained() {
 }
 
 #[test]
-fn sixteen_modules_at_most_and_loopback_among_them() {
+fn the_modules_are_bounded_and_name_the_interfaces_left_out() {
     isolated(&[], || {
-        for n in 0..10 {
+        for n in 0..13 {
             ip(&format!("link add a{n} type veth peer name b{n}"));
             for (name, host) in [("a", 1), ("b", 2)] {
                 ip(&format!("addr add 198.18.{n}.{host}/24 dev {name}{n}"));
@@ -107,7 +107,35 @@ fn sixteen_modules_at_most_and_loopback_among_them() {
             }
         }
         let modules = offered(&[], false);
-        assert_eq!((modules.len(), modules[15].as_str()), (16, LO));
+        assert_eq!((modules.len(), modules[23].as_str()), (24, LO));
+        let left_out = open(&[], false).unwrap()[0].info().left_out.clone();
+        assert_eq!(
+            left_out,
+            "a11 198.18.11.1, b12 198.18.12.2, a12 198.18.12.1"
+        );
+    });
+}
+
+#[test]
+fn a_bridge_with_a_route_to_a_gateway_comes_first() {
+    with_busy_host(|| {
+        ip("route add default via 198.18.9.254");
+        assert_eq!(offered(&[], false), [DOCKER, ETH, LO]);
+    });
+}
+
+#[test]
+fn an_address_on_loopback_is_offered_if_routes_use_it() {
+    let routed = "lo 198.18.7.7 127.0.0.1 ::1".to_owned();
+    with_busy_host(|| {
+        for route in [
+            "via 198.18.0.254 src 198.18.7.7",
+            "via inet6 fe80::2 dev far0",
+        ] {
+            ip(&format!("route replace 198.19.0.0/16 {route}"));
+            assert!(offered(&[], false).contains(&routed), "{route}");
+            assert_eq!(offered(&[], true), [LO]);
+        }
     });
 }
 

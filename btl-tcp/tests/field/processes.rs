@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use btl_core::Sent;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, setrlimit};
 
-use crate::support::{HELLO, Node, is_closed, isolated};
+use crate::support::{Node, hello, is_closed, isolated, plain};
 
 #[test]
 fn running_out_of_descriptors_names_the_limit_and_does_not_spin() {
@@ -18,7 +18,7 @@ fn running_out_of_descriptors_names_the_limit_and_does_not_spin() {
         let logging = tracing::subscriber::set_default(subscriber.finish());
         let mut node = Node::new(&[]);
         let mut waiting = TcpStream::connect(node.socket()).unwrap();
-        waiting.write_all(HELLO).unwrap();
+        waiting.write_all(&hello()).unwrap();
         let limit = Rlimit {
             current: Some(64),
             ..getrlimit(Resource::Nofile)
@@ -158,7 +158,7 @@ fn last_words_arrive_before_broken_and_no_signal_is_raised() {
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
         let mut node = Node::new(&[]);
         let (mut stream, conn) = node.raw_peer();
-        stream.write_all(b"\x03\0\0\0bye").unwrap();
+        stream.write_all(&plain(b"bye")).unwrap();
         drop(stream);
         while node.send(conn, b"anyone there?") == Sent::Yes {}
         assert!(node.broken().to_string().starts_with("send: "));
@@ -173,12 +173,12 @@ fn close_delivers_what_the_kernel_has_though_the_peer_talks_on() {
         let (mut stream, conn) = node.raw_peer();
         let mut frames = 0;
         while !crate::support::ss("-i").contains("notsent") {
-            assert_eq!(node.send(conn, &[0; 9995]), Sent::Yes);
+            assert_eq!(node.send(conn, &[0; 9987]), Sent::Yes);
             frames += 1;
         }
-        stream.write_all(b"\x03\0\0\0ack").unwrap();
+        stream.write_all(&plain(b"ack")).unwrap();
         node.module.close(conn);
-        stream.write_all(b"\x03\0\0\0ack").unwrap();
+        stream.write_all(&plain(b"ack")).unwrap();
         assert_eq!(
             stream.read_to_end(&mut Vec::new()).unwrap(),
             frames * 10_000

@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use btl_core::FaultKind;
+use btl_core::{Class, FaultKind};
 
-use crate::support::{HELLO, Node, is_closed, isolated};
+use crate::support::{Node, framed, hello, is_closed, isolated, plain, with_checksum};
 
 fn stranger(node: &Node, says: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(node.socket()).unwrap();
@@ -21,7 +21,7 @@ fn strangers_are_closed_alone_and_never_reported() {
         let mut b = Node::new(&[("greeting_timeout", "300ms")]);
         let to = b.socket();
         let (conn, _) = a.connect(&mut b, to);
-        let lines = [&b"GET / HTTP/1.1\r\n\r\n"[..], b"bml", b"", &HELLO[..39]];
+        let lines = [&b"GET / HTTP/1.1\r\n\r\n"[..], b"bml", b"", &hello()[..47]];
         let strangers = lines.map(|says| stranger(&b, says));
         a.carries(conn, &mut b);
         b.until(|_| strangers.iter().all(is_closed));
@@ -46,9 +46,20 @@ fn another_version_or_program_is_named() {
     isolated(&[], || {
         let mut node = Node::new(&[]);
         for (answer, kind, words) in [
-            (b"bmltcp!\x09", FaultKind::Failed, "version 9"),
+            (&b"bmltcp!\x01"[..], FaultKind::Failed, "version 1"),
+            (
+                &with_checksum(b"bmltcp!\x09...."),
+                FaultKind::Failed,
+                "version 9",
+            ),
             (b"SSH-2.0-", FaultKind::Stranger, "not bml"),
-            (b"bmltcp#\x01", FaultKind::Stranger, "another endpoint"),
+            (b"SSH-2.0-OpenSSH_9.2\r\n", FaultKind::Stranger, "not bml"),
+            (
+                &with_checksum(b"bmltcp!\x02\x03\0\0\0"),
+                FaultKind::Stranger,
+                "another endpoint",
+            ),
+            (&[0xff; 16], FaultKind::Corrupt, "altered"),
         ] {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             node.dial(listener.local_addr().unwrap()).unwrap();
@@ -61,7 +72,7 @@ fn another_version_or_program_is_named() {
         newer.set_nonblocking(true).unwrap();
         let mut answer = [0; 8];
         node.until(|_| newer.read(&mut answer).is_ok());
-        assert_eq!(&answer, b"bmltcp!\x01");
+        assert_eq!(&answer, b"bmltcp!\x02");
     });
 }
 
@@ -71,7 +82,8 @@ fn an_impossible_length_breaks_the_connection() {
         let mut node = Node::new(&[]);
         for word in [0, 0x7fff_ffff, u32::MAX, 0x8000_0003] {
             let (mut stream, _) = node.raw_peer();
-            stream.write_all(&word.to_le_bytes()).unwrap();
+            let prefix = [0, word, 0].map(u32::to_le_bytes);
+            stream.write_all(prefix.as_flattened()).unwrap();
             assert!(node.broken().to_string().contains("announced a frame"));
         }
     });
@@ -82,10 +94,9 @@ fn a_stream_may_be_cut_anywhere_and_a_cut_frame_is_never_delivered() {
     isolated(&[], || {
         let payload: Vec<u8> = (0..40).collect();
         let bytes = [
-            b"\x03\0\0\0one\x40\0\0\x80",
-            &[9; 24][..],
-            &payload,
-            b"\x03\0\0\0two",
+            plain(b"one"),
+            framed(Class::Bulk, &[9; 24], &payload),
+            plain(b"two"),
         ]
         .concat();
         let mut node = Node::new(&[]);
@@ -100,7 +111,7 @@ fn a_stream_may_be_cut_anywhere_and_a_cut_frame_is_never_delivered() {
             assert_eq!(std::mem::take(&mut node.seen.frames), [b"one", b"two"]);
             assert_eq!(std::mem::take(&mut node.seen.bulk), payload);
         }
-        stream.write_all(b"\x03\0\0\0th").unwrap();
+        stream.write_all(&plain(b"three")[..14]).unwrap();
         drop(stream);
         assert_eq!(node.broken().kind(), FaultKind::Closed);
         assert!(node.seen.frames.is_empty() && node.seen.pieces > 0);

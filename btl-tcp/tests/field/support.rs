@@ -14,8 +14,30 @@ use mca_params::Params;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 pub const TIMEOUT: Duration = Duration::from_secs(60);
-pub const HELLO: &[u8] = b"bmltcp?\x01................................";
 const INSIDE: &str = "BTL_TCP_TEST_NAMESPACE";
+
+pub fn with_checksum(bytes: &[u8]) -> Vec<u8> {
+    [bytes, &btl_core::checksum::of(bytes).to_le_bytes()].concat()
+}
+
+/// One that asks for no checksums on frames.
+pub fn hello() -> Vec<u8> {
+    with_checksum(&[&b"bmltcp?\x02\0\0\0\0"[..], &[b'.'; 32]].concat())
+}
+
+/// A frame as it crosses loopback.
+pub fn framed(class: Class, header: &[u8], payload: &[u8]) -> Vec<u8> {
+    let frame = Frame {
+        header,
+        payload,
+        class,
+    };
+    btl_core::framing::encode(&frame, false)
+}
+
+pub fn plain(bytes: &[u8]) -> Vec<u8> {
+    framed(Class::Control, bytes, &[])
+}
 
 /// Runs the calling test again in a new network namespace, set up by these `ip` commands.
 pub fn isolated(setup: &[&str], test: impl FnOnce()) {
@@ -207,9 +229,9 @@ impl Node {
         let mut stream = TcpStream::connect(self.socket()).unwrap();
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(TIMEOUT)).unwrap();
-        stream.write_all(HELLO).unwrap();
+        stream.write_all(&hello()).unwrap();
         let conn = self.accept();
-        stream.read_exact(&mut [0; 8]).unwrap();
+        stream.read_exact(&mut [0; 16]).unwrap();
         (stream, conn)
     }
 
@@ -233,8 +255,8 @@ impl Node {
 /// Whether the far end has closed, without waiting.
 pub fn is_closed(mut stream: &TcpStream) -> bool {
     stream.set_nonblocking(true).unwrap();
-    match stream.read(&mut [0; 64]) {
-        Ok(count) => count == 0,
+    match stream.read_to_end(&mut Vec::new()) {
+        Ok(_) => true,
         Err(error) => error.kind() != std::io::ErrorKind::WouldBlock,
     }
 }

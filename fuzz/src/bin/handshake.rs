@@ -6,7 +6,8 @@ use btl_core::wireup::fuzz;
 fn seeds() -> impl Iterator<Item = Vec<u8>> {
     fuzz::seeds()
         .into_iter()
-        .chain([btl_tcp::fuzz::seed(), btl_sm::fuzz::seed()])
+        .chain(btl_tcp::fuzz::seeds())
+        .chain([btl_sm::fuzz::seed()])
 }
 
 libfuzzer_sys::fuzz_target!(init: bml_fuzz::seed(seeds()), |bytes: &[u8]| {

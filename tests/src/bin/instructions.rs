@@ -1,4 +1,4 @@
-//! Passes 8-byte messages over shared memory, for callgrind to count the instructions.
+//! Passes 8-byte messages over one transport, for callgrind to count the instructions.
 //!
 //! One thread drives both endpoints: it sends a window, and only then receives it. So no call
 //! ever waits for the other side. `tests/bench/instructions.sh` adds up what the functions in
@@ -20,6 +20,9 @@ struct Options {
     calls: Calls,
     /// How many windows to count, after a tenth as many of warm-up.
     windows: usize,
+    /// The transport that must carry them.
+    #[arg(default_value = "sm")]
+    transport: String,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -184,8 +187,8 @@ fn main() -> Result<()> {
     let rails = pair.sender.status(pair.to)?.rails;
     let mut carriers = rails.iter().filter(|rail| rail.bytes_sent > 0);
     ensure!(
-        carriers.all(|rail| rail.component == "sm"),
-        "shared memory did not carry everything: {rails:?}"
+        carriers.all(|rail| rail.component == options.transport),
+        "another transport carried some: {rails:?}"
     );
     println!("{}", options.windows * WINDOW);
     Ok(())

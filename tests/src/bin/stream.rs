@@ -4,6 +4,7 @@
 //! and replies. They go on until a file named `stop` exists, and rest while one named `pause`
 //! does. Each rank keeps its state in `rankN.json`.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -11,13 +12,35 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use bml::mca_params::{Size, Value};
-use bml::{Envelope, Job, Match, Peer, Source};
+use bml::{Envelope, Job, Match, Peer, RailStatus, Source};
 use clap::Parser;
 use serde_json::{Value as Json, json};
 
 /// Each message starts at another place in the pattern, so that a stale one cannot pass.
 const SHIFTS: u64 = 4093;
 const STOP: u64 = u64::MAX;
+
+/// A rail that carries nothing for this many seconds is out of use.
+const IDLE: f64 = 0.9;
+
+/// When a rail was last taken into use. A script that polls the reports would see that late.
+#[derive(Default)]
+struct Usage {
+    bytes: u64,
+    moved_at: f64,
+    since: Option<f64>,
+}
+
+impl Usage {
+    fn note(&mut self, bytes: u64, now: f64) -> Option<f64> {
+        if std::mem::replace(&mut self.bytes, bytes) < bytes
+            && now - std::mem::replace(&mut self.moved_at, now) > IDLE
+        {
+            self.since = Some(now);
+        }
+        self.since
+    }
+}
 
 #[derive(Parser)]
 struct Options {
@@ -83,6 +106,16 @@ impl Stream<'_> {
     fn message(&self, number: u64) -> &[u8] {
         let len = self.options.sizes[(number % self.options.sizes.len() as u64) as usize];
         &self.pattern[(number % SHIFTS) as usize..][..len]
+    }
+
+    /// The bytes of the messages that this rank has sent.
+    fn payload_sent(&self) -> u64 {
+        let (count, sizes) = (self.progress.messages.load(Relaxed), &self.options.sizes);
+        let times = |place: u64| count.saturating_sub(place).div_ceil(sizes.len() as u64);
+        let each = (0..)
+            .zip(sizes)
+            .map(|(place, len)| times(place) * *len as u64);
+        each.sum::<u64>() * u64::from(self.job.rank().is_multiple_of(2))
     }
 
     fn send(&self) -> Result<()> {
@@ -171,27 +204,51 @@ impl Stream<'_> {
         Ok(())
     }
 
-    fn report(&self, events: &mut Vec<Json>) -> Result<()> {
+    fn report(&self, events: &mut Vec<Json>, usage: &mut HashMap<String, Usage>) -> Result<()> {
         let opened = time_of_day() - self.job.opened().elapsed().as_secs_f64();
         events.extend(std::iter::from_fn(|| self.job.next_event()).map(|event| {
             let at = opened + event.at.as_secs_f64();
             json!({"at": at, "kind": event.kind.as_str(), "from": event.from, "to": event.to, "cause": event.cause})
         }));
         let status = self.job.status(self.peer)?;
-        let rails = status.rails.iter().map(|rail| {
+        let describe = |rail: &RailStatus| {
             let state = format!("{:?}", rail.state).to_lowercase();
             let bytes = rail.bytes_sent + rail.bytes_received;
-            (
-                rail.local.clone(),
-                json!({"state": state, "bytes": bytes, "read": rail.bytes_read}),
-            )
+            json!({"state": state, "bytes": bytes, "read": rail.bytes_read, "received": rail.bytes_received,
+                "round_trip_us": rail.round_trip.map(|time| time.as_micros() as u64),
+                "rate": rail.bytes_per_second, "losses": rail.losses_per_million})
+        };
+        // Where rails share a local module, the best one stands for it.
+        let rails = status
+            .rails
+            .iter()
+            .map(|rail| (rail.local.clone(), describe(rail)));
+        // For scenarios in which a module has more than one rail.
+        let pairs = status.rails.iter().rev().map(|rail| {
+            let remote = rail.remote.as_deref().unwrap_or_default();
+            (format!("{} {remote}", rail.local), describe(rail))
         });
+        let mut bytes = HashMap::<_, u64>::new();
+        for rail in &status.rails {
+            *bytes.entry(rail.local.clone()).or_default() += rail.bytes_sent + rail.bytes_received;
+        }
+        let in_use_since = bytes.into_iter().map(|(module, bytes)| {
+            let since = usage
+                .entry(module.clone())
+                .or_default()
+                .note(bytes, time_of_day());
+            (module, json!(since))
+        });
+        let in_use_since = serde_json::Map::from_iter(in_use_since);
         let pages = std::fs::read_to_string("/proc/self/statm")?;
         let mut report = json!({
             "at": time_of_day(),
             "messages": self.progress.messages.load(Relaxed),
+            "payload": self.payload_sent(),
             "paused": self.progress.paused.load(Relaxed),
             "rails": rails.collect::<serde_json::Map<_, _>>(),
+            "pairs": pairs.collect::<serde_json::Map<_, _>>(),
+            "in_use_since": in_use_since,
             "failovers": status.failovers,
             "replayed": status.frames_replayed,
             "duplicates": status.duplicates_dropped,
@@ -249,12 +306,12 @@ fn main() -> Result<()> {
 
     std::thread::scope(|scope| {
         let reporter = scope.spawn(|| {
-            let mut events = Vec::new();
+            let (mut events, mut usage) = (Vec::new(), HashMap::new());
             while !progress.done.load(Relaxed) {
-                stream.report(&mut events)?;
+                stream.report(&mut events, &mut usage)?;
                 std::thread::sleep(Duration::from_millis(options.period));
             }
-            stream.report(&mut events)
+            stream.report(&mut events, &mut usage)
         });
         let result = if job.rank().is_multiple_of(2) {
             stream.send()

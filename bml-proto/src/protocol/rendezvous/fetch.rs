@@ -9,6 +9,7 @@ use crate::memory::Registry;
 use crate::message::{Envelope, Received};
 use crate::path::{PathId, Route};
 use crate::protocol::context::Recipient;
+use crate::route::pairing::RailPlan;
 use crate::wire::{Key, PathBytes};
 
 /// How the sender's buffer may be read.
@@ -148,12 +149,12 @@ impl Fetch {
         self.missing -= len;
     }
 
-    pub fn note_read(&mut self, path: PathId, len: usize) {
-        let path = path as u8;
-        let at = self.reads.iter().position(|read| read.path == path);
+    pub fn note_read(&mut self, path: RailPlan, len: usize) {
+        let modules = [path.local, path.remote];
+        let at = self.reads.iter().position(|read| read.modules == modules);
         let before = at.map_or(0, |at| self.reads.swap_remove(at).bytes.get());
         let bytes = (before + len as u64).into();
-        self.reads.push(PathBytes { path, bytes });
+        self.reads.push(PathBytes { modules, bytes });
     }
 
     pub fn part(&mut self, offset: usize, len: usize) -> Option<&mut [u8]> {

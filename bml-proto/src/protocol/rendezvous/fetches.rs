@@ -77,6 +77,25 @@ impl Fetches {
         chunks.map(|chunk| chunk.len).sum()
     }
 
+    /// Those of them that have yet to come.
+    pub fn owed_by(&self, path: PathId) -> usize {
+        let chunks = self.lanes.get(path).into_iter().flat_map(|it| &it.chunks);
+        chunks.map(|chunk| chunk.len - chunk.filled).sum()
+    }
+
+    /// Takes a path's chunks back, and discards what still comes for them. Its reads stay, since
+    /// only closing it could stop those.
+    pub fn take_over(&mut self, path: PathId, cx: &Context<'_>) {
+        let Some(lane) = self.lanes.get_mut(path) else {
+            return;
+        };
+        let rail = &cx.connection.route()[path];
+        let (reads, rest): (_, VecDeque<_>) = lane.chunks.drain(..).partition(|it| it.is_read);
+        // It comes back only when it is well, and its old rate would then starve it.
+        (lane.chunks, lane.rate) = (reads, Rate::new(rail.limits().chunk));
+        (rest.iter().rev()).for_each(|chunk| self.take_back(chunk, rail.plan().remote));
+    }
+
     fn paths_with(&self, wanted: impl Fn(&Chunk) -> bool) -> PathSet {
         let has = |lane: &Lane| PathSet::from(lane.chunks.iter().any(&wanted));
         (self.lanes.iter().enumerate()).fold(0, |set, (id, lane)| set | has(lane) << id)
@@ -221,13 +240,14 @@ impl Fetches {
                 rate: Rate::new(path.limits().chunk),
             }));
         let mut free = route.active();
+        bits(free).for_each(|path| self.lanes[path].rate.fit(route[path].limits().chunk));
         let asked = (free.count_ones() > 1).then_some(cx.now);
         while let Some(&index) = self.unassigned.front() {
             let (route, fetch) = (cx.connection.route(), &self.all[index]);
             let bid = |path: PathId| {
                 let Lane { chunks, rate } = &self.lanes[path];
                 let (quota, most) = match asked {
-                    Some(_) => rate.striped(fetch.len(), route[path].health().round_trip()),
+                    Some(_) => rate.striped(fetch.len(), route[path].round_trip()),
                     None => rate.alone(),
                 };
                 let owed: usize = chunks.iter().map(|chunk| chunk.len - chunk.filled).sum();
@@ -350,7 +370,7 @@ impl Fetches {
         if landed {
             let Chunk { fetch, len, .. } = self.lanes[path].chunks[at];
             (cx.connection.paths_mut()).count_received(path, len as u64, true);
-            self.all[fetch].note_read(path, len);
+            self.all[fetch].note_read(cx.connection.route()[path].plan(), len);
             self.end_chunk(path, at, cx);
         } else if let Some(chunk) = self.lanes[path].chunks.remove(at) {
             self.take_back(&chunk, cx.connection.route()[path].plan().remote);

@@ -152,8 +152,9 @@ impl Offers {
         }
         let paths = cx.connection.paths_mut();
         for read in reads {
-            if usize::from(read.path) < paths.route().len() {
-                paths.count_sent(read.path.into(), read.bytes.get());
+            if let Some(path) = paths.route().find(read.modules[1], read.modules[0]) {
+                let len = offer.buffer.bytes().len() as u64;
+                paths.count_read_from(path, read.bytes.get().min(len));
             }
         }
         paths.note_message();
@@ -255,7 +256,7 @@ fn send_batch(
     });
     let taken = cx.connection.send_bulk(path, &frames[..count], io);
     for payload in &payloads[..taken] {
-        (cx.connection.paths_mut()).count_sent(path, payload.len() as u64);
+        (cx.connection.paths_mut()).count_bulk_sent(path, payload.len() as u64);
         if let Some(Serving(cts, sent)) = requests.front_mut() {
             *sent += payload.len() as u32;
             if *sent == cts.len {

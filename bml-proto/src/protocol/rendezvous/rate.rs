@@ -17,6 +17,8 @@ const STRIPES: usize = 16;
 const LEAST_CHUNK: usize = 32 << 10;
 /// How long a striped path's queue may take to drain, beyond its round trips.
 const QUEUE_TIME: Duration = Duration::from_millis(20);
+/// A chunk that takes this many times as long as expected shows that the path has changed.
+const SURPRISE: u128 = 4;
 /// Bytes are counted in this many parts, so that small counts fade smoothly too.
 const PARTS: u128 = 1 << 10;
 
@@ -37,6 +39,13 @@ impl Rate {
             parts: 100_000 * PARTS as u64,
             nanos: 1_000_000,
             last_end: Time::ZERO,
+        }
+    }
+
+    /// Starts afresh if the path has other chunks, as one that took a retired path's id may.
+    pub fn fit(&mut self, chunk: u32) {
+        if self.chunk != chunk as usize {
+            *self = Self::new(chunk);
         }
     }
 
@@ -66,6 +75,10 @@ impl Rate {
 
     pub fn record(&mut self, len: usize, asked: Time, now: Time) {
         let took = now.saturating_sub(asked.max(self.last_end));
+        // A path that has slowed down holds up every message, so bad news counts for more.
+        if took.as_nanos() > SURPRISE * self.time_for(len) {
+            (self.parts, self.nanos) = (self.parts.div_ceil(4), self.nanos / 4);
+        }
         self.parts = self.parts - self.parts / 20 + len as u64 * PARTS as u64;
         self.nanos = self.nanos - self.nanos / 20 + took.as_nanos() as u64;
         self.last_end = now;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::fallback::failures_of;
+use crate::route::left_out;
 use crate::route::module_list::{ModuleDescriptor, ModuleList};
 use crate::route::pairing::{RailPlan, explain_component, plan};
 use crate::route::rank_table::RankTable;
@@ -136,10 +137,12 @@ fn mismatch(rank_table: &RankTable, component: &str, [a, b]: &[End; 2]) -> Strin
     let id = |end: &End| rank_table.id(end.rank);
     let expected = plan((id(a), &a.module_list), (id(b), &b.module_list));
     let is_ours = |local: u8| a.module_list.modules[usize::from(local)].component == component;
-    if expected.iter().any(|rail| is_ours(rail.local)) {
-        return format!("{component} reports no path between them");
-    }
     let names = [a, b].map(|end| format!("rank {}", end.rank));
+    if expected.iter().any(|rail| is_ours(rail.local)) {
+        let left_out =
+            left_out::by_ends([(&names[0], &a.module_list), (&names[1], &b.module_list)]);
+        return format!("{component} reports no path between them{left_out}");
+    }
     explain_component(
         component,
         (&names[0], &a.module_list),

@@ -101,11 +101,61 @@ fn only_failure_in_add_procs_removes_rails() {
 fn modules_with_no_subnet_partner_are_routed_below_those_with_one() {
     let a = module_list(1, [tcp("wan", "10.1.0.1/24"), tcp("lan", "10.0.0.1/24")]);
     let b = module_list(2, [tcp("lan", "10.0.0.2/24"), tcp("wan", "10.2.0.2/24")]);
-    assert_eq!(rails(&a, &b), ["0 lan lan", "1 wan wan"]);
+    assert_eq!(
+        rails(&a, &b),
+        ["0 lan lan", "1 wan wan", "2 wan lan", "2 lan wan"]
+    );
     assert_eq!(
         rails(&a, &module_list(2, [tcp("wan", "10.2.0.2/24")])),
         ["0 wan wan", "1 lan wan"]
     );
+}
+
+#[test]
+fn pairs_that_cross_subnets_are_a_last_resort_below_every_transport() {
+    let host = |n: u32| {
+        let ib = |port: u32| openib(&format!("ib{port}"), &format!("10.8.{port}.{n}/24"));
+        module_list(n, [ib(0), ib(1), tcp("eth0", &format!("10.0.0.{n}/24"))])
+    };
+    let expected = [
+        "0 ib0 ib0",
+        "0 ib1 ib1",
+        "1 eth0 eth0",
+        "2 ib0 ib1",
+        "2 ib1 ib0",
+    ];
+    assert_eq!(rails(&host(1), &host(2)), expected);
+    let last_resorts = plan((A, &host(1)), (B, &host(2)))
+        .into_iter()
+        .map(|it| it.last_resort);
+    assert_eq!(
+        Vec::from_iter(last_resorts),
+        [false, false, false, true, true]
+    );
+}
+
+#[test]
+fn late_modules_crowd_out_no_rail_that_was_there_before() {
+    let host = |n: u32| {
+        let mut modules = vec![tcp("eth0", &format!("10.{n}.0.1/24"))];
+        modules.extend((0..20).map(|v| ModuleDescriptor {
+            since: v + 1,
+            ..tcp(&format!("veth{v}"), &format!("10.99.{v}.{n}/24"))
+        }));
+        module_list(n, modules)
+    };
+    assert_eq!(rails(&host(1), &host(2))[MAX_RAILS - 1], "1 eth0 eth0");
+}
+
+#[test]
+fn a_late_module_takes_a_partner_only_from_one_that_is_away() {
+    let mut late = tcp("new", "10.0.0.3/24");
+    (late.since, late.info.ranking.latency) = (1, 1);
+    let mut a = module_list(1, [tcp("old", "10.0.0.1/24"), late]);
+    let b = module_list(2, [tcp("eth0", "10.0.0.2/24")]);
+    assert_eq!(rails(&a, &b), ["0 old eth0", "1 new eth0"]);
+    a.modules[0].state = ModuleState::Away;
+    assert_eq!(rails(&a, &b), ["0 new eth0", "1 old eth0"]);
 }
 
 #[test]
@@ -204,4 +254,15 @@ fn an_empty_plan_is_explained_for_each_component() {
          sm is open only within a host, and they are on two; \
          no tcp address of this endpoint (eth0 10.0.0.1) pairs with one of the peer (eth0 fd00::2)"
     );
+}
+
+#[test]
+fn an_address_that_one_host_has_lost_may_be_the_others() {
+    let mut a = module_list(1, [tcp("eth0", "10.0.0.1/24"), tcp("eth1", "10.0.0.3/24")]);
+    let mut b = module_list(2, [tcp("eth0", "10.0.0.1/24")]);
+    assert_eq!(rails(&a, &b), [""; 0]);
+    a.modules[0].state = ModuleState::Away;
+    assert_eq!(rails(&a, &b), ["0 eth1 eth0"]);
+    b.modules[0].state = ModuleState::Away;
+    assert_eq!(rails(&a, &b), ["0 eth1 eth0"]);
 }

@@ -122,11 +122,14 @@ impl Calls {
             // The program has not heard of the loss yet.
             return world.agenda.act(later, n, Action::Resume(flavour));
         }
-        let is_gone =
-            |port: &usize| (gone.iter()).any(|it| it.name == net.ports[*port].info().name);
+        let is_gone = |port: &usize| {
+            let port = &net.ports[*port];
+            !port.absent && gone.iter().any(|it| it.name == port.info().name)
+        };
         let ports: Vec<_> = node.ports().filter(is_gone).collect();
         if std::mem::take(&mut self.moves[n]) {
             (ports.iter()).for_each(|port| net.ports[*port].move_listener());
+            node.has_moved |= !ports.is_empty();
             world.tally.add(Count::NewAddress, ports.len() as u64);
         }
         drop(net);
@@ -135,7 +138,7 @@ impl Calls {
         let resumed = node.worker().resume(flavour.component(), modules);
         require!(
             Completion,
-            resumed.is_ok(),
+            resumed.is_ok() || world.scenario.roaming.is_some(),
             "n{n} could not resume: {resumed:?}"
         );
         node.suspended = false;

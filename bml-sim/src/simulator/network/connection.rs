@@ -1,6 +1,7 @@
 //! The ends of connections. They are numbered in pairs: the dialler's is even, and the listener's
 //! follows it.
 
+use btl_core::framing::Decoder;
 use btl_core::{Conn, Read};
 
 use super::send_queue::SendQueue;
@@ -21,6 +22,16 @@ pub enum State {
     Closed,
 }
 
+/// The receiving side of a stream's end.
+#[derive(Default)]
+pub(super) enum Reception {
+    #[default]
+    Fresh,
+    Open(Box<Decoder>),
+    /// A checksum was wrong, and the rest is not read.
+    Stopped,
+}
+
 #[derive(Default)]
 pub struct End {
     pub port: usize,
@@ -31,6 +42,7 @@ pub struct End {
     pub(super) mute: bool,
     /// Part of a bulk frame has been received.
     pub(super) mid_frame: bool,
+    pub(super) reception: Reception,
     pub(super) frames_received: usize,
     /// A send or a read was told `Busy`.
     pub(super) owes_writable: bool,

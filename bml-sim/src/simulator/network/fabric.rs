@@ -15,6 +15,7 @@ use super::receipts::Receipts;
 use super::traps::Traps;
 use super::wire::{Blockage, Gate, Path, Wire};
 use crate::simulator::clock::{Clock, Micros};
+use crate::simulator::inspect;
 use crate::simulator::memory::{self, overlap};
 use crate::simulator::tally::{Count, Tally};
 
@@ -40,6 +41,8 @@ pub struct Network {
     pub widest_window: usize,
     /// Until this time, the hosts have more processes than cores.
     pub crowded_until: Micros,
+    /// The pairs of ports, the dialler's first, between which a dial vanishes.
+    pub closed_to_dials: Vec<(usize, usize)>,
     pub(super) clock: Clock,
     pub(super) rng: Rng,
     pub(super) ends: Vec<End>,
@@ -50,6 +53,8 @@ pub struct Network {
     links: Option<Links<Packet>>,
     /// The nodes whose descriptors have become readable, as bits.
     woken: u32,
+    /// The nodes with an unread notice that a port has changed, as bits.
+    notices: u32,
     split_handshakes: Vec<(usize, usize)>,
 }
 
@@ -61,6 +66,7 @@ impl Network {
             tally: Tally::default(),
             widest_window: 0,
             crowded_until: 0,
+            closed_to_dials: Vec::new(),
             clock,
             rng,
             ends: Vec::with_capacity(32),
@@ -69,6 +75,7 @@ impl Network {
             wire: Wire::default(),
             links: None,
             woken: 0,
+            notices: 0,
             split_handshakes: Vec::new(),
         }
     }
@@ -133,11 +140,6 @@ impl Network {
         }
     }
 
-    /// Whether no packet is on its way, and no node has been woken.
-    pub fn is_quiet(&self) -> bool {
-        self.next_timer().is_none() && self.woken == 0
-    }
-
     /// Moves packets and the clock up to `limit`. Stops early, and says so, once a node has been
     /// woken or a trap has sprung.
     pub fn run_until(&mut self, limit: Micros) -> bool {
@@ -162,7 +164,7 @@ impl Network {
 
     /// The node has polled until nothing was left, so it needs no wake-up for what it has seen.
     pub fn note_asleep(&mut self, node: usize) {
-        self.woken &= !(1 << node);
+        self.woken &= !(1 << node) | self.notices;
     }
 
     fn next_timer(&self) -> Option<Micros> {
@@ -214,6 +216,8 @@ impl Network {
         );
         let (own, peer) = self.nodes_of(from);
         self.traps.watch(from, own, &packet);
+        let is_echo = matches!(&packet, Packet::Frame(bytes, _) if inspect::is_echo(bytes));
+        self.tally.add(Count::Chatter, (!is_echo).into());
         let lane = lane(self.port_of(from).hardware.subnet, own, peer);
         let now = self.clock.now();
         match &mut self.links {
@@ -311,6 +315,22 @@ impl Network {
         }
     }
 
+    /// Tells a node that one of its ports has come, gone or changed.
+    pub fn give_notice(&mut self, node: usize) {
+        self.notices |= 1 << node;
+        self.woken |= 1 << node;
+    }
+
+    pub fn has_notice(&self, node: usize) -> bool {
+        self.notices & 1 << node != 0
+    }
+
+    pub(super) fn take_notice(&mut self, node: usize) -> bool {
+        let had = self.has_notice(node);
+        self.notices &= !(1 << node);
+        had
+    }
+
     pub fn report_port_event(&mut self, port: usize, event: Event) {
         self.report(port, Arrival::Event(None, event));
     }
@@ -368,6 +388,11 @@ impl Network {
 
     pub fn slow_down(&mut self, shape: Shape, rng: Rng) {
         self.links = Some(Links::new(shape, rng));
+    }
+
+    /// Gives one subnet's link a shape of its own.
+    pub fn reshape(&mut self, subnet: usize, shape: Shape) {
+        (self.links.iter_mut()).for_each(|links| links.reshape(subnet, shape));
     }
 
     pub fn speed_up(&mut self) {

@@ -106,6 +106,8 @@ enum Step {
 /// Lane `n ^ 1` is the other direction of lane `n`.
 pub struct Links<T> {
     shape: Shape,
+    /// A subnet whose link has a shape of its own.
+    odd: Option<(usize, Shape)>,
     /// When each lane will have sent all that is in its queue.
     free_at: Vec<Micros>,
     streams: Vec<Option<Stream<T>>>,
@@ -118,6 +120,7 @@ impl<T> Links<T> {
     pub fn new(shape: Shape, rng: Rng) -> Self {
         Self {
             shape,
+            odd: None,
             free_at: Vec::new(),
             streams: Vec::new(),
             steps: BinaryHeap::new(),
@@ -127,7 +130,19 @@ impl<T> Links<T> {
     }
 
     pub fn make_fast(&mut self) {
-        self.shape = Shape::FAST;
+        (self.shape, self.odd) = (Shape::FAST, None);
+    }
+
+    pub fn reshape(&mut self, subnet: usize, shape: Shape) {
+        self.odd = Some((subnet, shape));
+    }
+
+    fn shape_of(&self, stream: usize) -> Shape {
+        let lane = self.streams[stream].as_ref().map(|it| it.lane);
+        let odd = self
+            .odd
+            .filter(|(subnet, _)| lane.is_some_and(|it| it / 2 == *subnet));
+        odd.map_or(self.shape, |(_, shape)| shape)
     }
 
     /// How many segments have been dropped.
@@ -167,6 +182,7 @@ impl<T> Links<T> {
     /// Takes the next step, and returns its stream with what that delivered.
     pub fn step(&mut self) -> Option<(usize, Vec<Output<T>>)> {
         let Reverse((now, id, step)) = self.steps.pop()?;
+        let delay = self.shape_of(id).delay;
         let stream = self.streams[id].as_mut()?;
         let mut outputs = Vec::new();
         match step {
@@ -193,7 +209,7 @@ impl<T> Links<T> {
                     outputs.extend(segment.ends.into_iter().map(Output::Whole));
                     outputs.extend(segment.continues.then_some(Output::Part));
                 }
-                let back = now.max(self.free_at[stream.lane ^ 1]) + self.shape.delay;
+                let back = now.max(self.free_at[stream.lane ^ 1]) + delay;
                 self.steps.push(Reverse((back, id, acknowledge)));
             }
         }
@@ -232,10 +248,11 @@ impl<T> Links<T> {
     }
 
     fn launch(&mut self, now: Micros, id: usize, number: usize) {
+        let shape = self.shape_of(id);
         let Some(stream) = &mut self.streams[id] else {
             return;
         };
-        let (shape, sent) = (self.shape, stream.delivered + stream.segments.len());
+        let sent = stream.delivered + stream.segments.len();
         let wait = |lane: usize| self.free_at[lane].saturating_sub(now);
         let round_trip = wait(stream.lane) + wait(stream.lane ^ 1) + 2 * shape.delay;
         let segment = &mut stream.segments[number - stream.delivered];

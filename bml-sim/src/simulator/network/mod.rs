@@ -2,6 +2,7 @@
 
 mod address;
 mod connection;
+mod discovery;
 mod fabric;
 mod inbox;
 mod links;
@@ -11,13 +12,15 @@ mod port;
 mod receipts;
 mod registrations;
 mod send_queue;
+mod stream;
 mod traps;
 mod wire;
 
 pub use connection::{State, far};
+pub use discovery::SimulatedDiscovery;
 pub use fabric::{Network, SharedNetwork};
 pub use links::{Shape, lane, time_needed};
 pub use module::SimulatedModule;
-pub use port::{Flavour, Hardware, Port};
+pub use port::{Corruption, Flavour, Hardware, Port};
 pub use traps::PHASES;
 pub use wire::Blockage;

@@ -6,9 +6,10 @@ mod tests;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use btl_core::framing::BulkHead;
 use btl_core::{
-    Class, Conn, Depth, Dial, Event, Fault, FaultKind, Frame, Module, ModuleInfo, Read, Readiness,
-    Region, RegionId, RemoteKey, Sent, ShortHeader, Sink, Taken,
+    Class, Conn, Depth, Dial, Event, Fault, FaultKind, Frame, Module, ModuleInfo, PortInfo, Read,
+    Readiness, Region, RegionId, RemoteKey, Sent, ShortHeader, Sink, Taken,
 };
 
 use super::address::same_port;
@@ -17,7 +18,8 @@ use super::fabric::{Network, SharedNetwork};
 use super::inbox::Arrival;
 use super::packet::{Origin, Packet, Piece};
 use super::port::{Flavour, Hardware};
-use crate::simulator::inspect::{describe, precedes};
+use super::stream;
+use crate::simulator::inspect::{self, describe, precedes};
 use crate::simulator::tally::Count;
 
 /// The reads that a connection may have outstanding.
@@ -60,12 +62,12 @@ impl SimulatedModule {
 
     /// Batches a bulk frame as one piece or two.
     fn send_pieces(&self, net: &mut Network, end: usize, frame: Frame<'_>) {
-        let header = (frame.header.try_into()).expect("bulk headers have one length");
+        let head = BulkHead::new(&frame, true);
         let len = frame.payload.len();
         let cut = net.rng.usize(..len) * usize::from(net.rng.bool());
         for range in [0..cut, cut..len].into_iter().filter(|it| !it.is_empty()) {
             let piece = Piece {
-                header,
+                head,
                 offset: range.start,
                 last: range.end == len,
                 bytes: frame.payload[range].to_vec(),
@@ -98,7 +100,13 @@ impl SimulatedModule {
             packet.describe()
         );
         let conn = net.conn_of(end);
+        let is_stream = self.hardware.flavour == Flavour::Stream;
+        let has_bytes = matches!(packet, Packet::Frame(..) | Packet::Piece(_));
+        if is_stream && has_bytes && !stream::receive(net, end, &packet, sink) {
+            return;
+        }
         match packet {
+            Packet::Connect(..) if stream::garbles_greeting(net, end) => {}
             Packet::Connect(greeting, _) => {
                 let dialler = net.port_of(far(end));
                 let one_sided = dialler.info().limits.one_sided_connect;
@@ -112,15 +120,18 @@ impl SimulatedModule {
                 }
             }
             Packet::Frame(bytes, origin) => {
+                if let Some(piece) = inspect::piece(&bytes).filter(|_| origin != Origin::Garbage) {
+                    let (own, peer) = net.nodes_of(end);
+                    net.receipts.note_piece(peer, own, piece);
+                    net.tally.note(Count::Piece);
+                }
                 net.ends[end].frames_received += 1;
-                sink.frame(conn, &bytes);
+                if !is_stream {
+                    sink.frame(conn, &bytes);
+                }
                 self.note_consumed(net, end, origin);
             }
             Packet::Piece(piece) => {
-                if let Some(buffer) = sink.bulk_buffer(conn, &piece.header, piece.offset) {
-                    buffer[..piece.bytes.len()].copy_from_slice(&piece.bytes);
-                }
-                sink.bulk_filled(conn, &piece.header, piece.offset, piece.bytes.len());
                 net.ends[end].mid_frame = !piece.last;
                 if piece.last {
                     self.note_consumed(net, end, Origin::Unkept);
@@ -169,6 +180,18 @@ impl Module for SimulatedModule {
         Err(Fault::failed("no completion queue"))
     }
 
+    fn follow(&mut self, wanted: &PortInfo) -> Result<(), Fault> {
+        let net = &mut *self.network.lock();
+        let port = &mut net.ports[self.port];
+        if port.describe().as_ref() != Some(wanted) {
+            return Err(Fault::failed("that is another device"));
+        }
+        self.info = port.info().clone();
+        port.module_name.clone_from(&wanted.name);
+        net.tally.note(Count::ModuleMoved);
+        Ok(())
+    }
+
     fn connect(&mut self, dial: Dial<'_>) -> Result<Conn, Fault> {
         let net = &mut *self.network.lock();
         let active = net.ports[self.port].is_active();
@@ -180,7 +203,10 @@ impl Module for SimulatedModule {
         });
         let listener = listener.ok_or_else(|| Fault::failed("no route"))?;
         let end = net.add_connection(self.port, listener);
-        net.transmit(end, Packet::Connect(dial.greeting, dial.address.clone()));
+        match net.closed_to_dials.contains(&(self.port, listener)) {
+            true => net.tally.note(Count::DialDropped),
+            false => net.transmit(end, Packet::Connect(dial.greeting, dial.address.clone())),
+        }
         Ok(net.conn_of(end))
     }
 

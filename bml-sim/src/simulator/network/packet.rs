@@ -1,6 +1,7 @@
 //! What travels between the two ends of a connection.
 
-use btl_core::{Address, BULK_HEADER, FaultKind, Greeting, Read};
+use btl_core::framing::BulkHead;
+use btl_core::{Address, FaultKind, Greeting, Read};
 
 use crate::simulator::inspect;
 
@@ -17,7 +18,7 @@ pub enum Origin {
 
 /// Part of a bulk frame, which a stream receives in place.
 pub struct Piece {
-    pub header: [u8; BULK_HEADER],
+    pub head: BulkHead,
     pub offset: usize,
     pub bytes: Vec<u8>,
     pub last: bool,
@@ -57,7 +58,7 @@ impl Packet {
             Self::Piece(whole) => {
                 for (at, part) in (0..).step_by(segment).zip(whole.bytes.chunks(segment)) {
                     let piece = Piece {
-                        header: whole.header,
+                        head: whole.head,
                         offset: whole.offset + at,
                         bytes: part.to_vec(),
                         last: whole.last && at + part.len() == whole.bytes.len(),

@@ -1,6 +1,6 @@
 //! The device behind a module. It outlives the module, which a suspension drops.
 
-use btl_core::{Address, Conn, EndpointId, FaultKind, ModuleInfo};
+use btl_core::{Address, Conn, EndpointId, FaultKind, ModuleInfo, PortInfo};
 
 use super::address;
 use super::inbox::Inbox;
@@ -54,6 +54,15 @@ pub struct Hardware {
     pub refuses_registrations: bool,
 }
 
+/// A stretch of time in which a port alters some of what it receives.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Corruption {
+    pub until: Micros,
+    pub one_packet_in: u32,
+    /// It spares all but bulk payloads, so transfers get far enough to meet it.
+    pub only_payloads: bool,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ModuleStage {
     Absent,
@@ -65,6 +74,11 @@ pub struct Port {
     pub hardware: Hardware,
     pub inbox: Inbox,
     pub registrations: Registrations,
+    pub corruption: Corruption,
+    /// It has yet to appear, or has vanished.
+    pub absent: bool,
+    /// What its module takes its name to be.
+    pub module_name: String,
     info: ModuleInfo,
     stage: ModuleStage,
     down: bool,
@@ -82,6 +96,9 @@ impl Port {
             hardware,
             inbox: Inbox::new(info.limits.polls_memory),
             registrations: Registrations::default(),
+            corruption: Corruption::default(),
+            absent: false,
+            module_name: info.name.clone(),
             info,
             stage: ModuleStage::Absent,
             down: false,
@@ -103,6 +120,20 @@ impl Port {
         address::move_listener(&mut self.info.addresses[0]);
     }
 
+    pub fn move_ip(&mut self) {
+        address::move_ip(&mut self.info.addresses[0]);
+    }
+
+    pub fn rename(&mut self) {
+        self.info.name.push('r');
+    }
+
+    /// What a survey finds of it.
+    pub fn describe(&self) -> Option<PortInfo> {
+        let address = address::ip_of(self.address()).filter(|_| !self.absent)?;
+        Some(PortInfo::new(self.info.name.clone(), vec![address]))
+    }
+
     pub fn listens_at(&self, address: &Address) -> bool {
         self.is_open() && address::same_listener(self.address(), address)
     }
@@ -117,6 +148,7 @@ impl Port {
 
     pub fn open(&mut self) {
         self.stage = ModuleStage::Opened;
+        self.module_name.clone_from(&self.info.name);
     }
 
     /// False if the hardware fails to.

@@ -109,6 +109,13 @@ fn reunite(sim: &mut Simulation, pairs: &[(usize, usize)]) {
         if apart.is_empty() {
             return;
         }
+        // If both ends have moved, neither old card need lead anywhere.
+        for &(a, b) in &apart {
+            let nodes = &mut sim.world.nodes;
+            if nodes[a].has_moved && nodes[b].has_moved {
+                [a, b].into_iter().for_each(|n| nodes[n].renew_card());
+            }
+        }
     }
     require!(Completion, false, "{apart:?} cannot reach each other again");
 }

@@ -1,19 +1,29 @@
-//! A run from start to end: traffic under faults or over slow links, and then a healed network,
+//! A run from start to end: traffic under faults, over slow links or beside a sick rail,
+//! and then a healed network,
 //! on which everything must complete and the endpoints must fall asleep.
 
+mod first_contact;
 mod healing;
 mod rest;
+mod sick_rail;
 mod slow_links;
 
+use super::scenario::Scenario;
 use super::simulation::Simulation;
 use super::tally::Tally;
 
 /// Panics if an invariant is violated.
 pub fn run(seed: u64, traced: bool) -> Tally {
-    let mut sim = Simulation::new(seed, traced);
-    match sim.world.scenario.slow {
-        Some(shape) => slow_links::run(&mut sim, shape),
-        None => run_faults(&mut sim),
+    let mut sim = Simulation::new(seed, traced, |_| ());
+    let scenario = &sim.world.scenario;
+    match (scenario.slow, scenario.sick, scenario.obstacle) {
+        (Some(shape), ..) => slow_links::run(&mut sim, shape),
+        (_, Some(sickness), _) => {
+            let twin = Simulation::new(seed, false, Scenario::drop_sick_rail);
+            sick_rail::run(&mut sim, twin, sickness);
+        }
+        (.., Some(obstacle)) => first_contact::run(&mut sim, obstacle),
+        _ => run_faults(&mut sim),
     }
     healing::run(&mut sim);
     sim.world.into_tally()

@@ -1,16 +1,21 @@
 //! With the traffic over, every rail must come back and then the endpoints must fall asleep.
 
-use bml_proto::{PeerState, RailState};
+use bml_proto::{PeerState, RailState, RailStatus};
 use btl_core::FaultKind;
 
 use crate::simulator::clock::{MILLISECOND, Micros, SECOND};
 use crate::simulator::network::{Network, State, far};
 use crate::simulator::node::Node;
+use crate::simulator::roaming;
 use crate::simulator::simulation::Simulation;
+use crate::simulator::tally::Count;
 use crate::simulator::world::World;
 
 /// How long anything may take on a healed network: more than the peer timeout and every back-off.
 pub const TIMEOUT: Micros = 120 * SECOND;
+/// In this time an idle endpoint may wake so often, however many peers it has.
+const WATCHED: Micros = 4 * SECOND;
+const MOST_IDLE_WAKE_UPS: u64 = 48;
 
 /// `pairs` are the nodes that must be connected.
 pub fn run(sim: &mut Simulation, pairs: &[(usize, usize)]) {
@@ -25,10 +30,12 @@ pub fn run(sim: &mut Simulation, pairs: &[(usize, usize)]) {
     let all_reachable = world.nodes.iter().all(Node::is_alive) && !world.scenario.uneven;
     loop {
         sim.run_until(sim.world.now() + pause);
+        let rests = !all_reachable || only_probes(sim);
         let (rails, wiring) = (check_rails(&mut sim.world, pairs), check_wiring(&sim.world));
-        let rests = !all_reachable || sim.is_quiet();
         if rails.is_ok() && wiring.is_ok() && rests {
-            return;
+            return pairs
+                .iter()
+                .for_each(|pair| check_agreement(&mut sim.world, *pair));
         }
         if sim.world.now() >= deadline {
             require!(Completion, rails.is_ok(), "{rails:?}");
@@ -39,6 +46,40 @@ pub fn run(sim: &mut Simulation, pairs: &[(usize, usize)]) {
     }
 }
 
+/// Whether, for a while, the endpoints send nothing but echoes, and seldom wake.
+fn only_probes(sim: &mut Simulation) -> bool {
+    let counts = |sim: &Simulation| {
+        let chatter = sim.world.network.lock().tally.get(Count::Chatter);
+        (chatter, sim.world.tally.get(Count::WakeUp))
+    };
+    let (chatter, wake_ups) = counts(sim);
+    sim.run_until(sim.world.now() + WATCHED);
+    // Each peer's echoes come and return one by one, so a spare port adds two for each peer.
+    let spare_rails = sim.world.scenario.roaming.unwrap_or(0) * (sim.world.nodes.len() - 1);
+    let each = MOST_IDLE_WAKE_UPS + 2 * spare_rails as u64;
+    let allowed = wake_ups + each * sim.world.nodes.len() as u64;
+    counts(sim).0 == chatter && counts(sim).1 <= allowed
+}
+
+/// Both ends of a pair must have the same rails in the same order, whatever they heard when.
+fn check_agreement(world: &mut World, (a, b): (usize, usize)) {
+    let [ours, theirs] = [(a, b), (b, a)].map(|(n, other)| {
+        let peer = (world.nodes[n].peer_of(other)).expect("the pair was reunited");
+        let status = world.nodes[n].worker().status(peer).expect("it is known");
+        let (crossed, rails): (Vec<_>, Vec<_>) =
+            (status.rails.into_iter()).partition(|rail| is_crossed(world, (n, other), rail));
+        world.tally.add(Count::Crossed, crossed.len() as u64);
+        roaming::count_reused_ids(world, n);
+        let names = rails.into_iter().map(|it| (Some(it.local), it.remote));
+        Vec::from_iter(names.map(|(own, far)| if n == a { (own, far) } else { (far, own) }))
+    });
+    require!(
+        Wiring,
+        ours == theirs,
+        "n{a} has {ours:?}, and n{b} has {theirs:?}"
+    );
+}
+
 fn time_out_dead_connections(net: &mut Network) {
     for end in net.open_ends().collect::<Vec<_>>() {
         if net.is_silently_dead(end) {
@@ -47,14 +88,39 @@ fn time_out_dead_connections(net: &mut Network) {
     }
 }
 
-/// Each pair's best rail is active, and the others are active or standing by.
+/// Whether a rail joins two subnets. If the nodes are alike, that is only a last resort.
+fn is_crossed(world: &World, (n, other): (usize, usize), rail: &RailStatus) -> bool {
+    let net = world.network.lock();
+    let subnet = |node: usize, label: &str| {
+        let mut ports = net.ports[world.nodes[node].ports()].iter();
+        let port = ports.find(|it| {
+            label
+                .split_once(':')
+                .is_some_and(|(_, name)| name == it.info().name)
+        });
+        port.map(|it| it.hardware.subnet)
+    };
+    subnet(n, &rail.local) != rail.remote.as_ref().and_then(|it| subnet(other, it))
+}
+
+/// Each pair's best rail is active, the last resorts are idle, and the others are active or standing by.
 fn check_rails(world: &mut World, pairs: &[(usize, usize)]) -> Result<(), String> {
     for (n, other) in pairs.iter().flat_map(|&(a, b)| [(a, b), (b, a)]) {
+        if world.scenario.roaming.is_some() {
+            roaming::check_modules(world, n)?;
+        }
         let peer = world.nodes[n]
             .peer_of(other)
             .expect("the pair was reunited");
         let status = world.nodes[n].worker().status(peer).expect("it is known");
-        let mut states: Vec<_> = status.rails.iter().map(|rail| rail.state).collect();
+        let (crossed, rails): (Vec<_>, Vec<_>) = (status.rails.iter()).partition(|rail| {
+            is_crossed(world, (n, other), rail)
+                && (rail.state == RailState::Idle || !world.scenario.uneven)
+        });
+        if crossed.iter().any(|rail| rail.state != RailState::Idle) {
+            return Err(format!("n{n} still uses {crossed:?}"));
+        }
+        let mut states: Vec<_> = rails.iter().map(|rail| rail.state).collect();
         if world.scenario.few_descriptors || world.scenario.lazy_standbys {
             let standbys = states.split_off(1).into_iter();
             states.extend(standbys.filter(|state| *state != RailState::Idle));

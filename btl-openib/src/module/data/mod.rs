@@ -8,6 +8,7 @@ mod qp_factory;
 mod reader;
 mod receive;
 mod send;
+mod verifier;
 mod work;
 
 pub(crate) use path::DataPath;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use btl_core::{Conn, Fault, Sink};
+use btl_core::{Conn, Fault, Read, Sent, Sink};
 
 use super::completions::CompletionQueues;
 use super::pool::{Pool, Registrar};
@@ -11,11 +11,13 @@ use super::qp_factory::QpFactory;
 use super::reader::Reader;
 use super::receive::{Grant, Receiver, own_receives, shared_capacity};
 use super::send::Sender;
+use super::verifier::Verifier;
 use super::work::Work;
 use crate::counters::Counters;
 use crate::module::connection::{Connection, ConnectionTable, LaneId, LaneRef, LaneState};
 use crate::module::cq_progress::CqProgress;
 use crate::module::port::Port;
+use crate::module::regions::Regions;
 use crate::verbs::{Completion, Pd};
 
 /// The most sends that a lane has with the device.
@@ -29,6 +31,7 @@ pub(crate) struct DataPath {
     receiver: Receiver,
     sender: Sender,
     reader: Reader,
+    verifier: Verifier,
     prober: Prober,
     factory: Option<QpFactory>,
 }
@@ -44,6 +47,7 @@ impl DataPath {
             sender: Sender::new(port, &registrar)?,
             receiver: Receiver::new(port, &registrar)?,
             reader: Reader::default(),
+            verifier: Verifier::default(),
             prober: Prober::default(),
             factory: Some(QpFactory::new(pd, port.settings().max_inline)),
         })
@@ -73,8 +77,26 @@ impl DataPath {
         &mut self.sender
     }
 
-    pub(crate) fn reader(&mut self) -> &mut Reader {
-        &mut self.reader
+    pub(crate) fn allow_reads(&mut self, port: &Port, conn: Conn, most: u8) {
+        self.reader.add_connection(conn, most);
+        if port.is_checked() {
+            self.verifier.add_connection(conn, most);
+        }
+    }
+
+    pub(crate) fn read(
+        &mut self,
+        table: &mut ConnectionTable,
+        regions: &Regions,
+        conn: Conn,
+        read: Read,
+    ) -> Sent {
+        let unverified = self.verifier.unfinished(conn);
+        self.reader.start(table, regions, conn, read, unverified)
+    }
+
+    pub(crate) fn verify_reads(&mut self, table: &mut ConnectionTable, regions: &Regions) {
+        self.verifier.advance(table, &mut self.sender, regions);
     }
 
     pub(crate) fn progress(&self) -> CqProgress {
@@ -130,6 +152,7 @@ impl DataPath {
     pub(crate) fn on_closed(&mut self, conn: Conn, connection: &Connection) {
         self.sender.remove_connection(conn);
         self.reader.remove_connection(conn);
+        self.verifier.remove_connection(conn);
         self.receiver.remove_connection(conn, connection);
     }
 
@@ -199,14 +222,19 @@ impl DataPath {
         }
         match work {
             Work::Send { number, .. } => self.sender.on_sent(table, lane, number),
-            Work::Read { .. } => self.reader.on_landed(table, lane),
+            Work::Read { .. } => {
+                if let Some(read) = self.reader.take_landed(lane.conn) {
+                    self.verifier.on_landed(table, lane.conn, read);
+                }
+            }
             Work::Probe { .. } => {
                 if self.prober.on_returned(lane.id) {
                     self.on_dialled_lane_ready(table, lane);
                 }
             }
             Work::Receive { buffer, .. } | Work::SharedReceive { buffer, .. } => {
-                return (self.receiver).on_received(table, lane, buffer, completion.len(), sink);
+                let filled = (buffer, completion.len());
+                return (self.receiver).on_received(table, lane, filled, &mut self.verifier, sink);
             }
         }
         false

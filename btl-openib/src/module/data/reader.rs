@@ -8,48 +8,17 @@ use std::collections::VecDeque;
 use btl_core::{Conn, Event, Read, Sent};
 
 use super::work::Work;
-use crate::module::connection::{ConnectionTable, LaneRef};
+use crate::module::connection::ConnectionTable;
 use crate::module::regions::Regions;
 use crate::module::side_table::SideTable;
-use crate::verbs::{Operation, Segment, SendRequest};
+use crate::verbs::{Operation, SendRequest};
 use crate::wire::RegionKey;
 
-/// A read that is with the device.
-#[derive(Debug, Clone, Copy)]
-struct PendingRead {
-    token: u64,
-    target: Segment,
-    address: u64,
-    rkey: u32,
-    /// Soft-iWARP checks a key only when a read starts, and lends the pages to TCP rather than
-    /// copying them. Reading one byte again afterwards shows that the source was valid throughout.
-    needs_confirming: bool,
-}
-
-/// The reads of one connection.
+/// The reads of one connection that are with the device.
 struct ReadQueue {
     /// In the order in which they complete.
-    pending: VecDeque<PendingRead>,
+    pending: VecDeque<Read>,
     limit: usize,
-    confirm: bool,
-}
-
-impl ReadQueue {
-    fn post(&mut self, table: &mut ConnectionTable, lane: LaneRef, read: PendingRead) {
-        self.pending.push_back(read);
-        let request = SendRequest {
-            id: Work::Read { lane: lane.id }.id(),
-            operation: Operation::Read {
-                target: read.target,
-                address: read.address,
-                rkey: read.rkey,
-            },
-            signalled: true,
-        };
-        if let Err(fault) = table.post(lane, std::iter::once(request)) {
-            table.post_failed(lane.conn, fault);
-        }
-    }
 }
 
 #[derive(Default)]
@@ -58,12 +27,10 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// With `confirm`, the peer's device finishes a read whose source has been deregistered.
-    pub(crate) fn add_connection(&mut self, conn: Conn, max_reads: u8, confirm: bool) {
+    pub(crate) fn add_connection(&mut self, conn: Conn, max_reads: u8) {
         let queue = ReadQueue {
             pending: VecDeque::new(),
             limit: max_reads.into(),
-            confirm,
         };
         self.queues.insert(conn, queue);
     }
@@ -72,14 +39,17 @@ impl Reader {
         self.queues.remove(conn);
     }
 
-    pub(crate) fn start(
+    /// `unverified` reads have landed, and still count against the limit.
+    pub(super) fn start(
         &mut self,
         table: &mut ConnectionTable,
         regions: &Regions,
         conn: Conn,
         read: Read,
+        unverified: usize,
     ) -> Sent {
-        let queue = (self.queues.get_mut(conn)).filter(|queue| queue.pending.len() < queue.limit);
+        let queue = (self.queues.get_mut(conn))
+            .filter(|queue| queue.pending.len() + unverified < queue.limit);
         let (Some(queue), Some(lane), Some(_)) =
             (queue, table.lane_at(conn, 0), table.working(conn))
         else {
@@ -92,40 +62,27 @@ impl Reader {
         match (source, regions.segment(read.region, read.target)) {
             (Some(_), Some(_)) if len == 0 => table.events().push(Event::ReadDone { conn, token }),
             (Some((address, rkey)), Some(target)) => {
-                let pending = PendingRead {
-                    token,
-                    target,
-                    address,
-                    rkey,
-                    needs_confirming: queue.confirm,
+                queue.pending.push_back(read);
+                let request = SendRequest {
+                    id: Work::Read { lane: lane.id }.id(),
+                    operation: Operation::Read {
+                        target,
+                        address,
+                        rkey,
+                    },
+                    signalled: true,
                 };
-                queue.post(table, lane, pending);
+                if let Err(fault) = table.post(lane, std::iter::once(request)) {
+                    table.post_failed(conn, fault);
+                }
             }
             _ => table.events().push(Event::ReadRefused { conn, token }),
         }
         Sent::Yes
     }
 
-    /// The oldest read on the lane has landed.
-    pub(super) fn on_landed(&mut self, table: &mut ConnectionTable, lane: LaneRef) {
-        let conn = lane.conn;
-        let Some(queue) = self.queues.get_mut(conn) else {
-            return;
-        };
-        match queue.pending.pop_front() {
-            Some(read) if read.needs_confirming => {
-                let confirmation = PendingRead {
-                    target: read.target.prefix(1),
-                    needs_confirming: false,
-                    ..read
-                };
-                queue.post(table, lane, confirmation);
-            }
-            Some(PendingRead { token, .. }) => {
-                table.events().push(Event::ReadDone { conn, token });
-                table.unblock(conn);
-            }
-            None => {}
-        }
+    /// The oldest read of the connection has landed.
+    pub(super) fn take_landed(&mut self, conn: Conn) -> Option<Read> {
+        self.queues.get_mut(conn)?.pending.pop_front()
     }
 }

@@ -11,7 +11,7 @@ use crate::module::connection::{Connection, ConnectionTable, LaneRef, LaneState,
 use crate::module::data::DataPath;
 use crate::module::port::Port;
 use crate::verbs::CmId;
-use crate::wire::{LaneParams, PrivateData, decode_private_data};
+use crate::wire::{ALTERED, LaneParams, PrivateData, decode_private_data, is_intact};
 
 #[derive(Default)]
 pub(super) struct Acceptor {
@@ -32,6 +32,9 @@ impl Acceptor {
         id: CmId,
         private_data: &PrivateData,
     ) {
+        if port.is_checked() && !is_intact(private_data) {
+            return id.reject_with(ALTERED);
+        }
         let (Some((params, greeting)), Some(peer), Ok(())) = (
             decode_private_data(private_data),
             id.peer_address(),

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use btl_core::{Address, Conn, Dial, Fault, Greeting};
+use btl_core::{Address, Conn, Dial, Fault, Greeting, checksum};
 
 use super::dial_threads::DialThreads;
 use super::listeners::Listeners;
@@ -14,7 +14,7 @@ use crate::module::data::DataPath;
 use crate::module::port::Port;
 use crate::module::side_table::SideTable;
 use crate::verbs::{CmChannel, CmEventKind, CmId};
-use crate::wire::{PrivateData, decode_private_data};
+use crate::wire::{PrivateData, decode_private_data, is_intact};
 
 /// What every lane of a dialled connection is made with.
 #[derive(Clone, Copy)]
@@ -141,6 +141,9 @@ impl Dialler {
         private_data: &PrivateData,
     ) -> Result<(), Fault> {
         table[lane].on_accepted();
+        if port.is_checked() && !is_intact(private_data) {
+            return Err(checksum::mismatch("the reply to the connection request"));
+        }
         let (conn, token) = (lane.conn, table[lane.conn].token());
         let (params, _) = decode_private_data(private_data)
             .filter(|(params, _)| params.token == token && usize::from(params.lane) == lane.index)

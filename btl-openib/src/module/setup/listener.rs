@@ -85,6 +85,10 @@ impl Listener {
         self.prefix
     }
 
+    pub(super) fn with_prefix(self, prefix: u8) -> Self {
+        Self { prefix, ..self }
+    }
+
     /// See [`CmId::release_removed_device`].
     pub(super) fn release_removed_device(&self) {
         self.id.release_removed_device();

@@ -31,6 +31,25 @@ impl Listeners {
             .map(Self)
     }
 
+    /// Listens on these addresses and no others. If that fails, nothing has changed.
+    pub(super) fn follow(
+        &mut self,
+        channel: &Arc<CmChannel>,
+        port: &Port,
+        addresses: &[(IpAddr, u8)],
+    ) -> Result<(), Fault> {
+        let is_new = |(ip, _): &&(IpAddr, u8)| self.0.iter().all(|it| it.address().ip() != *ip);
+        let new = Vec::from_iter(addresses.iter().filter(is_new).copied());
+        let mut all = Self::open(channel, port, &new, &[])?.0;
+        all.append(&mut self.0);
+        for &(ip, prefix) in addresses {
+            let at = all.iter().position(|it| it.address().ip() == ip);
+            self.0
+                .extend(at.map(|at| all.swap_remove(at).with_prefix(prefix)));
+        }
+        Ok(())
+    }
+
     /// Replaces the listeners, which must end up where they were advertised.
     pub(super) fn reopen(&mut self, channel: &Arc<CmChannel>, port: &Port) -> Result<(), Fault> {
         let closed = self.0.drain(..).map(|old| (old.address(), old.prefix()));

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use btl_core::{Conn, Dial, Fault, FaultKind, ModuleInfo};
+use btl_core::{Conn, Dial, Fault, FaultKind, ModuleInfo, checksum};
 
 use super::acceptor::Acceptor;
 use super::dialler::Dialler;
@@ -43,6 +43,10 @@ impl ConnectionManager {
 
     pub(crate) fn listeners(&self) -> &Listeners {
         &self.listeners
+    }
+
+    pub(crate) fn follow(&mut self, port: &Port, addresses: &[(IpAddr, u8)]) -> Result<(), Fault> {
+        self.listeners.follow(&self.channel, port, addresses)
     }
 
     pub(crate) fn channel(&self) -> &Arc<CmChannel> {
@@ -110,6 +114,13 @@ impl ConnectionManager {
                 }
             }
             (CmEventKind::Disconnected, Some(id)) => lane_down(table, teardown, id, None),
+            // Its words may be altered too. A plain rejection would count against the peer's life.
+            (CmEventKind::Rejected, Some(id))
+                if port.is_checked() && private_data.iter().any(|&it| it != 0) =>
+            {
+                let fault = checksum::mismatch("the connection request");
+                lane_down(table, teardown, id, Some(fault));
+            }
             (CmEventKind::Rejected, Some(id)) => {
                 let fault = rejection(event.status, port.device().is_iwarp());
                 lane_down(table, teardown, id, Some(fault));

@@ -6,7 +6,7 @@ use crate::module::connection::{ConnectionTable, LaneRef};
 use crate::module::data::DataPath;
 use crate::module::port::Port;
 use crate::verbs::{ConnectParams, Tuning};
-use crate::wire::{LaneParams, encode_private_data};
+use crate::wire::{LaneParams, PrivateData, UNCHECKED_PRIVATE_DATA, encode_private_data};
 
 /// What a request carries and a reply does not.
 #[derive(Debug, Clone, Copy, Default)]
@@ -30,7 +30,6 @@ pub(super) fn prepare_lane(
         lane: lane.index as u8,
         lanes: port.settings().queues.len() as u8,
         lends: grant.lends,
-        outlives_deregistration: port.device().is_soft_iwarp(),
         mtu: port.mtu(),
         reads,
         port: introduction.listening_port,
@@ -41,6 +40,10 @@ pub(super) fn prepare_lane(
     };
     Ok(ConnectParams {
         private_data: encode_private_data(&params, &introduction.greeting),
+        private_len: match port.is_checked() {
+            true => size_of::<PrivateData>(),
+            false => UNCHECKED_PRIVATE_DATA,
+        },
         qp_number: table[lane].qp()?.number(),
         shared_receives: queue.shared,
         reads,
@@ -66,8 +69,7 @@ pub(super) fn apply_peer_params(
         connection.set_width(settings.queues.len().max(peer.lanes.into()));
         let max_frame = port.info().limits.max_frame.min(peer.max_frame);
         data.sender().add_connection(lane.conn, max_frame);
-        data.reader()
-            .add_connection(lane.conn, reads, peer.outlives_deregistration);
+        data.allow_reads(port, lane.conn, reads);
     }
     data.sender().set_peer_buffer_size(lane, peer.size);
     // On iWARP the kernel starts the queue pair.

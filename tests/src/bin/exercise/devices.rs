@@ -17,10 +17,26 @@ fn restore() -> Result<()> {
     run(&format!("rdma link add {driver}0 type {driver} netdev d0")).map(drop)
 }
 
+fn is_roce() -> Result<bool> {
+    Ok(std::env::var("RDMA_DRIVER")? == "rxe")
+}
+
+fn flush_address() -> Result<()> {
+    run("ip -4 address flush dev d0").map(drop)
+}
+
+/// The connections end first, since Soft-RoCE may never connect again if one ends just as its
+/// address goes.
+fn drop_link_and_address(job: &Job) -> Result<()> {
+    once(job, || set_link(false))?;
+    await_traffic(job, partner(job), "tcp")?;
+    once(job, flush_address)
+}
+
 /// Soft-RoCE loses its carrier instead, because on the guest's kernel it never connects again
 /// once its interface has been set down.
 fn set_link(up: bool) -> Result<()> {
-    let state = match (std::env::var("RDMA_DRIVER")? == "rxe", up) {
+    let state = match (is_roce()?, up) {
         (true, true) => "carrier on",
         (true, false) => "carrier off",
         (false, true) => "up",
@@ -59,7 +75,7 @@ fn once(job: &Job, act: impl FnOnce() -> Result<()>) -> Result<()> {
 pub fn move_address(job: &Job) -> Result<()> {
     let go = || {
         job.suspend("openib")?;
-        once(job, || run("ip -4 address flush dev d0").map(drop))
+        once(job, flush_address)
     };
     let come_back = || {
         let error = job.resume("openib").err().context("it has no address")?;
@@ -84,6 +100,32 @@ pub fn remove_device(job: &Job) -> Result<()> {
     outage(job, &[""], || once(job, remove), come_back)
 }
 
+pub fn add_device(job: &Job) -> Result<()> {
+    let carried_by = |transport| await_traffic(job, partner(job), transport).and_then(|()| meet());
+    under_traffic(job, || {
+        carried_by("tcp")?;
+        once(job, restore)?;
+        carried_by("openib")?;
+        once(job, remove)?;
+        carried_by("tcp")?;
+        once(job, restore)?;
+        carried_by("openib")?;
+        // This comes last, since on Soft-iWARP a dial of the old address holds up a removal.
+        if is_roce()? {
+            drop_link_and_address(job)?;
+        } else {
+            once(job, flush_address)?;
+        }
+        carried_by("tcp")?;
+        once(job, || {
+            set_link(true)?;
+            run("ip address add 198.19.0.2/24 dev d0").map(drop)
+        })?;
+        carried_by("openib")
+    })?;
+    expect_round_trip(job, &[""])
+}
+
 pub fn bounce_link(job: &Job) -> Result<()> {
     let numbers = || -> Result<Vec<_>> {
         Ok(kernel::own("cm_id")?
@@ -94,10 +136,7 @@ pub fn bounce_link(job: &Job) -> Result<()> {
     let mut old = Vec::new();
     let go = || {
         old = numbers()?;
-        once(job, || {
-            set_link(false)?;
-            run("ip -4 address flush dev d0").map(drop)
-        })
+        drop_link_and_address(job)
     };
     let come_back = || {
         once(job, || {

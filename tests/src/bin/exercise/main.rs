@@ -67,6 +67,8 @@ enum Scenario {
     MoveAddress,
     /// The device is removed under traffic, and comes back.
     RemoveDevice,
+    /// The job starts with no device. One is added, removed and added again, and gets another address.
+    AddDevice,
     /// The link goes down and loses its address under traffic, and both come back.
     BounceLink,
 }
@@ -98,6 +100,7 @@ fn main() -> Result<()> {
         Scenario::SuspendRefused => in_job(suspension::refused),
         Scenario::MoveAddress => in_job(devices::move_address),
         Scenario::RemoveDevice => in_job(devices::remove_device),
+        Scenario::AddDevice => in_job(devices::add_device),
         Scenario::BounceLink => in_job(devices::bounce_link),
     }
 }

@@ -2,6 +2,7 @@
 
 mod all_to_all;
 mod backlog;
+mod idle;
 mod threads;
 mod trickle;
 
@@ -25,6 +26,8 @@ enum Command {
     Backlog { messages: u64 },
     /// When this rank started and ended the job's first all-to-all.
     AllToAll,
+    /// The share of a core that this rank uses in so many idle seconds, after an all-to-all.
+    Idle { seconds: u64 },
 }
 
 fn main() -> Result<()> {
@@ -42,6 +45,7 @@ fn main() -> Result<()> {
         Command::Backlog { messages } => {
             Vec::from_iter(backlog::memory(&job, messages)?.into_iter().map(figure))
         }
+        Command::Idle { seconds } => vec![figure(idle::cpu_share(&job, seconds)?)],
         Command::AllToAll => vec![all_to_all::span(&job)?],
     };
     job.barrier()?;

@@ -32,7 +32,7 @@ pub fn cpu_share(job: &Job) -> Result<Option<(&'static str, f64)>> {
     Ok(Some(("cpu_percent", share * 100.0)))
 }
 
-fn cpu_seconds() -> f64 {
+pub fn cpu_seconds() -> f64 {
     let time = clock_gettime(ClockId::ProcessCPUTime);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }

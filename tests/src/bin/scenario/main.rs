@@ -3,6 +3,7 @@
 //! Each subcommand checks what it receives, and prints one JSON object of what it saw. A script
 //! can hold a rank at a named step: see [`step`].
 
+mod anyone;
 mod backlog;
 mod closing;
 mod exchange;
@@ -43,6 +44,8 @@ enum Command {
     Exchange(exchange::Options),
     /// Pass one message round the ring, and say when it came.
     FirstMessage,
+    /// Send one message to a rank that waits on any source.
+    Anyone(anyone::Options),
     /// Send 4 GiB and a byte.
     Huge,
     /// Fork, and start commands, in the middle of transfers.
@@ -124,6 +127,7 @@ fn main() -> Result<()> {
     let mut report = match &options.command {
         Command::Exchange(options) => exchange::exchange(&job, options)?,
         Command::FirstMessage => exchange::first_message(&job)?,
+        Command::Anyone(options) => anyone::anyone(&job, options)?,
         Command::Huge => exchange::huge(&job)?,
         Command::Fork => forking::fork(&job)?,
         Command::Idle => waiting::idle(&job)?,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use btl_core::{Conn, Fault, Sink};
+use btl_core::{Conn, Fault, Sink, checksum};
 use zerocopy::FromBytes;
 
 use super::borrowers::Borrowers;
@@ -12,11 +12,12 @@ use crate::credit::UPDATE_BUFFERS;
 use crate::module::conn_set::ConnSet;
 use crate::module::connection::{Connection, ConnectionTable, LaneId, LaneRef};
 use crate::module::data::pool::{Pool, Registrar};
+use crate::module::data::verifier::Verifier;
 use crate::module::port::Port;
 use crate::module::side_table::SideTable;
 use crate::queues::MAX_LANES;
 use crate::verbs::Srq;
-use crate::wire::{HEADER_LEN, Header};
+use crate::wire::{Content, Header, strip_trailer};
 
 /// The first lane's buffers are small, so this many bytes of them are registered at the start.
 const FIRST_LANE_BYTES: usize = 16 << 10;
@@ -79,6 +80,8 @@ pub(crate) struct Receiver {
     /// The connections that have buffers to post again.
     to_repost: ConnSet,
     borrowers: Borrowers,
+    /// Sends end in a trailer.
+    checked: bool,
 }
 
 impl Receiver {
@@ -86,7 +89,7 @@ impl Receiver {
         let mut sources = Vec::new();
         for index in 0..MAX_LANES {
             let queue = port.queue(index);
-            let pool = Pool::new(registrar, queue.size as usize + HEADER_LEN);
+            let pool = Pool::new(registrar, queue.size as usize + port.overhead());
             sources.push(match queue.shared {
                 true => {
                     let shared = SharedQueue::new(port, registrar.pd(), index, pool)?;
@@ -100,6 +103,7 @@ impl Receiver {
         }
         Ok(Self {
             sources,
+            checked: port.is_checked(),
             ..Self::default()
         })
     }
@@ -178,8 +182,8 @@ impl Receiver {
         &mut self,
         table: &mut ConnectionTable,
         lane: LaneRef,
-        buffer: u32,
-        len: usize,
+        (buffer, len): (u32, usize),
+        verifier: &mut Verifier,
         sink: &mut dyn Sink,
     ) -> bool {
         let conn = lane.conn;
@@ -187,7 +191,18 @@ impl Receiver {
             buffers.on_filled(buffer);
         }
         let message = self.sources[lane.index].pool().bytes(buffer, len);
-        let Some((header, frame)) = account(&mut table[conn], lane.index, message) else {
+        let verified = match self.checked {
+            true => strip_trailer(message),
+            false => Some((message, Content::Frame)),
+        };
+        let Some((message, content)) = verified else {
+            table.fail(conn, checksum::mismatch("a frame"));
+            return false;
+        };
+        let is_frame = content == Content::Frame;
+        let allowed = account(&mut table[conn], lane.index, message)
+            .filter(|(_, body)| is_frame || verifier.on_message(conn, content, body).is_some());
+        let Some((header, frame)) = allowed else {
             let fault = Fault::failed("the peer broke the flow-control protocol");
             table.fail(conn, fault);
             return false;
@@ -200,7 +215,7 @@ impl Receiver {
                 self.borrowers.on_loan(conn);
             }
         }
-        if frame.is_empty() {
+        if frame.is_empty() || !is_frame {
             return false;
         }
         // `Connected` must come before the first frame.

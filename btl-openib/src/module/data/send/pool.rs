@@ -8,7 +8,6 @@ use crate::module::data::pool::{Pool, Registrar};
 use crate::module::port::Port;
 use crate::module::side_table::SideTable;
 use crate::verbs::{Segment, locked_memory_limit};
-use crate::wire::HEADER_LEN;
 
 /// Enough to go from 256 bytes to the largest frame by factors of four.
 const MAX_SIZES: usize = 8;
@@ -55,7 +54,7 @@ pub(super) struct SendPool {
 impl SendPool {
     /// Registers a few of each size, so that frames can go even if nothing more can be registered.
     pub(super) fn new(port: &Port, registrar: &Registrar) -> Result<Self, Fault> {
-        let largest = port.info().limits.max_frame as usize + HEADER_LEN;
+        let largest = port.info().limits.max_frame as usize + port.overhead();
         let smaller = (0..MAX_SIZES - 1).map(|step| (256 << (2 * step)) + HEADROOM);
         let sizes = smaller.filter(|&size| size < largest).chain([largest]);
         let pools: Vec<_> = sizes.map(|size| Pool::new(registrar, size)).collect();

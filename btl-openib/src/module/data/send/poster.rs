@@ -7,8 +7,8 @@ use crate::module::data::work::Work;
 use crate::module::side_table::SideTable;
 use crate::verbs::{Operation, SEND_BATCH, SendRequest};
 
-/// The pieces of a send, to be joined: the transport's header, then the frame's two parts.
-pub(super) type Parts<'a> = [&'a [u8]; 3];
+/// The pieces of a send, to be joined: the transport's header, the frame's two parts, and any trailer.
+pub(super) type Parts<'a> = [&'a [u8]; 4];
 
 /// A send that is built but not posted.
 #[derive(Clone, Copy)]

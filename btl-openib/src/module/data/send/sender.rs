@@ -12,7 +12,7 @@ use crate::module::data::pool::{Pool, Registrar};
 use crate::module::port::Port;
 use crate::module::side_table::SideTable;
 use crate::verbs::Segment;
-use crate::wire::HEADER_LEN;
+use crate::wire::{self, Content, HEADER_LEN, Trailer};
 
 /// A connection may keep this many times what its limits advertise.
 const KEPT_SLACK: usize = 2;
@@ -29,6 +29,8 @@ enum Room {
 pub(crate) struct Sender {
     connections: SideTable<Conn, Outbound>,
     kept_limit: KeptLimit,
+    /// Zero on a port without checksums.
+    trailer_len: usize,
     pool: SendPool,
     poster: Poster,
     /// The connections that wait for a send buffer.
@@ -43,6 +45,7 @@ impl Sender {
                 frames: KEPT_SLACK * limits.kept_frames as usize,
                 bytes: KEPT_SLACK * limits.kept_bytes as usize,
             },
+            trailer_len: port.overhead() - HEADER_LEN,
             pool: SendPool::new(port, registrar)?,
             ..Self::default()
         })
@@ -85,11 +88,32 @@ impl Sender {
         conn: Conn,
         frame: Frame<'_>,
     ) -> Sent {
-        if self.try_send(table, conn, frame).is_some() {
+        if self.try_send(table, conn, frame, Content::Frame).is_some() {
             return Sent::Yes;
         }
         table.block(conn);
         Sent::Busy
+    }
+
+    /// As [`send`](Self::send), for a message of the transport's own. A refusal owes no event.
+    pub(crate) fn send_own(
+        &mut self,
+        table: &mut ConnectionTable,
+        conn: Conn,
+        content: Content,
+        header: &[u8],
+    ) -> Option<()> {
+        let (payload, class) = (&[], Class::Control);
+        self.try_send(
+            table,
+            conn,
+            Frame {
+                header,
+                payload,
+                class,
+            },
+            content,
+        )
     }
 
     fn try_send(
@@ -97,6 +121,7 @@ impl Sender {
         table: &mut ConnectionTable,
         conn: Conn,
         frame: Frame<'_>,
+        content: Content,
     ) -> Option<()> {
         table.working(conn)?;
         let outbound = self.connections.get(conn)?;
@@ -126,12 +151,13 @@ impl Sender {
         }
         let header = table[conn].ledger_mut().send_frame(index);
         let parts = [header.as_bytes(), frame.header, frame.payload];
-        self.submit(table, lane, room, parts);
+        self.submit(table, lane, room, parts, content);
         Some(())
     }
 
     /// Somewhere to build a send, if the lane's send queue has a place for it.
     fn find_room(&mut self, lane: LaneRef, len: usize, kept: bool) -> Option<Room> {
+        let len = len + self.trailer_len;
         if self.poster.is_full(lane.id) {
             return None;
         }
@@ -145,7 +171,19 @@ impl Sender {
         buffer.map(Room::Buffer)
     }
 
-    fn submit(&mut self, table: &mut ConnectionTable, lane: LaneRef, room: Room, parts: Parts<'_>) {
+    fn submit(
+        &mut self,
+        table: &mut ConnectionTable,
+        lane: LaneRef,
+        room: Room,
+        parts: [&[u8]; 3],
+        content: Content,
+    ) {
+        let trailer = match self.trailer_len {
+            0 => Trailer::default(),
+            _ => wire::trailer(parts, content),
+        };
+        let parts: Parts<'_> = [parts[0], parts[1], parts[2], &trailer[..self.trailer_len]];
         let pool = &mut self.pool;
         match room {
             Room::Inline => self.poster.post_inline(table, pool, lane, parts),
@@ -210,7 +248,13 @@ impl Sender {
             && let Some(room) = self.find_room(lane, HEADER_LEN, false)
         {
             let header = table[conn].ledger_mut().send_update();
-            self.submit(table, lane, room, [header.as_bytes(), &[], &[]]);
+            self.submit(
+                table,
+                lane,
+                room,
+                [header.as_bytes(), &[], &[]],
+                Content::Frame,
+            );
             self.flush(table);
         }
     }

@@ -1,0 +1,264 @@
+//! Live estimates of one path: its round trip, its delivery rate and its losses.
+//!
+//! Round trips come from *echoes*, which the peer returns on the path that carried them. One is out
+//! at a time, so they cannot pile up on a path that is stuck.
+//!
+//! All arithmetic is in integers, since the host program may trap floating-point exceptions.
+
+use std::time::Duration;
+
+use btl_core::Losses;
+
+use crate::time::Time;
+use crate::wire::PathSet;
+
+/// The padding of an echo that tests a path's rate as well as its distance.
+pub(super) const PADDING: u16 = 16 << 10;
+/// The delivery rate is measured over at least this long.
+const RATE_WINDOW: Duration = Duration::from_millis(16);
+/// Losses fade once so many packets have been counted.
+const LOSS_WINDOW: u64 = 4096;
+/// More than the few that one outage draws from a connection's timer.
+const MANY_LOSSES: u64 = 8;
+const LOSS_MEMORY: Duration = Duration::from_secs(10);
+const NANOS: u128 = 1_000_000_000;
+
+/// An echo that has come back.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Echo {
+    pub sent: Time,
+    pub took: Duration,
+    pub is_padded: bool,
+    /// The paths on which the peer had heard anything since its last reply on this one.
+    pub heard: PathSet,
+}
+
+/// What a path had delivered by some moment, outward and inward.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Mark {
+    pub at: Time,
+    bytes: [u64; 2],
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Gauge {
+    number: u32,
+    /// When the echo that is out was sent, and whether it is padded.
+    pending: Option<(Time, bool)>,
+    latest: Option<Echo>,
+    /// The round trip with no queue and no busy process in it.
+    least: Option<Duration>,
+    smoothed: Option<Duration>,
+    heard_at: Time,
+    /// The paths heard since our last reply on this one.
+    unreported: PathSet,
+
+    delivered: [u64; 2],
+    window: Mark,
+    /// Bytes a second in the busier direction, over the last window and at the most.
+    rate: u64,
+    peak: u64,
+    /// The window has bytes that crossed long before, so its rate is no peak.
+    has_lump: bool,
+    backlog: u64,
+
+    counted: Option<Losses>,
+    recent: Losses,
+    lossy_until: Option<Time>,
+}
+
+impl Gauge {
+    /// Starts an echo and gives its number, unless one is out.
+    pub(super) fn begin_echo(&mut self, now: Time, padded: bool) -> Option<u32> {
+        self.pending.is_none().then(|| {
+            (self.number, self.pending) = (self.number.wrapping_add(1), Some((now, padded)));
+            self.number
+        })
+    }
+
+    /// `padding` is how much a padded echo has on this path.
+    pub(super) fn handle_reply(&mut self, now: Time, number: u32, heard: PathSet, padding: u16) {
+        let Some((sent, is_padded)) = self.pending.take_if(|_| number == self.number) else {
+            return;
+        };
+        let took = now.saturating_sub(sent);
+        self.latest = Some(Echo {
+            sent,
+            took,
+            is_padded,
+            heard,
+        });
+        self.least = Some(self.least.map_or(took, |least| least.min(took)));
+        self.smoothed = Some(self.smoothed.map_or(took, |mean| (7 * mean + took) / 8));
+        if is_padded {
+            self.peak = self.peak.max(rate_of(padding.into(), took));
+        }
+    }
+
+    /// What was measured on one connection says little of the next.
+    pub(super) fn handle_disconnected(&mut self) {
+        (self.pending, self.latest, self.least) = (None, None, None);
+        self.forget_losses();
+    }
+
+    /// What an outage has lost says nothing of the path once it is over.
+    pub(super) fn forget_losses(&mut self) {
+        (self.counted, self.recent, self.lossy_until) = Default::default();
+    }
+
+    /// When the echo that is out was sent.
+    pub(super) fn pending_since(&self) -> Option<Time> {
+        self.pending.map(|(sent, _)| sent)
+    }
+
+    /// Whether the echo that is out is padded.
+    pub(super) fn is_padded(&self) -> bool {
+        self.pending.is_some_and(|(_, is_padded)| is_padded)
+    }
+
+    /// The last echo, if it was sent no earlier than this.
+    pub(super) fn echo_since(&self, time: Time) -> Option<Echo> {
+        self.latest.filter(|echo| echo.sent >= time)
+    }
+
+    /// How long the last echo took, or the one that is out has taken so far.
+    pub(super) fn delay(&self, now: Time) -> Duration {
+        match self.pending_since() {
+            Some(sent) => now.saturating_sub(sent),
+            None => self.latest.map(|echo| echo.took).unwrap_or_default(),
+        }
+    }
+
+    /// Zero until it is known.
+    pub fn least_round_trip(&self) -> Duration {
+        self.least.unwrap_or_default()
+    }
+
+    pub fn round_trip(&self) -> Option<Duration> {
+        self.smoothed
+    }
+
+    pub(super) fn hear(&mut self, now: Time) {
+        self.heard_at = now;
+    }
+
+    pub(super) fn heard_at(&self) -> Time {
+        self.heard_at
+    }
+
+    /// These paths have been heard, which the next reply on this one is to say.
+    pub(super) fn note_heard(&mut self, paths: PathSet) {
+        self.unreported |= paths;
+    }
+
+    pub(super) fn unreported(&self) -> PathSet {
+        self.unreported
+    }
+
+    pub(super) fn note_replied(&mut self) {
+        self.unreported = 0;
+    }
+
+    pub(super) fn count_outward(&mut self, bytes: u64) {
+        self.delivered[0] = self.delivered[0].saturating_add(bytes);
+    }
+
+    /// What the peer has read is known only when its receive ends.
+    pub(super) fn count_lump(&mut self, bytes: u64) {
+        self.count_outward(bytes);
+        self.has_lump = true;
+    }
+
+    /// In both directions.
+    pub(super) fn delivered(&self) -> u64 {
+        self.delivered[0].saturating_add(self.delivered[1])
+    }
+
+    pub(super) fn count_inward(&mut self, bytes: u64) {
+        self.delivered[1] = self.delivered[1].saturating_add(bytes);
+    }
+
+    pub(super) fn mark(&self, at: Time) -> Mark {
+        let bytes = self.delivered;
+        Mark { at, bytes }
+    }
+
+    /// The bytes delivered since then, in the busier direction.
+    fn bytes_since(&self, mark: Mark) -> u64 {
+        let [outward, inward] = [0, 1].map(|way| self.delivered[way] - mark.bytes[way]);
+        outward.max(inward)
+    }
+
+    pub(super) fn rate_since(&self, mark: Mark, now: Time) -> u64 {
+        rate_of(self.bytes_since(mark), now.saturating_sub(mark.at))
+    }
+
+    /// Brings the rate up to date. `backlog` is the bytes that wait to cross the path.
+    pub(super) fn sample(&mut self, now: Time, backlog: u64) {
+        self.backlog = backlog;
+        self.lossy_until.take_if(|until| *until <= now);
+        if now >= self.window.at + RATE_WINDOW {
+            self.rate = self.rate_since(self.window, now);
+            self.window = self.mark(now);
+            if !std::mem::take(&mut self.has_lump) {
+                self.peak = self.peak.max(self.rate);
+            }
+        }
+    }
+
+    /// Bytes a second lately. It shows what the path can do only if the path was kept full.
+    pub fn rate(&self) -> u64 {
+        self.rate
+    }
+
+    pub(super) fn backlog(&self) -> u64 {
+        self.backlog
+    }
+
+    /// What a padded echo would take at this rate, if it did not wait behind our own traffic.
+    pub(super) fn cost_at(&self, rate: u64) -> Duration {
+        self.least_round_trip() + time_for(PADDING.into(), rate)
+    }
+
+    /// The same at the best rate that the path has ever shown.
+    pub(super) fn best_cost(&self) -> Duration {
+        self.cost_at(self.peak)
+    }
+
+    /// Takes in the transport's running totals. True if it has sent a packet again since the last.
+    pub(super) fn count_losses(&mut self, now: Time, totals: Losses) -> bool {
+        let before = self.counted.unwrap_or(totals);
+        self.counted = Some(Losses::new(totals.sent, totals.resent.max(before.resent)));
+        let has_lost = totals.resent > before.resent;
+        self.recent.sent += totals.sent.saturating_sub(before.sent);
+        self.recent.resent += totals.resent.saturating_sub(before.resent);
+        if self.recent.sent > LOSS_WINDOW {
+            self.recent = Losses::new(self.recent.sent / 2, self.recent.resent / 2);
+        }
+        if has_lost && self.recent.resent >= MANY_LOSSES {
+            self.lossy_until = Some(now + LOSS_MEMORY);
+        }
+        has_lost
+    }
+
+    pub(super) fn is_lossy(&self) -> bool {
+        self.lossy_until.is_some()
+    }
+
+    /// Of a million packets, how many have lately been sent again, if the transport says.
+    pub fn losses_per_million(&self) -> Option<u32> {
+        let lost = self.recent.resent.min(self.recent.sent);
+        let share = (u128::from(lost) * 1_000_000).checked_div(self.recent.sent.into())?;
+        Some(share as u32)
+    }
+}
+
+/// In bytes a second.
+pub(super) fn rate_of(bytes: u64, time: Duration) -> u64 {
+    u64::try_from(u128::from(bytes) * NANOS / time.as_nanos().max(1)).unwrap_or(u64::MAX)
+}
+
+pub(super) fn time_for(bytes: u64, rate: u64) -> Duration {
+    let nanos = u128::from(bytes) * NANOS / u128::from(rate.max(1));
+    Duration::from_nanos(u64::try_from(nanos).unwrap_or(u64::MAX))
+}

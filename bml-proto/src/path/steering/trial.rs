@@ -1,0 +1,230 @@
+//! Tests a bypassed path with padded echoes, beside the primary, and says what is wrong with it.
+//!
+//! A slow path delays padded echoes and not bare ones. A long one delays both by a steady time, and
+//! a congested one by a changing time. A lossy one holds an echo up now and then.
+
+use std::time::Duration;
+
+use super::context::SteeringContext;
+use crate::path::diagnosis::{Outcome, Sickness};
+use crate::path::event::PathId;
+use crate::path::gauge::{Echo, PADDING, rate_of};
+use crate::path::route::Route;
+use crate::time::{Time, earliest};
+
+/// Padded echoes in each direction. They must outlast the burst that a shaper lets through.
+const ECHOES: u32 = 32;
+/// On a long path a direction is passed after this time, if it has had a few echoes.
+const LONGEST: Duration = Duration::from_millis(50);
+const FEWEST: u32 = 4;
+/// A busy process makes a few in a row late too. Fewer will do if they have taken this many units.
+const LATE_TO_EXAMINE: u32 = 10;
+const FEWEST_LATE: u32 = 3;
+const LONGEST_LATE: u32 = 120;
+const BARE_ECHOES: u32 = 4;
+/// No queue of a working cluster is this long.
+const HOPELESS_DELAY: Duration = Duration::from_millis(250);
+/// An echo that waits this long behind what the path was left with shows that the path is slow.
+const HOPELESS_BACKLOG: Duration = Duration::from_secs(1);
+/// In units of the tolerance.
+const STALL: u32 = 16;
+
+/// The least and the most of some round trips.
+#[derive(Debug, Clone, Copy, Default)]
+struct Run {
+    count: u32,
+    least: Duration,
+    most: Duration,
+}
+
+impl Run {
+    fn add(&mut self, took: Duration) {
+        self.least = if self.count == 0 {
+            took
+        } else {
+            self.least.min(took)
+        };
+        (self.count, self.most) = (self.count + 1, self.most.max(took));
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Trial {
+    path: PathId,
+    began: Time,
+    length: u32,
+    /// When the inward half began. Taking turns would give a shaper time to refill.
+    turned: Option<Time>,
+    /// The good echoes of this half.
+    padded: u32,
+    /// The padded echoes in a row that were late, and the bare ones that followed them.
+    late: Run,
+    bare: Run,
+    /// The primary's quickest echo since the last good one here, and its quickest padded one.
+    reference: Option<Duration>,
+    padded_reference: Option<Duration>,
+    stalled: bool,
+    /// When our echo was sent, and how often the peer has been seen running since.
+    sent: Option<Time>,
+    witnesses: u32,
+    looked: Time,
+}
+
+impl Trial {
+    pub fn new(path: PathId, now: Time, relapses: u32) -> Self {
+        Self {
+            path,
+            began: now,
+            length: ECHOES << relapses.min(2),
+            turned: None,
+            padded: 0,
+            late: Run::default(),
+            bare: Run::default(),
+            reference: None,
+            padded_reference: None,
+            stalled: false,
+            sent: None,
+            witnesses: 0,
+            looked: now,
+        }
+    }
+
+    pub fn path(&self) -> PathId {
+        self.path
+    }
+
+    /// Takes in an echo that has come back, and sends the next.
+    pub fn poll(
+        &mut self,
+        route: &mut Route,
+        primary: PathId,
+        cx: &SteeringContext<'_>,
+    ) -> Option<Outcome> {
+        let since = self.sent.unwrap_or(self.began);
+        if let Some(echo) = route[primary].gauge().echo_since(since) {
+            self.reference = earliest([self.reference, Some(echo.took)]);
+            let padded = echo.is_padded.then_some(echo.took);
+            self.padded_reference = earliest([self.padded_reference, padded]);
+        }
+        if route[self.path].gauge().pending_since().is_some() {
+            return self.wait(route, primary, cx);
+        }
+        // A race may have sent one of its own meanwhile.
+        let ours = |sent| (route[self.path].gauge().echo_since(sent)).filter(|it| it.sent == sent);
+        let echo = self.sent.take().and_then(ours);
+        if let Some(outcome) = echo.and_then(|echo| self.weigh(echo, route, primary, cx)) {
+            return Some(outcome);
+        }
+        let padding = match self.is_examining(cx) {
+            false => [self.turned.is_none(), self.turned.is_some()],
+            true => [false; 2],
+        };
+        route[self.path].send_echo(cx.now, padding);
+        route[primary].send_echo(cx.now, padding);
+        (self.sent, self.looked, self.witnesses) = (Some(cx.now), cx.now, 0);
+        None
+    }
+
+    /// Whether enough padded echoes were late for bare ones to follow.
+    fn is_examining(&self, cx: &SteeringContext<'_>) -> bool {
+        let Run { count, least, .. } = self.late;
+        count >= LATE_TO_EXAMINE
+            || (count >= FEWEST_LATE && count * least >= LONGEST_LATE * cx.tolerance.unit)
+    }
+
+    pub fn poll_timeout(&self, cx: &SteeringContext<'_>) -> Time {
+        let waited = self.looked.saturating_sub(self.sent.unwrap_or(self.began));
+        self.looked + waited.max(2 * cx.tolerance.unit).min(HOPELESS_BACKLOG)
+    }
+
+    /// While an echo is out, looks now and then whether the peer runs.
+    fn wait(
+        &mut self,
+        route: &mut Route,
+        primary: PathId,
+        cx: &SteeringContext<'_>,
+    ) -> Option<Outcome> {
+        if cx.now < self.poll_timeout(cx) {
+            return None;
+        }
+        self.witnesses += u32::from(route[primary].gauge().heard_at() > self.looked);
+        self.looked = cx.now;
+        route[primary].send_echo(cx.now, [false; 2]);
+        let delay = route[self.path].gauge().delay(cx.now);
+        if cx.now < self.sent.unwrap_or(self.began) + HOPELESS_BACKLOG {
+            return None;
+        }
+        let alone = self.reference.is_some_and(|it| 16 * it < delay) && self.witnesses >= 4;
+        Some(match alone {
+            true => Outcome::Sick(Sickness::Backlog(delay)),
+            false => Outcome::Congested,
+        })
+    }
+
+    fn weigh(
+        &mut self,
+        echo: Echo,
+        route: &Route,
+        primary: PathId,
+        cx: &SteeringContext<'_>,
+    ) -> Option<Outcome> {
+        let (path, sibling) = (&route[self.path], &route[primary]);
+        let measured = (self.reference).unwrap_or_else(|| sibling.gauge().delay(cx.now));
+        let by_rate = sibling.gauge().cost_at(sibling.gauge().rate());
+        let unloaded = self.padded_reference.map_or(by_rate, |it| it.min(by_rate));
+        let limit = cx.tolerance.slow(path, sibling, unloaded);
+        let stall = (STALL * cx.tolerance.unit).max(limit.min(16 * measured));
+        self.stalled |= echo.took > stall && self.witnesses >= 3;
+
+        if self.is_examining(cx) {
+            self.bare.add(echo.took);
+            if self.bare.count < BARE_ECHOES {
+                return None;
+            }
+            let congested = cx.tolerance.slow(path, sibling, measured);
+            if let Some(outcome) = self.diagnose([limit, congested], measured, cx) {
+                return Some(outcome);
+            }
+        } else if echo.took > limit {
+            self.late.add(echo.took);
+            return None;
+        }
+        (self.late, self.bare) = Default::default();
+        (self.reference, self.padded_reference) = (None, None);
+        self.padded += 1;
+        let is_long =
+            self.padded >= FEWEST && cx.now >= self.turned.unwrap_or(self.began) + LONGEST;
+        if self.stalled {
+            Some(Outcome::Stalled)
+        } else if self.padded >= self.length || is_long {
+            self.padded = 0;
+            self.turned.replace(cx.now).map(|_| Outcome::Passed)
+        } else {
+            None
+        }
+    }
+
+    /// `None` if the delays may have been a busy process's.
+    fn diagnose(
+        &self,
+        [slow, congested]: [Duration; 2],
+        primary: Duration,
+        cx: &SteeringContext<'_>,
+    ) -> Option<Outcome> {
+        let (padded, bare) = (self.late.least, self.bare);
+        let is_steady = bare.most <= bare.least + bare.least / 8;
+        if padded > 4 * bare.least && padded > slow {
+            let rate = rate_of(PADDING.into(), padded - bare.least);
+            Some(Outcome::Sick(Sickness::Slow(rate)))
+        } else if bare.least > HOPELESS_DELAY.max(congested) && !is_steady {
+            Some(Outcome::Sick(Sickness::Backlog(bare.least)))
+        } else if bare.least < cx.tolerance.distant() {
+            (bare.least > primary && !self.stalled)
+                .then_some(Outcome::Longer(bare.least.max(padded)))
+        } else if bare.least > slow.max(primary) && is_steady {
+            Some(Outcome::Sick(Sickness::Distant(bare.least)))
+        } else {
+            (bare.least > congested).then_some(Outcome::Congested)
+        }
+    }
+}

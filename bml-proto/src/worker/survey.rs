@@ -1,0 +1,144 @@
+//! Decides when to look at the host's ports.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use bml_host::log_later;
+use btl_core::FaultKind;
+
+use super::ports::Ports;
+use crate::discovery::{DISCOVERY, Discovery};
+use crate::peers::Peers;
+use crate::shared::Shared;
+use crate::time::{Time, earliest};
+use crate::transports::Transports;
+
+/// Notices come in bursts, as an interface is made, named, addressed and brought up.
+const SETTLING: Duration = Duration::from_millis(10);
+/// The least time between two surveys. It doubles with each that follows the same notice.
+const PAUSE: Duration = Duration::from_millis(100);
+/// A device gets its files and addresses some time after its notice, and with no further one.
+const SURVEYS: u32 = 5;
+/// While a port cannot be opened, there are this many.
+const MOST_SURVEYS: u32 = 9;
+
+#[derive(Default)]
+pub(super) struct Surveyor {
+    discovery: Option<Box<dyn Discovery>>,
+    due: Option<Time>,
+    last: Time,
+    /// Since the last notice.
+    surveys: u32,
+    /// The components that the application has suspended.
+    suspended: Vec<String>,
+    /// A notice has come since the start.
+    has_heard: bool,
+    has_warned: bool,
+}
+
+impl Surveyor {
+    pub fn start(
+        &mut self,
+        mut discovery: Box<dyn Discovery>,
+        shared: &Shared,
+    ) -> std::io::Result<()> {
+        for descriptor in discovery.descriptors() {
+            shared.environment.watch(DISCOVERY, descriptor)?;
+        }
+        self.due = discovery.take_news().then_some(Time::ZERO);
+        self.discovery = Some(discovery);
+        Ok(())
+    }
+
+    pub fn stop(&mut self, shared: &Shared) {
+        self.descriptors()
+            .for_each(|(_, it)| shared.environment.unwatch(it));
+        *self = Self::default();
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = (u8, BorrowedFd<'_>)> {
+        let descriptors = self.discovery.iter().flat_map(|it| it.descriptors());
+        descriptors.map(|it| (DISCOVERY, it))
+    }
+
+    pub fn suspend(&mut self, component: &str) {
+        self.suspended.retain(|it| it != component);
+        self.suspended.push(component.to_owned());
+    }
+
+    pub fn resume(&mut self, component: &str, now: Time) {
+        self.suspended.retain(|it| it != component);
+        self.schedule(now);
+    }
+
+    fn schedule(&mut self, now: Time) {
+        let at = (now + SETTLING).max(self.last + PAUSE);
+        self.due = earliest([self.due, Some(at)]).filter(|_| self.discovery.is_some());
+        self.surveys = 0;
+    }
+
+    /// Has a survey made no later than `at`.
+    pub fn survey_by(&mut self, at: Option<Time>) {
+        self.due = earliest([self.due, at]);
+    }
+
+    /// Whether anything has happened to the host's ports. The first surveys need no notice.
+    pub fn has_heard(&self) -> bool {
+        self.has_heard
+    }
+
+    pub fn poll_timeout(&self) -> Option<Time> {
+        self.due
+    }
+
+    /// Whether it is time for a survey. `readable` is as for a full poll.
+    pub fn poll(&mut self, readable: u32, now: Time) -> bool {
+        if readable & 1 << DISCOVERY != 0
+            && self.discovery.as_mut().is_some_and(|it| it.take_news())
+        {
+            self.has_heard = true;
+            self.schedule(now);
+        }
+        self.due.take_if(|due| *due <= now).is_some()
+    }
+
+    /// Makes the modules match the ports.
+    pub fn survey(&mut self, peers: &mut Peers, transports: &mut Transports, shared: &mut Shared) {
+        let Some(discovery) = self.discovery.as_deref_mut() else {
+            return;
+        };
+        let mut failure = None;
+        for component in discovery.components() {
+            if self.suspended.iter().any(|it| it == component)
+                || shared.names.has_dropped(component)
+            {
+                continue;
+            }
+            let outcome = Ports::new(component, peers, transports, shared).follow(discovery);
+            failure = failure.or(outcome.err().map(|fault| (component, fault)));
+        }
+        (self.last, self.surveys) = (peers.now(shared), self.surveys + 1);
+        if self.surveys
+            < if failure.is_some() {
+                MOST_SURVEYS
+            } else {
+                SURVEYS
+            }
+        {
+            self.due = Some(self.last + PAUSE * (1 << (self.surveys - 1)));
+        } else if let Some((component, fault)) = failure {
+            let own = shared.names.own_prefix();
+            match fault.kind() == FaultKind::Absent || std::mem::replace(&mut self.has_warned, true)
+            {
+                true => log_later!(
+                    DEBUG,
+                    "{own}{component} cannot use a port that has changed: {fault}"
+                ),
+                false => log_later!(
+                    WARN,
+                    "{own}{component} cannot use a port that has changed: {fault}"
+                ),
+            }
+        }
+    }
+}

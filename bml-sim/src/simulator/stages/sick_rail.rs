@@ -1,0 +1,93 @@
+//! One of two rails is slow, long or lossy. The job must run about as it does on the other alone, and
+//! the rail must be back soon after its repair.
+
+use bml_proto::RailState;
+
+use crate::simulator::agenda::Action;
+use crate::simulator::clock::{MILLISECOND, Micros, SECOND};
+use crate::simulator::random::pick;
+use crate::simulator::sickness::{SOUND, SPAN, Sickness};
+use crate::simulator::simulation::Simulation;
+use crate::simulator::tally::Count;
+
+/// The job may take a quarter longer, and this much more while the sickness is being found.
+const FINDING: Micros = 400 * MILLISECOND;
+/// TCP's own back-off may add to the two seconds that bml takes.
+const RETURN: Micros = 6 * SECOND;
+
+/// `twin` is the same job with only the sound rail.
+pub fn run(sim: &mut Simulation, mut twin: Simulation, sickness: Sickness) {
+    sim.world.tally.note(Count::SickRun);
+    sim.world.excuses.disturb(0, None);
+    for sim in [&mut twin, &mut *sim] {
+        (sim.world.network.lock()).slow_down(SOUND, sim.world.rng.fork());
+        (0..2).for_each(|node| sim.act(node, Action::Drain));
+    }
+    let mut rounds = 0;
+    while twin.world.now() < SPAN {
+        assert!(round(&mut twin, sickness, rounds, 10 * SPAN));
+        rounds += 1;
+    }
+    let alone = twin.world.now();
+    let allowed = alone + alone / 4 + FINDING;
+    for number in 0..rounds {
+        if sim.world.now() >= sickness.onset {
+            (sim.world.network.lock()).reshape(sickness.subnet, sickness.shape);
+        }
+        require!(
+            OneMoreRail,
+            round(sim, sickness, number, allowed),
+            "{number} of {rounds} rounds are over after {} ms, and the sound rail needs {} ms for \
+             all: {sickness:?}",
+            allowed / MILLISECOND,
+            alone / MILLISECOND
+        );
+    }
+    trace!(sim.world.clock, "done, where {alone} is needed alone");
+    // Sparse traffic gives the verdict time, at little cost.
+    let light = Sickness {
+        len: 3000,
+        window: 1,
+        ..sickness
+    };
+    let trickle = |sim: &mut Simulation| {
+        sim.run_until(sim.world.now() + 50 * MILLISECOND);
+        let deadline = sim.world.now() + 10 * SECOND;
+        require!(
+            Completion,
+            round(sim, light, 0, deadline),
+            "a message is stuck"
+        );
+    };
+    (0..pick(&mut sim.world.rng, &[0, 40])).for_each(|_| trickle(sim));
+    sim.world.network.lock().speed_up();
+    let deadline = sim.world.now() + RETURN;
+    while !all_rails_are_active(sim) {
+        require!(
+            Completion,
+            sim.world.now() < deadline,
+            "the repaired rail is not back"
+        );
+        trickle(sim);
+    }
+}
+
+/// False if its messages have not arrived by the deadline.
+fn round(sim: &mut Simulation, sickness: Sickness, number: usize, deadline: Micros) -> bool {
+    let (from, to, len) = (number % 2, 1 - number % 2, sickness.len);
+    (0..sickness.window).for_each(|_| sim.act(from, Action::Send { to, tag: 0, len }));
+    while sim.world.missing_message().is_some() {
+        if !sim.step(deadline) {
+            return false;
+        }
+    }
+    true
+}
+
+fn all_rails_are_active(sim: &mut Simulation) -> bool {
+    let node = &mut sim.world.nodes[0];
+    let peer = node.peer_of(1).expect("they have met");
+    let status = node.worker().status(peer).expect("it is known");
+    let states = status.rails.iter().map(|rail| rail.state);
+    states.filter(|state| *state == RailState::Active).count() == 2
+}
