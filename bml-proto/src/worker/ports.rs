@@ -10,6 +10,7 @@ use bml_host::log_later;
 use btl_core::{Address, Fault, Module, ModuleInfo, PortInfo};
 
 use super::driver::Driver;
+use super::suspension::{check_successor, is_alone};
 use crate::discovery::{DISCOVERY, Discovery};
 use crate::peers::Peers;
 use crate::route::address::ip;
@@ -178,6 +179,11 @@ impl<'a> Ports<'a> {
             self.peers.announce_modules(self.shared);
         }
         let module = self.open(port, discovery)?;
+        let old = self.descriptor(id);
+        // What `resume` has refused must not happen behind the application's back.
+        if old.state == ModuleState::Suspended && describes(&old.info, port) {
+            check_successor(old, module.info(), is_alone(&self.shared.local, self.component))?;
+        }
         let descriptor = ModuleDescriptor {
             info: module.info().clone(),
             ..self.descriptor(id).clone()

@@ -70,8 +70,7 @@ pub(super) fn resume(
     mut opened: Vec<Box<dyn Module>>,
     (peers, transports, shared): Borrowed<'_>,
 ) -> Result<(), Fault> {
-    let is_other = |it: &ModuleDescriptor| it.component != component && it.state == ModuleState::Up;
-    let alone = !shared.local.modules.iter().any(is_other);
+    let alone = is_alone(&shared.local, component);
     let (places, mut result) = (resumable(component, transports, &shared.local), Ok(()));
     for index in places
         .into_iter()
@@ -106,7 +105,17 @@ pub(super) fn resume(
     result
 }
 
-fn check_successor(old: &ModuleDescriptor, new: &ModuleInfo, alone: bool) -> Result<(), Fault> {
+/// Whether no other transport is there to tell peers of a change.
+pub(super) fn is_alone(local: &ModuleList, component: &str) -> bool {
+    let is_other = |it: &ModuleDescriptor| it.component != component && it.state == ModuleState::Up;
+    !local.modules.iter().any(is_other)
+}
+
+pub(super) fn check_successor(
+    old: &ModuleDescriptor,
+    new: &ModuleInfo,
+    alone: bool,
+) -> Result<(), Fault> {
     let (label, first) = (old.label(), old.info.addresses.first());
     if let Some(address) = first.filter(|it| alone && !new.addresses.contains(it)) {
         return Err(Fault::failed(format_args!(

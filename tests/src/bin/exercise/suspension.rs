@@ -134,6 +134,8 @@ pub fn alone(job: &Job) -> Result<()> {
         let error = job.resume("openib").err().context("it took a held port")?;
         let named = error.to_string().contains(&port.to_string());
         ensure!(error.kind() == ErrorKind::Transport && named, "{error:?}");
+        // bml now tries by itself, and must not settle for another port either.
+        std::thread::sleep(Duration::from_millis(500));
         drop(squatter);
         job.resume("openib")?;
         ensure!(u32::from(kernel::listening_port()?) == port);
