@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# Keeps breaking and mending rail0 and rail1 between hosts a and b. Source it after faults.sh.
+
+# Most outside tests move their data within milliseconds, and faults on a timer would miss them. So
+# traffic sets these off: one packet of data in five is lost and resets its connection, up to eight
+# times a second.
+reset_under_traffic() {
+  on b nft -f - <<<'table inet resets {
+    chain in { type filter hook input priority 1
+      iifname { rail0, rail1 } tcp flags & psh == psh numgen inc mod 5 == 4 limit rate 8/second burst 1 packets \
+        reject with tcp reset
+    }
+  }'
+}
+
+flap() {
+  local fault rail
+  for (( ; ; )); do
+    for fault in down drop; do
+      for rail in 0 1; do
+        [[ ! -e steady ]] || return 0
+        break_rail $fault $rail
+        sleep 0.2
+        mend_rail $fault $rail
+        sleep 0.2
+      done
+    done
+  done
+}
+
+# Besides the resets, each rail in turn goes down or drops everything. FLAP=no leaves them alone.
+start_flapping() {
+  need nft
+  [[ ${FLAP:-} != no ]] || return 0
+  rm -f steady
+  reset_under_traffic
+  flap &
+  FLAPPER=$!
+}
+
+stop_flapping() {
+  [[ ${FLAP:-} != no ]] || return 0
+  touch steady
+  wait "$FLAPPER" || fail "the rails did not keep flapping"
+  on b nft delete table inet resets
+}
+
+# failovers FILE, tcp_bytes FILE: the sums over bml's traffic report.
+failovers() { awk '/^bml: traffic: .*: failovers / { sub(/.*: failovers /, ""); sum += $0 } END { print sum + 0 }' "$1"; }
+tcp_bytes() { awk '/^bml: traffic: .*: tcp:[^ ]+ sent / { sum += $(NF - 3) } END { printf "%.0f\n", sum }' "$1"; }
+
+# expect_flapped FILE: by bml's log and report, each rail failed under traffic, and each carried some.
+expect_flapped() {
+  [[ ${FLAP:-} != no ]] || return 0
+  expect_text "$1" 'tcp:rail0 failed \(.+\); traffic moved to tcp:rail1'
+  expect_text "$1" 'tcp:rail1 failed \(.+\); traffic moved to tcp:rail0'
+  expect_text "$1" 'traffic: .*: tcp:rail0 sent [1-9]'
+  expect_text "$1" 'traffic: .*: tcp:rail1 sent [1-9]'
+}

@@ -1,0 +1,103 @@
+# shellcheck shell=bash
+# Judges the provider by other projects' tests, between two hosts whose rails flap. Whatever passes
+# over libfabric's `tcp` must pass over bml. Source it after lib.sh. These variables steer it:
+#
+#   ONLY=REGEX     run only the tests whose command matches
+#   PROVIDER=tcp   run them over that provider alone, on a steady rail
+#   FLAP=no        leave the rails alone
+#   DEADLINE=n     seconds that one test may take
+#   LOGS=FOLDER    keep each test's output there
+
+# shellcheck source=tests/faults.sh
+source "$TESTS/faults.sh"
+# shellcheck source=tests/flapping.sh
+source "$TESTS/flapping.sh"
+# shellcheck source=tests/provider.sh
+source "$TESTS/provider.sh"
+# shellcheck source=tests/runtimes.sh
+source "$TESTS/runtimes.sh"
+# shellcheck source=tests/outside.sh
+source "$TESTS/outside.sh"
+
+DEADLINE=${DEADLINE:-60}
+BASELINES=(tcp 'tcp;ofi_rxm')
+
+# over PROVIDER: swaps another provider in for bml, on rail2, which never flaps.
+over() {
+  [[ $1 != bml ]] || return 0
+  local name
+  for name in "${!OMPI_MCA_@}"; do
+    [[ $name != *provider_include ]] || export "$name=$1"
+  done
+  export FI_PROVIDER=$1 FI_TCP_IFACE=rail2
+}
+
+# try_over PROVIDER TEST: leaves the output in test.log. The suite's `attempt TEST` runs the test
+# within DEADLINE, and if it fails, prints why.
+try_over() {
+  local status=0
+  rm -f test.log
+  why=$(over "$1" && attempt "$2" </dev/null) || status=$?
+  [[ -z ${LOGS:-} ]] || install -D test.log "$LOGS/${2//[^[:alnum:]_=.-]/_}.${1//;/_}.log"
+  return $status
+}
+
+passes_over_tcp() {
+  local baseline
+  for baseline in "${BASELINES[@]}"; do
+    ! try_over "$baseline" "$1" || return 0
+  done
+  return 1
+}
+
+# judge TEST: prints its verdict, which is ok, excused or FAILED.
+judge() {
+  local why reason start=$SECONDS provider=${PROVIDER:-bml}
+  if try_over "$provider" "$1"; then
+    echo "ok       $1 ($((SECONDS - start))s, $(tcp_bytes test.log) bytes, $(failovers test.log) failovers)"
+    cat test.log >>passed.log
+    return
+  fi
+  reason=$why
+  cp test.log failed.log
+  if [[ $provider == bml ]] && ! passes_over_tcp "$1"; then
+    echo "excused  $1: $reason; over tcp: $why"
+  else
+    echo "FAILED   $1: $reason"
+    { grep -Ev '^bml: traffic: |; traffic (moved|returned)' failed.log || true; } | tail -n 8 | cut -c 1-300 | sed 's/^/           /'
+  fi
+}
+
+verdicts() { grep -Ec "^$1" verdicts || true; }
+
+# run_suite FILE: judges the test on each line. The verdicts appear as they come.
+run_suite() {
+  local test chosen
+  mapfile -t chosen < <(grep -E -- "${ONLY:-.}" "$1")
+  ((${#chosen[@]})) || fail "no test matches ONLY=${ONLY:-}"
+  touch passed.log
+  [[ ${PROVIDER:-bml} != bml ]] || start_flapping
+  for test in "${chosen[@]}"; do judge "$test"; done | tee verdicts >&"$VERDICTS"
+  [[ ${PROVIDER:-bml} != bml ]] || stop_flapping
+  echo "$(verdicts ok) ok, $(verdicts excused) excused, $(verdicts FAILED) FAILED;" \
+    "bml carried $(tcp_bytes passed.log) bytes between the hosts, through $(failovers passed.log) failovers" \
+    "in $(verdicts 'ok .* [1-9][0-9]* failovers') tests" >&"$VERDICTS"
+  ! grep '^FAILED' verdicts || fail "these tests failed"
+  # A few tests that were picked by hand may well miss one rail's faults.
+  [[ ${PROVIDER:-bml} != bml || -n ${ONLY:-} ]] || expect_flapped passed.log
+}
+
+# leave_out FILE REGEX REASON: takes those tests off the list, and says so.
+leave_out() {
+  local names
+  names=$(grep -E -- "$2" "$1" | grep -E -- "${ONLY:-.}" | paste -sd ,) || return 0
+  echo "left out ${names//,/, }: $3" >&"$VERDICTS"
+  sed -Ei "/$2/d" "$1"
+}
+
+# A case's own output is shown only at its end, and only its last lines.
+if [[ ${1:-} != --inside ]]; then
+  exec {VERDICTS}>&1
+  export VERDICTS
+  [[ -z ${LOGS:-} ]] || LOGS=$(realpath -m "$LOGS")
+fi
