@@ -8,6 +8,7 @@
 //! | An `OwnedFd` or a socket | [`Descriptor`] |
 //! | `std::thread::spawn` | [`spawn`] |
 //! | `std::process::id`, to notice a fork | [`Process`] |
+//! | Floating-point arithmetic | The same, within a [`DefaultFloatMode`] |
 //! | `getifaddrs`, or a netlink socket | [`net`] |
 //! | `tracing::warn!` | [`log!`], or [`log_later!`] in code that may run under an endpoint's lock |
 
@@ -17,19 +18,23 @@
 mod descriptor;
 mod errno;
 mod exit;
+mod float;
 mod fork;
 mod headroom;
 pub mod log;
 pub mod net;
 mod pin;
+mod random;
 mod signals;
 mod thread;
 
 pub use descriptor::{Descriptor, above_standard};
 pub use errno::SavedErrno;
 pub use exit::at_exit;
+pub use float::DefaultFloatMode;
 pub use fork::{Process, thread_key};
 pub use headroom::free_descriptors;
+pub use random::random;
 pub use thread::{Uncancellable, only_threads_named, spawn};
 
 #[doc(hidden)]

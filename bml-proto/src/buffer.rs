@@ -44,6 +44,12 @@ impl Outgoing {
         )
     }
 
+    /// The bytes of a vector that its operation keeps, unchanged, until it has ended.
+    pub(crate) fn of_kept(bytes: &[u8]) -> Self {
+        // SAFETY: the one caller keeps the vector for as long as it is offered.
+        unsafe { Self::new(bytes.as_ptr(), bytes.len()) }.with_tenure(Tenure::Owned)
+    }
+
     /// The same bytes on other terms.
     #[must_use]
     pub fn with_tenure(self, tenure: Tenure) -> Self {
@@ -100,6 +106,11 @@ impl Incoming {
         self.0.len()
     }
 
+    /// The room for `len` bytes at `offset`, if it lies inside.
+    pub(crate) fn slice(self, offset: usize, len: usize) -> Option<Self> {
+        self.0.part(offset, len).map(Self)
+    }
+
     /// The `len` bytes at `offset`, if they lie inside.
     #[inline]
     pub(crate) fn part(&mut self, offset: usize, len: usize) -> Option<&mut [u8]> {
@@ -121,6 +132,12 @@ impl Incoming {
 
 /// Room of the worker's own, for a large message that no receive has room for.
 pub(crate) struct Spill(Vec<u8>);
+
+impl From<Vec<u8>> for Spill {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+}
 
 impl Spill {
     /// `None` if there is no memory. Pages are not touched until bytes arrive.

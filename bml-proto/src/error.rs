@@ -40,6 +40,14 @@ pub enum ErrorKind {
     Transport,
     /// The endpoint is closed, as it is in a forked child.
     Closed,
+    /// The peer has no region with that key: it is wrong, or was revoked.
+    UnknownKey,
+    /// The range is not inside the peer's region.
+    OutOfRange,
+    /// An atomic's address is no multiple of its size.
+    Misaligned,
+    /// The peer's region was not exposed for that.
+    Denied,
 }
 
 /// A failure, with its cause and remedy in its text.

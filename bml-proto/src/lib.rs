@@ -14,7 +14,8 @@
 //! | `request` | Unfinished operations, the completion queue and wakers | Nothing |
 //! | `matching` | Posted receives, waiting messages, claims and their budget | Nothing |
 //! | `memory` | Registrations | Nothing |
-//! | `protocol` | One peer's transfers: eager, rendezvous and loopback | The four above |
+//! | `region` | Exposed memory: keys, rights, and copies and atomics on it | Nothing |
+//! | `protocol` | One peer's transfers: eager, rendezvous, loopback and one-sided | The five above |
 //! | `introductions` | Which first contacts need the help of a common peer, and whom to ask | Nothing |
 //! | `channel` | One peer's connection and protocols, and the end of their epoch | `shared` |
 //! | `peers` | The table of channels, wire-up and the timers | `shared` |
@@ -49,6 +50,7 @@ mod path;
 mod peers;
 mod pool;
 mod protocol;
+mod region;
 mod report;
 mod request;
 pub mod route;
@@ -73,6 +75,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use matching::{ClaimId, Filter};
 pub use memory::Lasting;
 pub use message::{Envelope, Match, Operation, Peer, Received, Source, Space};
+pub use protocol::{Access, MOST_ATOMIC_BYTES};
+pub use region::{
+    AtomicOp, Datatype, Exposure, Location, Refusal, RegionKey, Revocation, Rights, Update, View,
+};
 pub use request::{Completion, CompletionQueue, Notify, Outcome, QueueId};
 pub use settings::{MemoryLimits, Settings};
 pub use status::{Event, EventKind, PeerState, PeerStatus, RailState, RailStatus};

@@ -9,6 +9,13 @@ use crate::error::{Error, ErrorKind, Result};
 pub(crate) struct Ledger(FxHashMap<u32, Losses>);
 
 impl Ledger {
+    /// The peer has refused a one-sided operation that nobody waits for. Nothing is lost with it, so
+    /// one flush says so, and no send is held up.
+    pub fn note_refusal(&mut self, peer: u32, error: &Error) {
+        let refusal = &mut self.0.entry(peer).or_default().refusal;
+        refusal.get_or_insert_with(|| error.clone());
+    }
+
     pub fn record(&mut self, peer: u32, error: Error, reported: bool) {
         self.0.entry(peer).or_default().record(error, reported);
     }
@@ -25,7 +32,9 @@ impl Ledger {
 
     /// Drops a peer's record, unless the application has yet to acknowledge it.
     pub fn forget(&mut self, peer: u32) -> bool {
-        let settled = self.with(peer, |losses| !losses.unacknowledged);
+        let settled = self.with(peer, |losses| {
+            !losses.unacknowledged && losses.refusal.is_none()
+        });
         if settled {
             self.0.remove(&peer);
         }
@@ -46,9 +55,15 @@ pub(crate) struct Losses {
     explained: bool,
     /// The next send would follow the loss with nobody having heard of it.
     gap: bool,
+    /// The first that has not been reported.
+    refusal: Option<Error>,
 }
 
 impl Losses {
+    pub fn report_refusal(&mut self) -> Result<()> {
+        self.refusal.take().map_or(Ok(()), Err)
+    }
+
     fn record(&mut self, error: Error, reported: bool) {
         self.reported = reported && (self.reported || !self.unacknowledged);
         (self.unacknowledged, self.explained) = (true, false);
@@ -100,7 +115,7 @@ impl Losses {
     pub fn acknowledge(&mut self) -> Result<()> {
         let result = self.report();
         self.unacknowledged = false;
-        result
+        result.and(self.report_refusal())
     }
 
     /// The peer is being added again, by a call that returns no loss.

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use btl_core::{Access, Extent, Region, RemoteKey, Span};
+use rustc_hash::FxHashMap;
 
 use crate::buffer::Spill;
 use crate::error::{Error, ErrorKind, Result};
@@ -29,10 +30,49 @@ pub(crate) struct Pinned {
     pub transient: bool,
 }
 
+/// The registrations of one span, made on first use by each module.
+#[derive(Default)]
+struct Pins(Vec<(Pin, Access, RemoteKey)>);
+
+impl Pins {
+    /// `part` lies in the span.
+    fn find_or_add(
+        &mut self,
+        (module, part): (u8, Span),
+        mut whole: Region<'_>,
+        io: &mut dyn Io,
+    ) -> Option<Pinned> {
+        let (access, start) = (whole.access, whole.span.start().addr());
+        self.0.retain(|(pin, ..)| io.is_registered(*pin));
+        let known = (self.0.iter()).find(|it| (it.0.module, it.1) == (module, access));
+        let (pin, key) = match known {
+            Some(&(pin, _, key)) => (pin, key),
+            None => {
+                whole.lasting = true;
+                let (pin, key) = io.register(module, whole)?;
+                self.0.push((pin, access, key));
+                (pin, key)
+            }
+        };
+        Some(Pinned {
+            pin,
+            key,
+            base: (part.start().addr() - start) as u64,
+            transient: false,
+        })
+    }
+
+    fn into_pins(self) -> impl Iterator<Item = Pin> {
+        self.0.into_iter().map(|(pin, ..)| pin)
+    }
+}
+
 struct Kept {
     memory: Lasting,
-    /// Made on first use by each module.
-    pins: Vec<(Pin, Access, RemoteKey)>,
+    pins: Pins,
+    /// Those of the exposed regions inside it, by their ids. Peers read a region under keys of its
+    /// own, so that revoking it can take them back.
+    regions: FxHashMap<u64, Pins>,
 }
 
 #[derive(Default)]
@@ -51,14 +91,30 @@ impl Registry {
             let text = "the buffer is empty, or overlaps one that is registered already";
             return Err(Error::new(ErrorKind::InvalidArgument, text));
         }
-        let pins = Vec::new();
-        self.by_start.insert(start, Kept { memory, pins });
+        let kept = Kept {
+            memory,
+            pins: Pins::default(),
+            regions: FxHashMap::default(),
+        };
+        self.by_start.insert(start, kept);
         Ok(())
     }
 
     pub fn remove(&mut self, start: usize) {
-        let pins = self.by_start.remove(&start).map(|entry| entry.pins);
-        self.release(pins.into_iter().flatten().map(|(pin, ..)| pin));
+        if let Some(Kept { pins, regions, .. }) = self.by_start.remove(&start) {
+            self.release(
+                regions
+                    .into_values()
+                    .chain([pins])
+                    .flat_map(Pins::into_pins),
+            );
+        }
+    }
+
+    /// Withdraws the keys of a region that has been revoked.
+    pub fn forget_region(&mut self, region: u64, whole: Span) {
+        let pins = self.holder(whole).and_then(|it| it.regions.remove(&region));
+        self.release(pins.into_iter().flat_map(Pins::into_pins));
     }
 
     pub fn lasting(&self) -> impl ExactSizeIterator<Item = &Lasting> {
@@ -83,39 +139,34 @@ impl Registry {
         access: Access,
         io: &mut dyn Io,
     ) -> Option<Pinned> {
-        let mut region = Region::new(span, access);
-        let entry = self
-            .start_of(span)
-            .and_then(|at| self.by_start.get_mut(&at));
-        let Some(Kept { memory, pins }) = entry else {
-            let (pin, key) = io.register(module, region)?;
-            return Some(Pinned {
-                pin,
-                key,
-                base: 0,
-                transient: true,
-            });
+        let Some(Kept { memory, pins, .. }) = self.holder(span) else {
+            return pin_for_one_transfer(module, Region::new(span, access), io);
         };
-        pins.retain(|(pin, ..)| io.is_registered(*pin));
-        let known = pins
-            .iter()
-            .find(|it| (it.0.module, it.1) == (module, access));
-        let (pin, key) = match known {
-            Some(&(pin, _, key)) => (pin, key),
-            None => {
-                (region.span, region.lasting) = (memory.span, true);
-                region.extent = memory.file.as_ref();
-                let (pin, key) = io.register(module, region)?;
-                pins.push((pin, access, key));
-                (pin, key)
-            }
+        let mut whole = Region::new(memory.span, access);
+        whole.extent = memory.file.as_ref();
+        pins.find_or_add((module, span), whole, io)
+    }
+
+    /// The same, for a peer to read `part` of an exposed region.
+    pub fn pin_region(
+        &mut self,
+        module: u8,
+        (region, whole, part): (u64, Span, Span),
+        io: &mut dyn Io,
+    ) -> Option<Pinned> {
+        let Some(Kept {
+            memory, regions, ..
+        }) = self.holder(whole)
+        else {
+            return pin_for_one_transfer(module, Region::new(part, Access::Source), io);
         };
-        Some(Pinned {
-            pin,
-            key,
-            base: (span.start().addr() - memory.span.start().addr()) as u64,
-            transient: false,
-        })
+        let mut whole = Region::new(whole, Access::Source);
+        whole.extent = memory.file.as_ref();
+        (regions.entry(region).or_default()).find_or_add((module, part), whole, io)
+    }
+
+    fn holder(&mut self, span: Span) -> Option<&mut Kept> {
+        self.by_start.get_mut(&self.start_of(span)?)
     }
 
     pub fn release(&mut self, pins: impl IntoIterator<Item = Pin>) {
@@ -137,4 +188,14 @@ impl Registry {
         self.released.drain(..).for_each(deregister);
         self.retired.clear();
     }
+}
+
+fn pin_for_one_transfer(module: u8, region: Region<'_>, io: &mut dyn Io) -> Option<Pinned> {
+    let (pin, key) = io.register(module, region)?;
+    Some(Pinned {
+        pin,
+        key,
+        base: 0,
+        transient: true,
+    })
 }

@@ -4,10 +4,12 @@ const SMALLEST: usize = 64;
 const CLASSES: usize = 12;
 /// What each size class may hold back from the allocator.
 const CLASS_BYTES: usize = 1 << 20;
+const MOST_SCRATCH: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Pool {
     spare: [Vec<Vec<u8>>; CLASSES],
+    scratch: Vec<Box<[u8]>>,
 }
 
 impl Pool {
@@ -24,6 +26,18 @@ impl Pool {
         let mut buffer = self.take(bytes.len());
         buffer.extend_from_slice(bytes);
         buffer
+    }
+
+    /// At least `len` bytes, with any contents.
+    pub fn take_scratch(&mut self, len: usize) -> Box<[u8]> {
+        let spare = self.scratch.pop().filter(|it| it.len() >= len);
+        spare.unwrap_or_else(|| vec![0; len].into())
+    }
+
+    pub fn give_scratch(&mut self, bytes: Box<[u8]>) {
+        if self.scratch.len() < MOST_SCRATCH {
+            self.scratch.push(bytes);
+        }
     }
 
     pub fn give(&mut self, mut buffer: Vec<u8>) {

@@ -16,6 +16,7 @@ use crate::memory::Registry;
 use crate::path::{Evidence, PathId, ProbeBudget};
 use crate::pool::Pool;
 use crate::protocol::Recipient;
+use crate::region::Regions;
 use crate::report::{Advice, Reporter, Scene};
 use crate::request::Requests;
 use crate::route::module_list::ModuleList;
@@ -55,6 +56,7 @@ pub(crate) struct Shared {
     pub last_sender: u32,
     pub pool: Pool,
     pub memory: Registry,
+    pub regions: Regions,
     pub losses: Ledger,
     pub any_source: AnySource,
     pub introductions: Introductions,
@@ -94,6 +96,7 @@ impl Shared {
             last_sender: 0,
             pool: Pool::default(),
             memory: Registry::default(),
+            regions: Regions::default(),
             losses: Ledger::default(),
             any_source: AnySource::default(),
             introductions: Introductions::new(&local),

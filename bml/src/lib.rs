@@ -20,6 +20,13 @@
 //! A small send completes when it is copied. [`flush`](Endpoint::flush) and
 //! [`close`](Endpoint::close) confirm delivery.
 //!
+//! # One-sided access
+//!
+//! A process can [`expose`](Endpoint::expose) a buffer as a [`Region`]. Peers that have its key then
+//! put, get and update it through a [`RemoteRegion`], each operation once, while its owner computes.
+//!
+//! # Faults and settings
+//!
 //! A rail's failure is never an operation's error. It is an [`Event`], a change in
 //! [`Endpoint::status`], and a line for the program's `tracing` subscriber or else standard error.
 //! Settings are [`Params`], from code, the environment and files.
@@ -39,12 +46,13 @@ mod verbosity;
 pub use bml_boot as boot;
 pub use bml_proto::route::agreement::Fallback;
 pub use bml_proto::{
-    Card, CardError, Completion, Envelope, Error, ErrorKind, Event, EventKind, Match, Operation,
-    Peer, PeerState, PeerStatus, RailState, RailStatus, Received, Result, Source,
+    AtomicOp, Card, CardError, Completion, Datatype, Envelope, Error, ErrorKind, Event, EventKind,
+    Match, Operation, Peer, PeerState, PeerStatus, RailState, RailStatus, Received, RegionKey,
+    Result, Rights, Source,
 };
 pub use endpoint::{
-    Activity, Buffer, BufferMut, Claim, Confirmation, Endpoint, Memory, Part, Registered,
-    Registration, Request, Transport, Wait, transports,
+    Activity, Atomic, Buffer, BufferMut, Claim, Confirmation, Endpoint, Fetched, Memory, Number,
+    Part, Region, Registered, Registration, RemoteRegion, Request, Transport, Wait, transports,
 };
 pub use job::Job;
 pub use mca_params::{self, Params};

@@ -10,12 +10,16 @@ use std::cell::UnsafeCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use bml_proto::{ClaimId, CompletionQueue, FlushMark as ConfirmMark, Notify, QueueId, Tenure};
-use bml_proto::{Filter, Incoming, Outcome, Outgoing, Worker};
+pub use bml_proto::{
+    Access, ClaimId, CompletionQueue, Exposure, FlushMark as ConfirmMark, Incoming, Location,
+    MOST_ATOMIC_BYTES, Notify, Outgoing, QueueId, Tenure, Update, View,
+};
+use bml_proto::{Filter, Outcome, Worker};
 
 use crate::runtime::{Guard, Interest, Runtime, after, back_off, wait};
 use crate::{
-    Card, Completion, Endpoint, Envelope, Event, Match, Operation, Peer, Received, Result, Source,
+    Card, Completion, Endpoint, Envelope, Event, Match, Operation, Peer, Received, RegionKey,
+    Result, Source,
 };
 
 /// How long a poll may stay for a message. That is a round trip to a peer that is itself yielding.
@@ -246,6 +250,12 @@ impl<T> Locked<'_, '_, T> {
         self.guard.step();
     }
 
+    /// As [`Region::revoke`](crate::Region::revoke). Other threads may have the lock meanwhile. False
+    /// if there is no such region.
+    pub fn revoke(&mut self, key: RegionKey) -> bool {
+        crate::endpoint::region::revoke(self.guard, key)
+    }
+
     /// Waits for an operation that was started with [`Notify::Hold`]. Other threads may have the
     /// lock meanwhile.
     pub fn finish(&mut self, operation: Operation) -> Outcome {
@@ -348,6 +358,23 @@ impl Core<'_> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Incoming::new(buffer, len) };
         self.worker.receive_claimed(claim, buffer, notify)
+    }
+
+    /// As [`Endpoint::expose_raw`], under a key of the caller's. [`View::new`] takes its promise.
+    pub fn expose(&mut self, key: RegionKey, exposure: Exposure) -> Result<()> {
+        self.worker.expose(key, exposure)
+    }
+
+    /// Starts a put, a get or an atomic, which completes once the peer has carried it out.
+    /// [`Outgoing::new`] and [`Incoming::new`] take the promises for its buffers.
+    pub fn access(
+        &mut self,
+        peer: Peer,
+        at: Location,
+        access: Access<'_>,
+        notify: Notify,
+    ) -> Result<Operation> {
+        self.worker.access(peer.index(), at, access, notify)
     }
 
     /// As [`Endpoint::cancel`].

@@ -128,6 +128,9 @@ pub struct Limits {
     pub read_lasting_from: Option<u32>,
     /// The same for a source that must be registered for the one transfer.
     pub read_transient_from: Option<u32>,
+    /// Its device alone touches the bytes of a read, so their owners may change them meanwhile, as they
+    /// may exposed memory. A module that copies or sums the bytes itself does not allow that.
+    pub reads_changing: bool,
     /// Of two endpoints only the one with the lower id may connect. The other asks it to, with a
     /// connection that is closed without being accepted.
     pub one_sided_connect: bool,
@@ -155,6 +158,7 @@ impl Limits {
             kept_bytes: u32::MAX,
             read_lasting_from: None,
             read_transient_from: None,
+            reads_changing: false,
             one_sided_connect: false,
             polls_memory: false,
             restartable: false,

@@ -26,7 +26,8 @@ impl Span {
     /// The bytes stay allocated for as long as the span or a part of it is used: until the
     /// registration made from it is withdrawn, and until the read into it is done or its
     /// connection closed. Meanwhile they may be read from any thread, and if they are the target
-    /// of a read or a receive, written from any thread and touched by nothing else.
+    /// of a read or a receive, written from any thread and touched by nothing else. Only a module
+    /// that [allows it](crate::Limits::reads_changing) is given bytes that their owner still uses.
     pub const unsafe fn new(start: *mut u8, len: usize) -> Self {
         Self { start, len }
     }

@@ -138,10 +138,13 @@ impl Channel {
         let mut cx = protocol::Context {
             peer: self.peer,
             now: shared.now,
+            revision: shared.local.revision,
             connection: &mut self.connection,
             requests: &mut shared.requests,
             matcher: &mut shared.matcher,
             memory: &mut shared.memory,
+            regions: &mut shared.regions,
+            losses: &mut shared.losses,
             pool: &mut shared.pool,
             settings: &shared.settings,
             names: &shared.names,
@@ -386,6 +389,7 @@ impl Channel {
         while !self.has_ended() {
             self.connection.transmit_stream(io, &mut shared.pool);
             self.transmit_sends(io, shared);
+            self.with_protocols(shared, |it, cx| it.transmit_accesses(cx, io));
             self.with_protocols(shared, |it, cx| it.transmit_requests(cx, io));
             self.update_grant(shared);
             self.connection.transmit_statuses(io);
@@ -402,8 +406,7 @@ impl Channel {
         if could_strand || self.connection.close().has_said_goodbye() {
             return;
         }
-        let revision = shared.local.revision;
-        let held_up = self.with_protocols(shared, |it, cx| it.transmit_sends(revision, cx, io));
+        let held_up = self.with_protocols(shared, |it, cx| it.transmit_sends(cx, io));
         if held_up && !std::mem::replace(&mut self.warned_of_backpressure, true) {
             report::backpressure(self.peer, &shared.names);
         }
@@ -431,10 +434,11 @@ impl Channel {
         let waiting = Waiting {
             acks,
             only_notices: acks && !has_work,
-            fetches: work.fetching,
+            fetches: self.protocols.is_fetching(),
             chunks: self.protocols.owing(),
             monitored: self.monitored && !self.is_unwanted(),
             peer: work.offered
+                || self.protocols.has_accesses()
                 || self.protocols.is_mid_message()
                 || connection.has_queued_work()
                 || shared.matcher.awaits(Some(self.peer)),
@@ -647,7 +651,8 @@ impl Channel {
             let is_incoming = scope == TransferKind::Incoming;
             let error = if is_incoming { &cut_short } else { error };
             let slots = self.with_protocols(shared, |it, cx| it.abort(scope, error, cx));
-            match is_incoming {
+            // A one-sided operation that nobody waits for is lost as a send is.
+            match is_incoming && slots.iter().all(|it| shared.requests.is_watched(*it)) {
                 true => endings::fail(self.peer, slots, error, shared),
                 false => endings::fail_sends(self.peer, slots, error, shared),
             }

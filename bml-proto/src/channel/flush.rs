@@ -11,6 +11,8 @@ pub struct FlushMark {
     epoch: u32,
     losses: u64,
     sends: u64,
+    /// The one-sided operations before this must have ended, if `taken`.
+    accesses: u64,
     /// The frame after the last of those sends, once they are all in frames.
     end: Option<u64>,
     /// Large messages that are announced before `end` must have been taken too.
@@ -29,6 +31,7 @@ impl FlushMark {
             } else {
                 channel.protocols().mark()
             },
+            accesses: channel.protocols().access_mark(),
             end: None,
             taken: !complete_only,
         }
@@ -57,6 +60,11 @@ impl FlushMark {
         }
         let (connection, end) = (channel.connection(), self.end?);
         let acked = !connection.has_unconfirmed_messages() || connection.acked() >= end;
-        (acked && !(self.taken && channel.protocols().has_offer_before(end))).then_some(Ok(()))
+        if !self.taken {
+            return acked.then_some(Ok(()));
+        }
+        let protocols = channel.protocols();
+        (acked && !protocols.has_offer_before(end) && protocols.has_accessed(self.accesses))
+            .then(|| losses.with(self.peer, |losses| losses.report_refusal()))
     }
 }

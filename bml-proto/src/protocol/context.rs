@@ -3,11 +3,13 @@
 use crate::address_book::AddressBook;
 use crate::connection::Connection;
 use crate::error::Error;
+use crate::losses::Ledger;
 use crate::matching::{Arrival, Matcher, Payload, Posting};
 use crate::memory::Registry;
 use crate::message::{Envelope, Received};
 use crate::path::PathId;
 use crate::pool::Pool;
+use crate::region::Regions;
 use crate::request::Requests;
 use crate::settings::Settings;
 use crate::time::Time;
@@ -62,10 +64,14 @@ pub(crate) enum Recipient {
 pub(crate) struct Context<'a> {
     pub peer: u32,
     pub now: Time,
+    /// That of our modules.
+    pub revision: u32,
     pub connection: &'a mut Connection,
     pub requests: &'a mut Requests,
     pub matcher: &'a mut Matcher,
     pub memory: &'a mut Registry,
+    pub regions: &'a mut Regions,
+    pub losses: &'a mut Ledger,
     pub pool: &'a mut Pool,
     pub settings: &'a Settings,
     pub names: &'a AddressBook,

@@ -7,16 +7,19 @@ use super::eager::{self, Assembler};
 use super::loopback::Loopback;
 use super::queue::{QueuedSend, SendQueue};
 use super::rendezvous::{Fetches, MOST_CHUNKS, Offers, Rate};
+use super::rma::{Access, Bulk, Rma};
 use crate::bits::bits;
 use crate::buffer::{Outgoing, Tenure};
 use crate::connection::{Allowed, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Io;
 use crate::matching::Arrival;
-use crate::message::Envelope;
+use crate::message::{Envelope, Operation};
 use crate::path::{Path, PathId, Route};
+use crate::region::Location;
+use crate::request::Notify;
 use crate::route::module_list::ModuleList;
-use crate::wire::{Data, Malformed, PathSet};
+use crate::wire::{Body, Data, Malformed, PathSet};
 
 /// Reads are allowed the time that they would take at this fraction of the port's speed.
 const PORT_SHARERS: u64 = 128;
@@ -28,6 +31,8 @@ pub(crate) struct Protocols {
     offers: Offers,
     fetches: Fetches,
     loopback: Loopback,
+    /// Beside the table, since it borrows the rendezvous. Only a peer that is accessed has one.
+    rma: Option<Box<Rma>>,
 }
 
 impl Protocols {
@@ -41,7 +46,29 @@ impl Protocols {
         ]
     }
 
+    fn rma(&mut self) -> (&mut Rma, Bulk<'_>) {
+        let (offers, fetches) = (&mut self.offers, &mut self.fetches);
+        (self.rma.get_or_insert_default(), Bulk { offers, fetches })
+    }
+
+    /// Runs a call on the one-sided operations, if there have been any.
+    fn with_rma<T: Default>(&mut self, call: impl FnOnce(&mut Rma, &mut Bulk<'_>) -> T) -> T {
+        if self.rma.is_none() {
+            return T::default();
+        }
+        let (rma, mut bulk) = self.rma();
+        call(rma, &mut bulk)
+    }
+
+    fn rma_is(&self, test: impl FnOnce(&Rma) -> bool) -> bool {
+        self.rma.as_deref().is_some_and(test)
+    }
+
     pub fn on_frame(&mut self, frame: &Inbound<'_>, cx: &mut Context<'_>) -> Result<(), Malformed> {
+        if let Inbound::Numbered(number, Body::OneSided(body)) = *frame {
+            let (rma, mut bulk) = self.rma();
+            return rma.on_frame((number, body), &mut bulk, cx);
+        }
         (self.table().into_iter()).try_for_each(|protocol| protocol.on_frame(frame, cx))
     }
 
@@ -51,14 +78,17 @@ impl Protocols {
 
     /// Drops the transfers of one kind, and returns the operations that the caller must now fail.
     pub fn abort(&mut self, scope: TransferKind, error: &Error, cx: &mut Context<'_>) -> Vec<u32> {
+        let mut slots = self.with_rma(|it, bulk| it.abort(scope, bulk, cx));
         let chosen = self.table().into_iter().filter(|it| it.scope() == scope);
-        chosen.flat_map(|it| it.abort(error, cx)).collect()
+        slots.extend(chosen.flat_map(|it| it.abort(error, cx)));
+        slots
     }
 
     /// Lets go of every receive's buffer without reading it, while the stream goes on. Returns the
     /// operations that the caller must now fail.
     pub fn drop_receives(&mut self, error: &Error, cx: &mut Context<'_>) -> Vec<u32> {
-        let mut slots = self.fetches.abort(error, cx);
+        let mut slots = self.with_rma(|it, bulk| it.let_go_of_buffers(bulk, cx));
+        slots.extend(self.fetches.abort(error, cx));
         slots.extend(self.assembler.discard());
         slots
     }
@@ -67,15 +97,28 @@ impl Protocols {
         Work {
             queued: !self.queue.is_idle(),
             offered: !self.offers.is_idle(),
-            fetching: !self.fetches.is_idle(),
-            awaited: self.fetches.is_awaited() || self.assembler.is_awaited(),
+            // Like a fetch, a one-sided operation needs nothing of the peer's application.
+            fetching: self.is_fetching() || self.has_accesses(),
+            awaited: self.fetches.is_awaited()
+                || self.assembler.is_awaited()
+                || self.rma_is(Rma::is_awaited),
             reading: self.fetches.reading(),
         }
     }
 
+    /// Whether a large message, or a long put or get, is on its way here.
+    pub fn is_fetching(&self) -> bool {
+        !self.fetches.is_idle()
+    }
+
+    /// Whether a one-sided operation is under way, in either direction.
+    pub fn has_accesses(&self) -> bool {
+        self.rma_is(|it| !it.is_idle())
+    }
+
     /// Whether a send waits its turn, or a message is partly here, so that a new one must too.
     pub fn is_mid_message(&self) -> bool {
-        !self.queue.is_idle() || !self.assembler.is_idle()
+        !self.queue.is_idle() || !self.assembler.is_idle() || self.rma_is(Rma::has_unsent)
     }
 
     /// The paths that owe us parts of large messages.
@@ -101,8 +144,7 @@ impl Protocols {
     /// The longest that the reads over any path could take, if many peers share its port.
     pub fn time_for_reads(&self, route: &Route, local: &ModuleList) -> Duration {
         // A receiver reads no more than this many at a time.
-        let offered = self.offers.buffers().take(MOST_CHUNKS);
-        let offered: usize = offered.map(|buffer| buffer.bytes().len()).sum();
+        let offered: usize = self.offers.lengths().take(MOST_CHUNKS).sum();
         let time = |id: PathId| {
             let (path, limits) = (&route[id], route[id].limits());
             if path.is_host_only() || limits.read_lasting_from.is_none() {
@@ -148,7 +190,7 @@ impl Protocols {
     }
 
     /// Frames the queued sends, in order. True if the peer's budget holds them up.
-    pub fn transmit_sends(&mut self, revision: u32, cx: &mut Context<'_>, io: &mut dyn Io) -> bool {
+    pub fn transmit_sends(&mut self, cx: &mut Context<'_>, io: &mut dyn Io) -> bool {
         while let Some((send, framed)) = self.queue.first() {
             let len = send.buffer.bytes().len();
             let eager = (len <= cx.connection.route().eager_limit()
@@ -158,7 +200,7 @@ impl Protocols {
             {
                 Allowed::Eager => self.send_eagerly((0, send), framed, cx, io),
                 Allowed::Header => {
-                    let sent = self.offers.send(&send, revision, cx, io);
+                    let sent = self.offers.send(&send, cx, io);
                     sent.then(|| self.queue.remove(0)).is_some()
                 }
                 Allowed::Unknown => false,
@@ -202,6 +244,35 @@ impl Protocols {
         true
     }
 
+    /// Begins a one-sided operation. `how` has whether the peer is our own endpoint.
+    pub fn access(
+        &mut self,
+        what: (Location, Access<'_>),
+        how: (Notify, bool),
+        cx: &mut Context<'_>,
+    ) -> Result<Operation> {
+        self.rma().0.begin(what, how, cx)
+    }
+
+    /// Sends the answers to the peer's one-sided operations, and our own.
+    pub fn transmit_accesses(&mut self, cx: &mut Context<'_>, io: &mut dyn Io) {
+        self.with_rma(|it, bulk| it.transmit(bulk, cx, io));
+    }
+
+    /// See [`Rma::revoke`].
+    pub fn revoke(&mut self, how: (u64, bool), cx: &mut Context<'_>) -> Option<PathSet> {
+        self.with_rma(|it, bulk| it.revoke(how, bulk, cx))
+    }
+
+    /// A point for [`has_accessed`](Self::has_accessed), behind every one-sided operation so far.
+    pub fn access_mark(&self) -> u64 {
+        self.rma.as_deref().map_or(0, Rma::mark)
+    }
+
+    pub fn has_accessed(&self, mark: u64) -> bool {
+        !self.rma_is(|it| !it.has_passed(mark))
+    }
+
     /// Asks for the parts of large messages that are coming to us.
     pub fn transmit_requests(&mut self, cx: &mut Context<'_>, io: &mut dyn Io) {
         self.fetches.transmit(cx, io);
@@ -231,7 +302,7 @@ impl Protocols {
         part: Data,
         cx: &mut Context<'_>,
     ) -> Result<(), Malformed> {
-        self.fetches.handle_filled(path, part, cx)
+        self.fetches.handle_placed(path, part, cx)
     }
 
     pub fn handle_read_end(

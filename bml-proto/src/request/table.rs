@@ -43,6 +43,11 @@ pub(crate) enum Stage {
         tag: u64,
         len: usize,
     },
+    /// A one-sided operation.
+    Accessing {
+        peer: u32,
+        len: u64,
+    },
     Posted,
     /// It has met a message of this peer's, whose frames are still coming.
     Assembling {
@@ -282,7 +287,17 @@ impl Requests {
         }
     }
 
-    /// Ends a send, or fails any operation.
+    /// Queues a completion that no operation of ours began. False if too many are unread.
+    pub fn announce(&mut self, (queue, token): (QueueId, u64), notice: Received) -> bool {
+        let has_room = self.room > self.completions.total();
+        if has_room {
+            self.news += 1;
+            (self.completions).push(queue, || Completion::new(token, Ok(Some(notice))));
+        }
+        has_room
+    }
+
+    /// Ends a send or a one-sided operation, or fails any operation.
     pub fn end(&mut self, slot: u32, result: Result<()>) {
         self.news += 1;
         self.wake(slot);

@@ -4,6 +4,7 @@ use btl_core::RemoteKey;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use super::access::{Reply, Request, Verb};
 use super::introduction::Introduction;
 use super::kind::{Malformed, split};
 use super::numbered::{Handler, Packet};
@@ -50,6 +51,21 @@ pub enum Body<'a> {
     Goodbye,
     /// A word about a third endpoint.
     Introduction(Introduction<'a>),
+    /// Part of a put, a get or an atomic.
+    OneSided(OneSided<'a>),
+}
+
+/// The bodies of one-sided access.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OneSided<'a> {
+    /// A short operation, or part of one, with its bytes or operands.
+    Access(Request, &'a [u8]),
+    /// A long put, for which this frame is the RTS, or a long get.
+    LongAccess(Request, &'a [Key]),
+    /// An answer, with what was fetched.
+    Reply(Reply, &'a [u8]),
+    /// The RTS of a long get.
+    Grant(Reply, &'a [Key]),
 }
 
 impl<'a> Body<'a> {
@@ -77,12 +93,11 @@ impl<'a> Body<'a> {
             Handler::More => Self::More(bytes),
             Handler::Rts => {
                 let (descriptor, keys) = split::<LongMessage>(bytes)?;
-                check(keys.len() <= MOST_KEYS * size_of::<Key>())?;
                 Self::Rts {
                     envelope: descriptor.envelope(space()?),
                     len: descriptor.len.get(),
                     revision: descriptor.revision.get(),
-                    keys: whole(keys)?,
+                    keys: few_keys(keys)?,
                 }
             }
             Handler::Fin => {
@@ -97,6 +112,24 @@ impl<'a> Body<'a> {
             }
             Handler::Goodbye => check(bytes.is_empty()).map(|()| Self::Goodbye)?,
             Handler::Introduction => Self::Introduction(Introduction::parse(bytes)?),
+            Handler::Access => {
+                let (request, payload) = Request::parse(bytes)?;
+                Self::OneSided(OneSided::Access(request, payload))
+            }
+            Handler::LongAccess => match Request::parse(bytes)? {
+                (request, keys) if matches!(request.verb, Verb::Put | Verb::Get) => {
+                    Self::OneSided(OneSided::LongAccess(request, few_keys(keys)?))
+                }
+                _ => return Err(Malformed::Verb),
+            },
+            Handler::Reply => {
+                let (reply, fetched) = Reply::parse(bytes)?;
+                Self::OneSided(OneSided::Reply(reply, fetched))
+            }
+            Handler::Grant => {
+                let (reply, keys) = Reply::parse(bytes)?;
+                Self::OneSided(OneSided::Grant(reply, few_keys(keys)?))
+            }
         })
     }
 
@@ -119,6 +152,11 @@ impl<'a> Body<'a> {
 
 fn check(length_is_right: bool) -> Result<(), Malformed> {
     length_is_right.then_some(()).ok_or(Malformed::Length)
+}
+
+fn few_keys(bytes: &[u8]) -> Result<&[Key], Malformed> {
+    check(bytes.len() <= MOST_KEYS * size_of::<Key>())?;
+    whole(bytes)
 }
 
 fn whole<T: FromBytes + KnownLayout + Immutable + ?Sized>(bytes: &[u8]) -> Result<&T, Malformed> {

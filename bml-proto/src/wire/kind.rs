@@ -26,6 +26,8 @@ pub enum Malformed {
     Context,
     /// Its signal is unknown.
     Signal,
+    /// Its one-sided operation, or its answer to one, is unknown.
+    Verb,
     /// It acknowledges a frame that was never sent.
     Ack,
     /// It is further ahead than the sender's window allows.
@@ -53,6 +55,7 @@ impl fmt::Display for Malformed {
             Self::Handler => "its handler is unknown",
             Self::Context => "its context is unknown",
             Self::Signal => "its signal is unknown",
+            Self::Verb => "its one-sided operation is unknown",
             Self::Ack => "it acknowledges an unsent frame",
             Self::Window => "it lies beyond the reorder window",
             Self::Credit => "it exceeds the credit granted",

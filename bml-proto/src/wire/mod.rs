@@ -8,9 +8,10 @@
 //! | 3, 4 | CTS and data: a request for part of a large message, and its answer | `bulk` | No |
 //! | 8 | A piece of a numbered frame that is too long for its path | `piece` | The frame is |
 //!
-//! A numbered frame names the handler that reads its body, and `body` has those layouts. Bit `0x40`
+//! A numbered frame names the handler that reads its body, and `body` and `access` have those layouts. Bit `0x40`
 //! of the first byte is free in every frame, to announce a checksum.
 
+mod access;
 mod body;
 mod bulk;
 mod frame;
@@ -22,7 +23,8 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-pub use body::{Body, Closing, Key, LongMessage, PathBytes};
+pub use access::{Reply, Request, Verb};
+pub use body::{Body, Closing, Key, LongMessage, OneSided, PathBytes};
 pub use bulk::{Cts, Data};
 pub use frame::Frame;
 pub use introduction::{Introduction, Topic};

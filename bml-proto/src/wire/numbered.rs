@@ -52,10 +52,14 @@ pub enum Handler {
     Closing,
     Goodbye,
     Introduction,
+    Access,
+    LongAccess,
+    Reply,
+    Grant,
 }
 
 impl Handler {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 15] = [
         Self::Message,
         Self::MessageWithData,
         Self::First,
@@ -67,6 +71,10 @@ impl Handler {
         Self::Closing,
         Self::Goodbye,
         Self::Introduction,
+        Self::Access,
+        Self::LongAccess,
+        Self::Reply,
+        Self::Grant,
     ];
 
     fn parse(id: u8) -> Result<Self, Malformed> {
@@ -78,8 +86,8 @@ impl Handler {
         body_len.saturating_sub(match self {
             Self::More => 0,
             Self::Message => 8,
-            Self::MessageWithData => 16,
-            Self::First => 32,
+            Self::MessageWithData | Self::Reply => 16,
+            Self::First | Self::Access => 32,
             _ => usize::MAX,
         })
     }

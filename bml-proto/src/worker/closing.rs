@@ -1,9 +1,11 @@
 //! Closing the whole endpoint, and the losses that it reports.
 
+use super::revoking;
 use crate::channel::Channel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Peer;
 use crate::peers::Peers;
+use crate::region::Refusal;
 use crate::shared::Shared;
 
 /// Refuses new operations, and has every channel drain and say goodbye.
@@ -44,6 +46,7 @@ pub(super) fn let_go_of_buffers(peers: &mut Peers, shared: &mut Shared) {
         shared.losses.with(peer.0, |losses| losses.note_untold());
     }
     shared.fail_posted(|_| true, &error);
+    revoking::finish_all(peers, shared);
     peers.visit_all(shared, |it, shared| it.let_go_of_buffers(&error, shared));
 }
 
@@ -70,6 +73,9 @@ pub(super) fn note_unseen_failure(
     if error.kind() == ErrorKind::Cancelled {
         return;
     }
+    if Refusal::ALL.iter().any(|it| it.kind() == error.kind()) && error.peer().is_some() {
+        return shared.losses.note_refusal(peer, error);
+    }
     let text = format_args!("some messages were never sent: {error}");
     let loss = Error::about(Peer(peer), ErrorKind::Unconfirmed, text);
     let record = |_: &mut Channel, shared: &mut Shared| {
@@ -84,9 +90,12 @@ pub(super) fn note_unseen_failure(
 /// The losses to all peers as one error, with or without those that the application knows of.
 pub(super) fn report_losses(only_news: bool, peers: &Peers, shared: &mut Shared) -> Result<()> {
     let mut errors = peers.table().live().iter().filter_map(|peer| {
-        shared.losses.with(*peer, |losses| match only_news {
-            true => losses.report_news().err(),
-            false => losses.report().err(),
+        shared.losses.with(*peer, |losses| {
+            let loss = match only_news {
+                true => losses.report_news(),
+                false => losses.report(),
+            };
+            loss.and(losses.report_refusal()).err()
         })
     });
     match (errors.next(), errors.count()) {

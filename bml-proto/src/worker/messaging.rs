@@ -7,7 +7,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Arrival, ClaimId, Filter, Payload};
 use crate::message::{Envelope, Operation, Space};
 use crate::peers::Peers;
-use crate::protocol::{self, Loopback, Protocols, QueuedSend, Recipient, hand_over};
+use crate::protocol::{self, Access, Loopback, Protocols, QueuedSend, Recipient, hand_over};
+use crate::region::Location;
 use crate::report::Advice;
 use crate::request::{Notify, Stage};
 use crate::shared::Shared;
@@ -53,6 +54,21 @@ impl<'a> Messaging<'a> {
                 }
                 Ok(operation)
             })
+        })
+    }
+
+    pub fn access(
+        &mut self,
+        peer: u32,
+        what: (Location, Access<'_>),
+        notify: Notify,
+    ) -> Result<Operation> {
+        self.shared.shutdown.check_open()?;
+        self.peers.call(peer, self.shared, |channel, shared| {
+            channel.engage(true, shared);
+            channel.check_sendable(shared)?;
+            let how = (notify, channel.is_self());
+            channel.with_protocols(shared, |protocols, cx| protocols.access(what, how, cx))
         })
     }
 
@@ -302,6 +318,9 @@ pub(super) fn describe_unfinished(shared: &Shared) -> Vec<String> {
         match (stage, posted.get(&slot)) {
             (Stage::Sending { peer, len, .. }, _) => {
                 format!("a send of {len} bytes to {}", shared.names.name(*peer))
+            }
+            (Stage::Accessing { peer, len }, _) => {
+                format!("an access to {len} bytes of {}", shared.names.name(*peer))
             }
             (_, Some(Filter { source, wanted })) => {
                 let source = source.map_or("any peer".to_owned(), |it| shared.names.name(it));

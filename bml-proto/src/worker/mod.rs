@@ -7,6 +7,7 @@ mod introducing;
 mod messaging;
 mod monitor;
 mod ports;
+mod revoking;
 mod sink;
 mod survey;
 mod suspension;

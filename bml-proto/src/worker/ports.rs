@@ -182,7 +182,11 @@ impl<'a> Ports<'a> {
         let old = self.descriptor(id);
         // What `resume` has refused must not happen behind the application's back.
         if old.state == ModuleState::Suspended && describes(&old.info, port) {
-            check_successor(old, module.info(), is_alone(&self.shared.local, self.component))?;
+            check_successor(
+                old,
+                module.info(),
+                is_alone(&self.shared.local, self.component),
+            )?;
         }
         let descriptor = ModuleDescriptor {
             info: module.info().clone(),

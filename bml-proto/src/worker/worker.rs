@@ -11,7 +11,7 @@ use super::driver::{Driver, Rest};
 use super::messaging::{self, Messaging};
 use super::survey::Surveyor;
 use super::whereabouts::Whereabouts;
-use super::{closing, fast, suspension};
+use super::{closing, fast, revoking, suspension};
 use crate::buffer::{Incoming, Outgoing};
 use crate::card::{Card, Published};
 use crate::channel::{Channel, FlushMark};
@@ -23,7 +23,8 @@ use crate::matching::{ClaimId, Filter, Matcher};
 use crate::memory::Lasting;
 use crate::message::{Envelope, Match, Operation, Received, Space};
 use crate::peers::Peers;
-use crate::protocol::Recipient;
+use crate::protocol::{Access, Recipient};
+use crate::region::{Exposure, Location, RegionKey, Revocation};
 use crate::request::{CompletionQueue, Notify, Outcome, Stage};
 use crate::route::module_list::{ModuleDescriptor, ModuleList};
 use crate::route::rank_table::RankTable;
@@ -485,6 +486,49 @@ impl Worker {
             self.call(|peers, _, shared| peers.visit(peer, shared, stop));
         }
         self.messaging(|it| it.give_up_receive(operation, space));
+    }
+
+    // One-sided access.
+
+    /// Starts an operation on a peer's exposed memory. It ends once the peer has carried it out.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send), or if an atomic's operands do not fit it.
+    pub fn access(
+        &mut self,
+        peer: u32,
+        at: Location,
+        access: Access<'_>,
+        notify: Notify,
+    ) -> Result<Operation> {
+        self.sending(peer, false, |peers, _, shared| {
+            Messaging::new(peers, shared).access(peer, (at, access), notify)
+        })
+    }
+
+    /// Lets the peers that have the key access this memory.
+    ///
+    /// # Errors
+    /// If the key is in use.
+    pub fn expose(&mut self, key: RegionKey, exposure: Exposure) -> Result<()> {
+        self.shared.shutdown.check_open()?;
+        self.shared.regions.add(key, exposure)
+    }
+
+    /// Refuses new operations on a region, if there is one with this key.
+    /// [`finish_revoke`](Self::finish_revoke) must follow.
+    pub fn begin_revoke(&mut self, key: RegionKey) -> Option<Revocation> {
+        self.shared.regions.remove(key)
+    }
+
+    /// Lets its reads come to an end, and says whether they have.
+    pub fn poll_revoke(&mut self, revocation: &mut Revocation) -> bool {
+        self.call(|peers, _, shared| revoking::wind_down(revocation, peers, shared))
+    }
+
+    /// Stops any that have not, which costs their paths. Nothing touches the memory afterwards.
+    pub fn finish_revoke(&mut self, revocation: Revocation) {
+        self.call(|peers, _, shared| revoking::finish(revocation, peers, shared));
     }
 
     // Operations.

@@ -37,6 +37,13 @@ unsafe impl BufferMut for Vec<u8> {
     }
 }
 
+// SAFETY: there are no bytes.
+unsafe impl Buffer for () {
+    fn bytes(&self) -> &[u8] {
+        &[]
+    }
+}
+
 // SAFETY: the bytes are there, and unchanged, for ever.
 unsafe impl Buffer for &'static [u8] {
     fn bytes(&self) -> &[u8] {

@@ -1,6 +1,7 @@
 //! [`Endpoint`]: the public calls. The files beside this one do their work.
 #![allow(unsafe_code)]
 
+mod atomic;
 mod buffer;
 mod claim;
 mod close;
@@ -10,6 +11,8 @@ mod memory;
 mod open;
 mod placement;
 mod receive;
+pub(crate) mod region;
+mod remote;
 mod report;
 mod request;
 mod restart;
@@ -26,6 +29,7 @@ use btl_core::Span;
 use mca_params::Params;
 use parking_lot::Mutex;
 
+pub use self::atomic::{Atomic, Fetched, Number};
 pub use self::buffer::{Buffer, BufferMut, Part};
 pub use self::claim::Claim;
 pub use self::flush::Confirmation;
@@ -33,14 +37,16 @@ pub use self::memory::{Memory, Registered, Registration};
 use self::open::Opener;
 pub(crate) use self::open::Opening;
 pub use self::open::{Transport, transports};
+pub use self::region::Region;
+pub use self::remote::RemoteRegion;
 pub use self::request::Request;
 pub use self::waiting::{Activity, Wait};
 #[cfg(doc)]
 use crate::ErrorKind;
 use crate::runtime::{ProgressThread, Runtime, after};
 use crate::{
-    Card, Completion, Envelope, Error, Event, Match, Operation, Peer, PeerStatus, Received, Result,
-    Source,
+    Card, Completion, Envelope, Error, Event, Match, Operation, Peer, PeerStatus, Received,
+    RegionKey, Result, Rights, Source,
 };
 
 /// One end of any number of channels.
@@ -327,12 +333,13 @@ impl Endpoint {
         receive::until(&self.runtime, filter, buffer, after(timeout))
     }
 
-    /// Waits until the peer has every message sent to it so far. A message above the eager limit
-    /// gets there only when it is received.
+    /// Waits until the peer has every message sent to it so far, and has carried out every put, get and
+    /// atomic. A message above the eager limit gets there only when it is received.
     ///
     /// # Errors
     /// [`ErrorKind::Unconfirmed`] if the peer failed or left first. Every later flush, and the close,
     /// then fail too, until the peer is [removed](Self::remove_peer) or [added](Self::add_peer) again.
+    /// If the peer refused an operation whose request was dropped, one flush gives that error.
     pub fn flush_peer(&self, peer: Peer) -> Result<()> {
         flush::until(&self.runtime, Some(peer), None)
     }
@@ -446,6 +453,56 @@ impl Endpoint {
     /// claim is only dropped, with a warning.
     pub fn discard(&self, claim: Claim) {
         claim.discard(&self.runtime);
+    }
+}
+
+/// # One-sided access
+impl Endpoint {
+    /// Lets the peers that are given its [key](Region::key) access a buffer, until it is revoked.
+    ///
+    /// ```
+    /// use bml::{Atomic, Endpoint, Rights};
+    ///
+    /// let (owner, other) = (Endpoint::open()?, Endpoint::open()?);
+    /// let region = owner.expose(vec![0; 64], Rights::ReadWrite).map_err(|(error, _)| error)?;
+    ///
+    /// let remote = other.remote(other.add_peer(&owner.card())?, region.key());
+    /// remote.put(8, b"hello")?;
+    /// assert_eq!(remote.fetch_atomic(0, Atomic::Add(5u64))?, 0);
+    ///
+    /// let bytes = region.revoke();
+    /// assert_eq!((bytes[0], &bytes[8..13]), (5, &b"hello"[..]));
+    /// # Ok::<(), bml::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the endpoint is closed. The buffer comes back with the error.
+    pub fn expose<B: BufferMut>(&self, buffer: B, rights: Rights) -> Result<Region<B>, (Error, B)> {
+        Region::new(&self.runtime, buffer, rights)
+    }
+
+    /// [`expose`](Self::expose) for memory that Rust does not track.
+    ///
+    /// # Errors
+    /// If the endpoint is closed.
+    ///
+    /// # Safety
+    /// The range stays allocated until the region is revoked or dropped, and writable if anyone is
+    /// to write to it. The program's own accesses do not race with a peer's, unless both are atomic.
+    pub unsafe fn expose_raw(
+        &self,
+        start: *mut u8,
+        len: usize,
+        rights: Rights,
+    ) -> Result<Region<()>> {
+        // SAFETY: the caller's promise.
+        unsafe { Region::over(&self.runtime, (start, len), rights, ()) }
+            .map_err(|(error, ())| error)
+    }
+
+    /// A region that a peer has exposed. The key is checked with each operation, not here.
+    pub fn remote(&self, peer: Peer, key: RegionKey) -> RemoteRegion<'_> {
+        RemoteRegion::new(&self.runtime, peer, key)
     }
 }
 

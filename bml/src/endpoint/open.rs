@@ -214,13 +214,7 @@ pub fn transports(params: &Params) -> Result<Vec<Transport>> {
 }
 
 fn random() -> Result<[u8; 16]> {
-    let mut bytes = [0; 16];
-    // Up to 256 bytes always come whole.
-    rustix::io::retry_on_intr(|| {
-        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
-    })
-    .map_err(|error| system_error("getrandom", error))?;
-    Ok(bytes)
+    bml_host::random().map_err(|error| system_error("getrandom", error))
 }
 
 pub(super) fn system_error(call: &str, error: impl Into<std::io::Error>) -> Error {

@@ -23,10 +23,10 @@ enum Direction {
     In(Space),
 }
 
-/// A send (`T = ()`) or receive (`T = Received`) that may be unfinished.
+/// A send or a one-sided operation (`T = ()`), or a receive (`T = Received`), that may be unfinished.
 ///
-/// Dropping it loses nothing. A send goes on, and if it fails, `flush` or `close` says so. A receive
-/// is given up, and a message that it had met goes to the oldest receive that accepts it, or back to
+/// Dropping it loses nothing. A send or a one-sided operation goes on, and if it fails, `flush` or
+/// `close` says so. A receive is given up, and a message that it had met goes to the oldest receive that accepts it, or back to
 /// its place in line. Once [`test`](Self::test) or [`wait_timeout`](Self::wait_timeout) has said
 /// that a receive has ended, though, its message is the caller's to take or to drop.
 #[must_use = "a request gives its result and its buffer back through `wait`"]
@@ -69,6 +69,26 @@ impl<'e, B: Buffer> Request<'e, B> {
         Self {
             runtime,
             progress,
+            buffer: Some(buffer),
+            direction: Direction::To(peer),
+            result_of: |outcome| outcome.map(drop),
+        }
+    }
+}
+
+impl<'e, B: Buffer> Request<'e, B> {
+    /// `start` gives the buffer, which it may lend to the worker, to one held one-sided operation.
+    pub(super) fn access(
+        runtime: &'e Runtime,
+        peer: Peer,
+        buffer: B,
+        start: impl FnOnce(&mut B) -> Result<Operation>,
+    ) -> Self {
+        let mut buffer = ManuallyDrop::new(buffer);
+        let started = start(&mut buffer);
+        Self {
+            runtime,
+            progress: started.map_or_else(|error| Progress::Ended(Err(error)), Progress::Pending),
             buffer: Some(buffer),
             direction: Direction::To(peer),
             result_of: |outcome| outcome.map(drop),

@@ -50,6 +50,8 @@ impl Port {
         if state.max_message > 0 {
             limits.chunk = limits.chunk.min(state.max_message);
         }
+        // On iWARP each read is checked against its source afterwards.
+        limits.reads_changing = !device.is_iwarp();
         let name = format!("{}:{number}", device.name());
         let mut info = ModuleInfo::new(name, Vec::new(), ranking, limits);
         info.fabric = state.fabric as u8;

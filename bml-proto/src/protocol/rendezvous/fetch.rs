@@ -1,6 +1,6 @@
 //! One large message on its way here: where it goes, and which of its ranges are still to ask for.
 
-use btl_core::{Access, Read};
+use btl_core::{Access, Read, Span};
 
 use crate::buffer::{Incoming, Spill};
 use crate::io::{Io, Pin};
@@ -9,15 +9,39 @@ use crate::memory::Registry;
 use crate::message::{Envelope, Received};
 use crate::path::{PathId, Route};
 use crate::protocol::context::Recipient;
+use crate::region::View;
 use crate::route::pairing::RailPlan;
 use crate::wire::{Key, PathBytes};
 
 /// How the sender's buffer may be read.
 #[derive(Default)]
-pub(super) struct Keys {
+pub(crate) struct Keys {
     /// They are good only while the sender's modules have this revision.
     pub revision: u32,
     pub keys: Vec<Key>,
+}
+
+impl Keys {
+    pub fn new(revision: u32, keys: &[Key]) -> Self {
+        let keys = keys.to_vec();
+        Self { revision, keys }
+    }
+}
+
+/// Where a fetch puts its bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum Room {
+    Buffer(Incoming),
+    Exposed(View),
+}
+
+impl Room {
+    fn span(self) -> Span {
+        match self {
+            Self::Buffer(buffer) => buffer.span(),
+            Self::Exposed(view) => view.span(),
+        }
+    }
 }
 
 /// What a fetch leaves as it ends.
@@ -36,7 +60,9 @@ pub(super) struct Fetch {
     recipient: Option<Recipient>,
     keys: Keys,
     /// The receive's, or the spill.
-    buffer: Incoming,
+    room: Room,
+    /// It is a long put or get, and so has no message or recipient.
+    is_access: bool,
     spill: Option<Spill>,
     /// No path is given more of it, so that its reads come to an end.
     paused: bool,
@@ -54,8 +80,22 @@ pub(super) struct Fetch {
 
 impl Fetch {
     pub fn new(rts: u64, arrival: &Arrival, to: Recipient, buffer: Incoming, keys: Keys) -> Self {
+        Self::with_room(rts, arrival, to, Room::Buffer(buffer), keys)
+    }
+
+    /// A long put or get from this peer, which fills its room.
+    pub fn for_access((peer, rts): (u32, u64), room: Room, keys: Keys) -> Self {
+        let (id, len) = (rts, room.span().len() as u64);
+        let arrival = Arrival::new(peer, &Envelope::untagged(), 0, Payload::Remote { id, len });
+        Self {
+            is_access: true,
+            ..Self::with_room(rts, &arrival, Recipient::Nobody, room, keys)
+        }
+    }
+
+    fn with_room(rts: u64, arrival: &Arrival, to: Recipient, room: Room, keys: Keys) -> Self {
         let message = arrival.message();
-        let len = message.len.min(buffer.len() as u64) as usize;
+        let len = message.len.min(room.span().len() as u64) as usize;
         Self {
             rts,
             envelope: arrival.envelope(),
@@ -63,7 +103,8 @@ impl Fetch {
             order: arrival.order(),
             recipient: Some(to),
             keys,
-            buffer,
+            room,
+            is_access: false,
             spill: None,
             paused: false,
             len,
@@ -77,6 +118,14 @@ impl Fetch {
 
     pub fn rts(&self) -> u64 {
         self.rts
+    }
+
+    pub fn is_access(&self) -> bool {
+        self.is_access
+    }
+
+    pub fn is_exposed(&self) -> bool {
+        matches!(self.room, Room::Exposed(_))
     }
 
     pub fn message(&self) -> (Received, u64) {
@@ -157,8 +206,21 @@ impl Fetch {
         self.reads.push(PathBytes { modules, bytes });
     }
 
+    /// `None` for exposed memory, which no transport may write.
     pub fn part(&mut self, offset: usize, len: usize) -> Option<&mut [u8]> {
-        self.buffer.part(offset, len)
+        match &mut self.room {
+            Room::Buffer(buffer) => buffer.part(offset, len),
+            Room::Exposed(_) => None,
+        }
+    }
+
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        match &mut self.room {
+            Room::Buffer(buffer) => buffer.write(offset, bytes),
+            Room::Exposed(view) => {
+                (view.part(offset, bytes.len()).iter()).for_each(|it| it.write(bytes))
+            }
+        }
     }
 
     /// Asks for the rest instead of reading it through this module of the sender's.
@@ -177,13 +239,14 @@ impl Fetch {
         let (plan, limits) = (route[path].plan(), route[path].limits());
         let key = *self.keys.keys.iter().find(|it| it.module == plan.remote)?;
         limits.read_lasting_from.or(limits.read_transient_from)?;
+        (limits.reads_changing || !self.is_exposed()).then_some(())?;
         (route.far()?.revision == self.keys.revision).then_some(())?;
         let mut pins = self.targets.iter().map(|(pin, _)| *pin);
         let known = pins.find(|pin| pin.module == plan.local && io.is_registered(*pin));
         let pin = match known {
             Some(pin) => pin,
             None => {
-                let whole = self.buffer.span().part(0, self.len)?;
+                let whole = self.room.span().part(0, self.len)?;
                 let Some(pinned) = memory.pin(plan.local, whole, Access::Target, io) else {
                     self.drop_key(plan.remote);
                     return None;
@@ -193,7 +256,7 @@ impl Fetch {
             }
         };
         let source = key.base.get().wrapping_add(offset as u64);
-        let target = self.buffer.span().part(offset, len)?;
+        let target = self.room.span().part(offset, len)?;
         Some(Read::new(key.key, source, target, pin.region, token))
     }
 
@@ -210,14 +273,14 @@ impl Fetch {
             return true;
         }
         let whole = self.message.len;
-        let allowed = whole <= limit.max(self.buffer.len() as u64);
+        let allowed = whole <= limit.max(self.room.span().len() as u64);
         let Some(mut spill) = allowed.then(|| Spill::new(whole as usize)).flatten() else {
             return false;
         };
         let mut room = spill.room();
-        room.write(0, self.buffer.part(0, self.assigned).unwrap_or_default());
+        room.write(0, self.part(0, self.assigned).unwrap_or_default());
         self.missing += room.len() - self.len;
-        (self.buffer, self.len, self.spill) = (room, room.len(), Some(spill));
+        (self.room, self.len, self.spill) = (Room::Buffer(room), room.len(), Some(spill));
         true
     }
 

@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use zerocopy::IntoBytes;
 
-use super::fetch::{Fetch, Keys};
+use super::fetch::{Fetch, Keys, Room};
 use super::rate::Rate;
+use super::stage::Staging;
 use crate::bits::bits;
 use crate::buffer::{Incoming, Spill};
 use crate::error::{Error, ErrorKind};
@@ -40,6 +41,15 @@ struct Chunk {
 struct Lane {
     chunks: VecDeque<Chunk>,
     rate: Rate,
+    /// Only while it may owe chunks for exposed memory.
+    staging: Option<Staging>,
+}
+
+/// Names the fetch of a long put or get.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    index: usize,
+    rts: u64,
 }
 
 #[derive(Default)]
@@ -149,16 +159,49 @@ impl Fetches {
         }
         let index = self.all.insert(fetch);
         self.address(index, to, cx);
+        self.queue(index, cx);
+    }
+
+    fn queue(&mut self, index: usize, cx: &mut Context<'_>) {
         match self.all[index].is_complete() {
             true => self.finish(index, cx),
             false => self.unassigned.push_back(index),
         }
     }
 
+    /// Fills the room from what this RTS offers, for a long put or get.
+    pub fn pull(&mut self, rts: u64, room: Room, keys: Keys, cx: &mut Context<'_>) -> Ticket {
+        let index = (self.all).insert(Fetch::for_access((cx.peer, rts), room, keys));
+        self.queue(index, cx);
+        Ticket { index, rts }
+    }
+
+    /// Whether that has yet to end.
+    pub fn has(&self, ticket: Ticket) -> bool {
+        (self.all.get(ticket.index)).is_some_and(|it| it.rts() == ticket.rts)
+    }
+
+    /// Forgets it, and tells nobody. If reads into its room are in flight, it only starts no more,
+    /// and gives their paths.
+    pub fn stop(&mut self, ticket: Ticket, cx: &mut Context<'_>) -> PathSet {
+        if !self.has(ticket) {
+            return 0;
+        }
+        let reading = self.pause(ticket.index);
+        if reading == 0 {
+            cx.memory.release(self.remove(ticket.index).take_pins());
+        }
+        reading
+    }
+
     fn finish(&mut self, index: usize, cx: &mut Context<'_>) {
         let fetch = self.all.remove(index);
         if self.all.is_empty() && self.all.capacity() > 4 * MOST_CHUNKS {
             (self.all, self.unassigned) = Default::default();
+        }
+        if self.all.is_empty() {
+            let staging = self.lanes.iter_mut().filter_map(|it| it.staging.take());
+            staging.for_each(|it| cx.pool.give_scratch(it.into_bytes()));
         }
         let (rts, recipient, (message, order)) = (fetch.rts(), fetch.recipient(), fetch.message());
         let remains = fetch.into_remains();
@@ -238,6 +281,7 @@ impl Fetches {
             .extend(route.iter().skip(self.lanes.len()).map(|path| Lane {
                 chunks: VecDeque::new(),
                 rate: Rate::new(path.limits().chunk),
+                staging: None,
             }));
         let mut free = route.active();
         bits(free).for_each(|path| self.lanes[path].rate.fit(route[path].limits().chunk));
@@ -245,7 +289,7 @@ impl Fetches {
         while let Some(&index) = self.unassigned.front() {
             let (route, fetch) = (cx.connection.route(), &self.all[index]);
             let bid = |path: PathId| {
-                let Lane { chunks, rate } = &self.lanes[path];
+                let Lane { chunks, rate, .. } = &self.lanes[path];
                 let (quota, most) = match asked {
                     Some(_) => rate.striped(fetch.len(), route[path].round_trip()),
                     None => rate.alone(),
@@ -284,6 +328,13 @@ impl Fetches {
         let route = cx.connection.route();
         let read = fetch.prepare_read((route, path), (offset, len), ticket, (cx.memory, io));
         let is_read = read.is_some();
+        let (staging, frame) = (
+            &mut self.lanes[path].staging,
+            route[path].limits().max_frame as usize,
+        );
+        if fetch.is_exposed() && !is_read && staging.as_ref().is_none_or(|it| it.len() < frame) {
+            *staging = Some(Staging::new(cx.pool.take_scratch(frame)));
+        }
         let sent = match read {
             Some(read) => cx.connection.read(path, read, io),
             None => {
@@ -320,16 +371,43 @@ impl Fetches {
         (self.lanes.get(path)?.chunks.iter()).position(|chunk| chunk.ticket == ticket)
     }
 
-    /// Where part of a chunk goes, if this path still owes it.
-    pub fn buffer(&mut self, path: PathId, part: Data) -> Option<&mut [u8]> {
+    /// The fetch that part of a chunk is for, and its offset there, if this path still owes it.
+    fn locate(&self, path: PathId, part: Data) -> Option<(usize, usize)> {
         let chunk = &self.lanes.get(path)?.chunks[self.position(path, part.ticket)?];
         let (offset, len) = (part.offset as usize, part.len as usize);
-        (!chunk.is_read && offset + len <= chunk.len).then_some(())?;
-        self.all[chunk.fetch].part(chunk.offset + offset, len)
+        (!chunk.is_read && offset + len <= chunk.len)
+            .then_some((chunk.fetch, chunk.offset + offset))
     }
 
-    /// That part has been written, or discarded.
-    pub fn handle_filled(
+    /// Where the rest of a data frame goes, if this path still owes it.
+    pub fn buffer(&mut self, path: PathId, rest: Data) -> Option<&mut [u8]> {
+        let (index, offset) = self.locate(path, rest)?;
+        match &mut self.all[index] {
+            fetch if fetch.is_exposed() => self.lanes[path].staging.as_mut()?.room(rest),
+            fetch => fetch.part(offset, rest.len as usize),
+        }
+    }
+
+    /// Part of that has been written and verified, or discarded.
+    pub fn handle_placed(
+        &mut self,
+        path: PathId,
+        part: Data,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Malformed> {
+        if let Some((index, offset)) = self.locate(path, part)
+            && self.all[index].is_exposed()
+        {
+            let staged = self.lanes[path]
+                .staging
+                .as_mut()
+                .and_then(|it| it.part(part));
+            self.all[index].write(offset, staged.ok_or(Malformed::Unrequested)?);
+        }
+        self.handle_filled(path, part, cx)
+    }
+
+    fn handle_filled(
         &mut self,
         path: PathId,
         part: Data,
@@ -435,7 +513,7 @@ impl Fetches {
     fn handle_withdraw(&mut self, rts: u64, cx: &mut Context<'_>) {
         let what = "withdrew the message at its send's deadline";
         let error = cx.names.error(cx.peer, ErrorKind::Cancelled, what);
-        let index = self.all.iter().find(|(_, it)| it.rts() == rts);
+        let index = (self.all.iter()).find(|(_, it)| it.rts() == rts && !it.is_access());
         let Some((index, _)) = index else {
             self.keys.remove(&rts);
             return cx.matcher.withdraw(cx.peer, rts, &error);
@@ -480,16 +558,15 @@ impl Protocol for Fetches {
                 },
             ) => {
                 cx.connection.check_credit(0, false)?;
-                let keys = keys.to_vec();
-                self.handle_rts(rts, &envelope, len, Keys { revision, keys }, cx);
+                self.handle_rts(rts, &envelope, len, Keys::new(revision, keys), cx);
             }
             Inbound::Numbered(_, Body::Withdraw(rts)) => self.handle_withdraw(rts, cx),
             Inbound::Data(_, part, bytes) if bytes.len() != part.len as usize => {
                 return Err(Malformed::Length);
             }
             Inbound::Data(path, part, bytes) => {
-                if let Some(buffer) = self.buffer(path, part) {
-                    buffer.copy_from_slice(bytes);
+                if let Some((index, offset)) = self.locate(path, part) {
+                    self.all[index].write(offset, bytes);
                 }
                 self.handle_filled(path, part, cx)?;
             }

@@ -6,12 +6,16 @@
 //!
 //! A chunk belongs to one path at a time, and data for any other is discarded. So a path that wakes
 //! up late cannot write into a buffer that has been handed back.
+//!
+//! Long puts and gets move in the same way. Their RTS is `rma`'s, which then asks here how they stand.
 
 mod fetch;
 mod fetches;
 mod offers;
 mod rate;
+mod stage;
 
-pub(super) use fetches::{Fetches, MOST_CHUNKS};
-pub(super) use offers::Offers;
+pub(super) use fetch::{Keys, Room};
+pub(super) use fetches::{Fetches, MOST_CHUNKS, Ticket};
+pub(super) use offers::{Offers, Source};
 pub(super) use rate::Rate;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use btl_core::{Access, BULK_HEADER, Class, Frame};
+use btl_core::{Access, BULK_HEADER, Class, Frame, Span};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
@@ -14,6 +14,7 @@ use crate::io::{Io, Pin};
 use crate::path::PathId;
 use crate::protocol::context::{Context, Inbound, Protocol, TransferKind};
 use crate::protocol::queue::QueuedSend;
+use crate::region;
 use crate::wire::{
     Body, Credit, Cts, Data, Handler, Key, LongMessage, Malformed, PathBytes, PathSet,
 };
@@ -25,10 +26,44 @@ const BATCH: usize = 16;
 /// A batch ends once it has this many bytes.
 const BATCH_BYTES: usize = 1 << 20;
 
-/// A message whose buffer is the copy kept for replay, until its FIN.
+/// What is offered.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    /// With its send's slot.
+    Message(u32, Outgoing),
+    /// Bytes that the peer writes to exposed memory.
+    Put(Outgoing),
+    Exposed(region::Target),
+}
+
+impl Source {
+    fn buffer(self) -> Option<Outgoing> {
+        match self {
+            Self::Message(_, buffer) | Self::Put(buffer) => Some(buffer),
+            Self::Exposed(_) => None,
+        }
+    }
+
+    fn span(self) -> Span {
+        match self {
+            Self::Message(_, buffer) | Self::Put(buffer) => buffer.span(),
+            Self::Exposed(target) => target.view.span(),
+        }
+    }
+
+    fn slot(self) -> Option<u32> {
+        match self {
+            Self::Message(slot, _) => Some(slot),
+            _ => None,
+        }
+    }
+}
+
+/// A transfer whose source is the copy kept for replay, until its FIN.
 struct Offer {
-    slot: u32,
-    buffer: Outgoing,
+    source: Source,
+    /// The peer has been given keys to it.
+    is_readable: bool,
     /// The registrations made for this message alone.
     pins: Vec<Pin>,
     /// The receiver has asked for some of it.
@@ -47,41 +82,68 @@ pub(crate) struct Offers {
 }
 
 impl Offers {
-    /// Announces a message. False if it has to wait. `revision` is that of our modules.
-    pub fn send(
+    /// Announces a message. False if it has to wait.
+    pub fn send(&mut self, send: &QueuedSend, cx: &mut Context<'_>, io: &mut dyn Io) -> bool {
+        let len = send.buffer.bytes().len() as u64;
+        let descriptor = LongMessage::new(&send.envelope, len, cx.revision);
+        let header = (
+            Handler::Rts,
+            send.envelope.space as u16,
+            descriptor.as_bytes(),
+        );
+        let rts = self.announce(header, Source::Message(send.slot, send.buffer), cx, io);
+        if rts.is_some() {
+            cx.connection.note_sent(Credit::message(0), false);
+        }
+        rts.is_some()
+    }
+
+    /// Sends an RTS, whose keys follow this header. Gives its number, or `None` if it has to wait.
+    pub fn announce(
         &mut self,
-        send: &QueuedSend,
-        revision: u32,
+        (handler, context, prefix): (Handler, u16, &[u8]),
+        source: Source,
         cx: &mut Context<'_>,
         io: &mut dyn Io,
-    ) -> bool {
+    ) -> Option<u64> {
         // The keys depend on the active paths, and registering in vain is costly.
-        if !cx.connection.is_clear() {
-            return false;
-        }
-        let (keys, pins) = expose(send.buffer, cx, io);
-        let len = send.buffer.bytes().len() as u64;
-        let descriptor = LongMessage::new(&send.envelope, len, revision);
+        cx.connection.is_clear().then_some(())?;
+        let (keys, pins) = register(source, cx, io);
         let frame = Outbound {
-            handler: Handler::Rts,
-            context: send.envelope.space as u16,
-            prefix: descriptor.as_bytes(),
+            handler,
+            context,
+            prefix,
             rest: keys.as_bytes(),
         };
         let rts = cx.connection.next();
         if !cx.connection.send(frame, io, cx.pool) {
             cx.memory.release(pins);
-            return false;
+            return None;
         }
-        cx.connection.note_sent(Credit::message(0), false);
         let offer = Offer {
-            slot: send.slot,
-            buffer: send.buffer,
+            source,
+            is_readable: !keys.is_empty(),
             pins,
             requested: false,
         };
         self.offers.insert(rts, offer);
-        true
+        Some(rts)
+    }
+
+    /// Whether the transfer of this RTS has yet to end.
+    pub fn has(&self, rts: u64) -> bool {
+        self.offers.contains_key(&rts)
+    }
+
+    /// Whether the peer may be reading its source.
+    pub fn is_readable(&self, rts: u64) -> bool {
+        self.offers.get(&rts).is_some_and(|it| it.is_readable)
+    }
+
+    /// Forgets a transfer, and tells nobody.
+    pub fn discard(&mut self, rts: u64, cx: &mut Context<'_>) {
+        let pins = self.offers.remove(&rts).map(|it| it.pins);
+        cx.memory.release(pins.into_iter().flatten());
     }
 
     /// Sends the chunks that have been asked for, as far as their paths take them.
@@ -101,24 +163,36 @@ impl Offers {
     }
 
     pub fn buffers(&self) -> impl Iterator<Item = Outgoing> {
-        self.offers.values().map(|offer| offer.buffer)
+        self.offers.values().filter_map(|it| it.source.buffer())
+    }
+
+    pub fn lengths(&self) -> impl Iterator<Item = usize> {
+        self.offers.values().map(|it| it.source.span().len())
     }
 
     /// Whether a message that was announced before this frame has yet to be taken.
     pub fn any_before(&self, end: u64) -> bool {
-        self.offers.keys().any(|rts| *rts < end)
+        (self.offers.iter()).any(|(rts, it)| *rts < end && it.source.slot().is_some())
     }
 
     /// The send's RTS, unless the receiver has asked for some of it.
     pub fn unrequested(&self, slot: u32) -> Option<u64> {
         let mut offers = self.offers.iter();
-        Some(*offers.find(|(_, it)| it.slot == slot && !it.requested)?.0)
+        Some(
+            *offers
+                .find(|(_, it)| it.source.slot() == Some(slot) && !it.requested)?
+                .0,
+        )
     }
 
     /// The buffer of this send, if the receiver has asked for some of it.
     pub fn begun(&mut self, slot: u32) -> Option<&mut Outgoing> {
-        let mut offers = self.offers.values_mut();
-        Some(&mut offers.find(|it| it.slot == slot && it.requested)?.buffer)
+        self.offers
+            .values_mut()
+            .find_map(|it| match &mut it.source {
+                Source::Message(own, buffer) if *own == slot && it.requested => Some(buffer),
+                _ => None,
+            })
     }
 
     /// Takes back a message of which the receiver has had no bytes and no key.
@@ -133,7 +207,7 @@ impl Offers {
             return Ok(());
         };
         let end = cts.offset.checked_add(cts.len.into());
-        let inside = end.is_some_and(|end| end <= offer.buffer.bytes().len() as u64);
+        let inside = end.is_some_and(|end| end <= offer.source.span().len() as u64);
         (self.requests).resize_with(self.requests.len().max(path + 1), VecDeque::new);
         if !inside || cts.len == 0 || self.requests[path].len() >= MOST_REQUESTS {
             return Err(Malformed::Unoffered);
@@ -153,13 +227,15 @@ impl Offers {
         let paths = cx.connection.paths_mut();
         for read in reads {
             if let Some(path) = paths.route().find(read.modules[1], read.modules[0]) {
-                let len = offer.buffer.bytes().len() as u64;
+                let len = offer.source.span().len() as u64;
                 paths.count_read_from(path, read.bytes.get().min(len));
             }
         }
         paths.note_message();
         cx.memory.release(offer.pins);
-        cx.requests.end(offer.slot, Ok(()));
+        if let Some(slot) = offer.source.slot() {
+            cx.requests.end(slot, Ok(()));
+        }
     }
 }
 
@@ -187,9 +263,9 @@ impl Protocol for Offers {
         let offers = std::mem::take(self).offers.into_values();
         let release = |offer: Offer| {
             cx.memory.release(offer.pins);
-            offer.slot
+            offer.source.slot()
         };
-        offers.map(release).collect()
+        offers.filter_map(release).collect()
     }
 
     fn is_idle(&self) -> bool {
@@ -197,23 +273,33 @@ impl Protocol for Offers {
     }
 }
 
-/// Registers a message with the active modules for which reading it beats sending it.
-fn expose(buffer: Outgoing, cx: &mut Context<'_>, io: &mut dyn Io) -> (Vec<Key>, Vec<Pin>) {
+/// Registers a source with the active modules for which reading it beats sending it.
+fn register(source: Source, cx: &mut Context<'_>, io: &mut dyn Io) -> (Vec<Key>, Vec<Pin>) {
     let (mut keys, mut pins) = (Vec::<Key>::new(), Vec::new());
-    if buffer.tenure() == Tenure::Revocable {
+    if (source.buffer()).is_some_and(|it| it.tenure() == Tenure::Revocable) {
         return (keys, pins);
     }
-    let (span, route) = (buffer.span(), cx.connection.route());
-    let lasting = cx.memory.is_lasting(span);
+    let (span, route) = (source.span(), cx.connection.route());
+    let lasting = cx.memory.is_lasting(match source {
+        Source::Exposed(target) => target.whole.span(),
+        _ => span,
+    });
     for path in bits(route.active()).map(|id| &route[id]) {
-        let module = path.plan().local;
+        let (module, limits) = (path.plan().local, path.limits());
         let from = match lasting {
-            true => path.limits().read_lasting_from,
-            false => path.limits().read_transient_from,
+            true => limits.read_lasting_from,
+            false => limits.read_transient_from,
+        };
+        let mut pin = || match source {
+            Source::Exposed(it) => {
+                (cx.memory).pin_region(module, (it.region, it.whole.span(), span), io)
+            }
+            _ => cx.memory.pin(module, span, Access::Source, io),
         };
         if from.is_some_and(|from| span.len() >= from.max(1) as usize)
+            && (limits.reads_changing || source.slot().is_some())
             && keys.iter().all(|key| key.module != module)
-            && let Some(pinned) = cx.memory.pin(module, span, Access::Source, io)
+            && let Some(pinned) = pin()
         {
             let (base, key) = (pinned.base.into(), pinned.key);
             keys.push(Key { module, base, key });
@@ -232,36 +318,55 @@ fn send_batch(
 ) {
     // Whole cache lines, so that every copy after the first is as aligned as the buffer.
     let most = (cx.connection.route().max_data_frame(path) - BULK_HEADER) as u32 & !63;
-    let mut headers = [[0; BULK_HEADER]; BATCH];
+    let mut parts = [(0, 0, 0); BATCH];
     let mut payloads: [&[u8]; BATCH] = [&[]; BATCH];
-    let (mut count, mut bytes) = (0, 0);
+    let (mut count, mut bytes, mut snapshot) = (0, 0, None);
     for &Serving(cts, mut offset) in requests.iter().take(BATCH) {
-        let chunk = &offers[&cts.rts].buffer.bytes()[cts.offset as usize..];
+        let chunk = match &offers[&cts.rts].source {
+            Source::Message(_, buffer) | Source::Put(buffer) => {
+                &buffer.bytes()[cts.offset as usize..]
+            }
+            // Its owner could change it between its checksum and its sending. One frame stays in cache.
+            Source::Exposed(target) if count == 0 => {
+                let len = most.min(cts.len - offset);
+                let copy =
+                    &mut snapshot.insert(cx.pool.take_scratch(most as usize))[..len as usize];
+                let from = cts.offset as usize + offset as usize;
+                (target.view.part(from, len as usize).iter()).for_each(|it| it.read(copy));
+                (parts[0], payloads[0], count) = ((cts.ticket, offset, len), copy, 1);
+                break;
+            }
+            Source::Exposed(_) => break,
+        };
         while offset < cts.len && count < BATCH && bytes < BATCH_BYTES {
-            let (ticket, len) = (cts.ticket, most.min(cts.len - offset));
-            let data = Data {
-                ticket,
-                offset,
-                len,
-            };
-            headers[count] = data.to_bytes();
+            let len = most.min(cts.len - offset);
+            parts[count] = (cts.ticket, offset, len);
             payloads[count] = &chunk[offset as usize..][..len as usize];
             (offset, count, bytes) = (offset + len, count + 1, bytes + len as usize);
         }
     }
+    let headers = parts.map(|(ticket, offset, len)| {
+        Data {
+            ticket,
+            offset,
+            len,
+        }
+        .to_bytes()
+    });
     let frames: [Frame<'_>; BATCH] = std::array::from_fn(|i| Frame {
         header: &headers[i],
         payload: payloads[i],
         class: Class::Bulk,
     });
     let taken = cx.connection.send_bulk(path, &frames[..count], io);
-    for payload in &payloads[..taken] {
-        (cx.connection.paths_mut()).count_bulk_sent(path, payload.len() as u64);
+    for &(_, _, len) in &parts[..taken] {
+        (cx.connection.paths_mut()).count_bulk_sent(path, len.into());
         if let Some(Serving(cts, sent)) = requests.front_mut() {
-            *sent += payload.len() as u32;
+            *sent += len;
             if *sent == cts.len {
                 requests.pop_front();
             }
         }
     }
+    snapshot.into_iter().for_each(|it| cx.pool.give_scratch(it));
 }
