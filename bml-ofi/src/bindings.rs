@@ -10,8 +10,9 @@ use bml::locked::{Core, QueueId};
 use bml_host::Process;
 
 use crate::abi::*;
-use crate::endpoint::{Endpoint, State};
-use crate::errno::{Result, require};
+use crate::bell::Bell;
+use crate::endpoint::{Awaited, Endpoint, State};
+use crate::errno::{Errno, Result, require};
 
 /// The longest sleep on one endpoint while another may have news.
 const SHORT_SLEEP: Duration = Duration::from_millis(1);
@@ -34,16 +35,18 @@ pub struct Bindings {
     /// Where the next read of `all` begins, so that a busy endpoint starves no other.
     turn: AtomicUsize,
     process: Process,
+    bell: Option<Arc<Bell>>,
 }
 
 impl Bindings {
-    pub fn new() -> Self {
+    pub fn new(bell: Option<Bell>) -> Self {
         Self {
             first: OnceLock::new(),
             is_simple: AtomicBool::new(false),
             all: ArcSwap::default(),
             turn: AtomicUsize::new(0),
             process: Process::current(),
+            bell: bell.map(Arc::new),
         }
     }
 
@@ -77,9 +80,22 @@ impl Bindings {
         self.all.store(Arc::new(all));
     }
 
-    /// Has every [`wait`](Self::wait) look again.
+    /// Has every [`wait`](Self::wait), and whoever sleeps on the descriptor, look again.
     pub fn wake(&self) {
         self.all.load().iter().for_each(|it| it.endpoint.wake());
+        self.bell.iter().for_each(|bell| bell.ring());
+    }
+
+    /// Fails unless the reader was opened with `FI_WAIT_FD`.
+    pub fn bell(&self) -> Result<&Arc<Bell>> {
+        self.check_process()?;
+        self.bell.as_ref().ok_or(Errno(FI_EINVAL))
+    }
+
+    /// Has the bell rung when an endpoint has what is `awaited`. `FI_EAGAIN` if one has it already.
+    pub fn prepare_sleep(&self, awaited: impl Fn(QueueId) -> Awaited) -> Result<()> {
+        let (bell, all) = (self.bell()?, self.all.load());
+        (all.iter()).try_for_each(|it| it.endpoint.prepare_sleep(bell, awaited(it.queue)))
     }
 
     /// Fails in a forked child.

@@ -15,11 +15,21 @@ pub enum Count {
 pub struct Counter {
     counts: [AtomicU64; 2],
     successes_seen: AtomicU64,
+    at_last_sleep: [AtomicU64; 2],
 }
 
 impl Counter {
     pub fn get(&self, count: Count) -> u64 {
         self.counts[count as usize].load(Acquire)
+    }
+
+    pub fn both(&self) -> [u64; 2] {
+        [Count::Successes, Count::Errors].map(|count| self.get(count))
+    }
+
+    /// Whether these counts differ from those that were passed last time.
+    pub fn differs_from_last_sleep(&self, counts: [u64; 2]) -> bool {
+        [0, 1].map(|at| self.at_last_sleep[at].swap(counts[at], Relaxed)) != counts
     }
 
     pub fn add(&self, count: Count, value: u64) {

@@ -1,11 +1,12 @@
-//! A domain: which of its AVs, CQs and counters each endpoint is bound to.
+//! A domain: its registered memory, and which of its AVs, CQs and counters each endpoint is bound to.
 //!
 //! Only the calls that open, bind and close objects, or edit an AV, come here and take its lock.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bml::locked::QueueId;
-use bml::{Card, Params};
+use bml::{Card, Params, RegionKey};
 use bml_host::Process;
 use slab::Slab;
 
@@ -14,9 +15,13 @@ use crate::av::AddressVector;
 use crate::bindings::Bindings;
 use crate::endpoint::{Endpoint, State};
 use crate::errno::{Errno, Result, require};
+use crate::region::{Naming, Region};
 
 pub struct Domain {
     params: Params,
+    /// The release of libfabric that the application was written for.
+    api: u32,
+    naming: Naming,
     process: Process,
     objects: Mutex<Objects>,
 }
@@ -25,6 +30,8 @@ pub struct Domain {
 pub struct Objects {
     endpoints: Slab<OpenEndpoint>,
     avs: Slab<AddressVector>,
+    /// By key. `None` keeps a key in use while its region is being revoked.
+    regions: HashMap<u64, Option<Region>>,
 }
 
 struct OpenEndpoint {
@@ -35,9 +42,11 @@ struct OpenEndpoint {
 }
 
 impl Domain {
-    pub fn new(params: Params) -> Self {
+    pub fn new(params: Params, api: u32, naming: Naming) -> Self {
         Self {
             params,
+            api,
+            naming,
             process: Process::current(),
             objects: Mutex::default(),
         }
@@ -45,6 +54,49 @@ impl Domain {
 
     pub fn params(&self) -> &Params {
         &self.params
+    }
+
+    pub fn api(&self) -> u32 {
+        self.api
+    }
+
+    pub fn naming(&self) -> Naming {
+        self.naming
+    }
+
+    /// The key for a new registration.
+    pub fn choose_key(&self, requested: u64) -> Result<u64> {
+        match self.naming.provider_keys {
+            true => Ok(RegionKey::random()?.into()),
+            false => Ok(requested),
+        }
+    }
+
+    /// Exposes a region through each endpoint, now and later.
+    pub fn register(&self, key: u64, region: Region) -> Result<()> {
+        let mut objects = self.objects()?;
+        require(!objects.regions.contains_key(&key), FI_ENOKEY)?;
+        objects.regions.insert(key, Some(region));
+        let exposed =
+            (objects.endpoints.iter()).try_for_each(|(_, it)| it.endpoint.expose(key, &region));
+        drop(objects);
+        exposed.or_else(|errno| self.deregister(key).and(Err(errno)))
+    }
+
+    /// Returns once no peer can touch the region. The domain stays unlocked meanwhile.
+    pub fn deregister(&self, key: u64) -> Result<()> {
+        let mut objects = self.objects()?;
+        objects.regions.insert(key, None);
+        let endpoints = Vec::from_iter(
+            objects
+                .endpoints
+                .iter()
+                .map(|(_, it)| Arc::clone(&it.endpoint)),
+        );
+        drop(objects);
+        endpoints.iter().try_for_each(|it| it.revoke(key))?;
+        self.objects()?.regions.remove(&key);
+        Ok(())
     }
 
     /// True in a forked child of the process that opened it.
@@ -61,18 +113,27 @@ impl Domain {
 }
 
 impl Objects {
-    pub fn add_endpoint(&mut self, endpoint: &Arc<Endpoint>) -> usize {
-        self.endpoints.insert(OpenEndpoint {
+    pub fn add_endpoint(&mut self, endpoint: &Arc<Endpoint>) -> Result<usize> {
+        for (key, region) in &self.regions {
+            region.iter().try_for_each(|it| endpoint.expose(*key, it))?;
+        }
+        Ok(self.endpoints.insert(OpenEndpoint {
             endpoint: Arc::clone(endpoint),
             av: None,
             readers: Vec::new(),
-        })
+        }))
     }
 
     /// Unbinds an endpoint that is about to close, and gives the readers that still list it.
-    pub fn remove_endpoint(&mut self, key: usize) -> Vec<Arc<Bindings>> {
-        let removed = self.endpoints.try_remove(key);
-        removed.map(|it| it.readers).unwrap_or_default()
+    pub fn unbind_endpoint(&mut self, key: usize) -> Vec<Arc<Bindings>> {
+        let open = &mut self.endpoints[key];
+        open.av = None;
+        std::mem::take(&mut open.readers)
+    }
+
+    /// Only once it has closed, since its peers can reach the regions until then.
+    pub fn remove_endpoint(&mut self, key: usize) {
+        self.endpoints.remove(key);
     }
 
     pub fn enable(&self, key: usize) -> Result<()> {

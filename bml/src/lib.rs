@@ -34,7 +34,11 @@
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 
+#[doc(hidden)]
+pub mod card_service;
 mod endpoint;
+#[doc(hidden)]
+pub mod handover;
 mod job;
 #[doc(hidden)]
 pub mod locked;

@@ -13,9 +13,10 @@ case_fi_info() {
   run info fi_info -p bml -v
   expect_count 1 info.out 'prov_name: bml$'
   expect_text info.out 'type: FI_EP_RDM'
-  expect_no_text info.out 'FI_RMA|FI_ATOMIC|FI_HMEM'
+  expect_text info.out 'FI_RMA.*FI_ATOMIC'
+  expect_no_text info.out 'FI_HMEM'
   expect_no_text info.err .
-  run_expecting failure rma fi_info -p bml -c FI_RMA
+  run_expecting failure device fi_info -p bml -c FI_HMEM
 }
 
 is_listening() { [[ -n $(on a ss -Htln sport 47592) ]]; }
@@ -70,9 +71,22 @@ case_the_manual() {
   local transport
   for transport in sm tcp; do
     run $transport BML_MCA_btl=$transport ./manual
+    expect_count 19 $transport.out '^ok '
+    expect_carried $transport.err 1 $((8 << 20)) $transport
+  done
+}
+
+case_one_sided() {
+  use_provider openmpi
+  build one-sided -lfabric
+  local transport
+  for transport in sm tcp; do
+    run $transport BML_MCA_btl=$transport ./one-sided
     expect_count 14 $transport.out '^ok '
     expect_carried $transport.err 1 $((8 << 20)) $transport
   done
+  run cramped BML_MCA_bml_max_operations=1 ./one-sided cramped
+  expect_count 1 cramped.out '^ok '
 }
 
 case_unloading() {

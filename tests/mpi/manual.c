@@ -1,5 +1,6 @@
 /* What libfabric's manual promises and the MPI runtimes do not exercise, between endpoints in one
  * process. Prints "ok NAME" for each check. */
+#include <poll.h>
 #include <pthread.h>
 #include <rdma/fi_rma.h>
 #include <time.h>
@@ -13,6 +14,8 @@ static int is_refused(struct fi_info *hints) {
     return result == -FI_ENODATA;
 }
 
+#define REFUSES(setting) ((asked = hints(FI_MSG | FI_RMA))->setting, CHECK(is_refused(asked)))
+
 static void post_multi(char *buffer, size_t len, void *context) {
     struct fi_msg message = {&(struct iovec){buffer, len}, NULL, 1, FI_ADDR_UNSPEC, context, 0};
     OK(fi_recvmsg(b.ep, &message, FI_MULTI_RECV));
@@ -20,24 +23,33 @@ static void post_multi(char *buffer, size_t len, void *context) {
 
 static void only_what_works_is_offered(void) {
     struct fi_info *asked, *found;
-    CHECK(is_refused(hints(FI_RMA)) && is_refused(hints(FI_ATOMIC)) && is_refused(hints(FI_TAGGED | FI_HMEM)));
-    (asked = hints(FI_MSG))->ep_attr->type = FI_EP_MSG;
-    CHECK(is_refused(asked));
-    (asked = hints(FI_MSG))->tx_attr->op_flags = FI_MATCH_COMPLETE;
-    CHECK(is_refused(asked));
+    CHECK(is_refused(hints(FI_RMA | FI_HMEM)) && is_refused(hints(FI_RMA | FI_RMA_EVENT)));
+    REFUSES(ep_attr->protocol_version = 99);
+    REFUSES(ep_attr->max_order_waw_size = SIZE_MAX);
+    REFUSES(tx_attr->msg_order = FI_ORDER_SAW);
+    REFUSES(tx_attr->rma_iov_limit = 2);
+    REFUSES(tx_attr->inject_size = LARGE);
+    REFUSES(tx_attr->tclass = FI_TC_LOW_LATENCY);
+    REFUSES(rx_attr->iov_limit = 5);
+    REFUSES(domain_attr->mr_key_size = 9);
+    REFUSES(domain_attr->mr_iov_limit = 2);
+    REFUSES(domain_attr->max_err_data = 1);
+    REFUSES(domain_attr->threading = 99);
+    REFUSES(domain_attr->av_type = 99);
+    REFUSES(addr_format = FI_SOCKADDR_IN);
+    REFUSES(ep_attr->type = FI_EP_MSG);
+    REFUSES(tx_attr->op_flags = FI_MATCH_COMPLETE);
     (asked = hints(FI_TAGGED))->domain_attr->threading = FI_THREAD_DOMAIN;
     OK(fi_getinfo(API, NULL, NULL, 0, asked, &found));
-    CHECK(!(found->caps & (FI_MSG | FI_DIRECTED_RECV)) && found->mode == 0 && found->domain_attr->mr_mode == 0);
+    CHECK(!(found->caps & (FI_MSG | FI_RMA | FI_DIRECTED_RECV)) && found->mode == 0 && found->domain_attr->mr_mode == 0);
     CHECK(found->domain_attr->threading == FI_THREAD_DOMAIN);
     fi_freeinfo(asked);
     fi_freeinfo(found);
 
-    struct fid_mr *region;
     struct fid_cq *queue;
     open_pair(0);
-    CHECK(fi_write(a.ep, out, 1, NULL, 0, 0, 0, NULL) == -FI_ENOSYS);
-    CHECK(fi_mr_reg(a.domain, out, 1, FI_SEND, 0, 0, 0, &region, NULL) == -FI_ENOSYS);
-    CHECK(fi_cq_open(a.domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &queue, NULL) == -FI_ENOSYS);
+    CHECK(fi_write(a.ep, out, 1, NULL, 0, 0, 0, NULL) == -FI_EOPNOTSUPP);
+    CHECK(fi_cq_open(a.domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_MUTEX_COND}, &queue, NULL) == -FI_ENOSYS);
     CHECK(send_with(0, 1, FI_MATCH_COMPLETE) == -FI_EBADFLAGS);
 }
 
@@ -293,6 +305,153 @@ static void multi_receive_needs_no_read_of_its_own_queue(void) {
     }
 }
 
+static fi_addr_t source_of_next_message(void) {
+    struct fi_cq_tagged_entry entry;
+    fi_addr_t source;
+    OK(fi_tinject(a.ep, out, 8, 0, 1));
+    OK(receive_with(1, first, 0));
+    CHECK(fi_cq_sreadfrom(b.cq, &entry, 1, &source, NULL, PATIENCE_MS) == 1);
+    return source;
+}
+
+static void sources(void) {
+    struct fi_cq_tagged_entry entry;
+    fi_addr_t address = 1;
+    open_pair(0);
+    CHECK(source_of_next_message() == FI_ADDR_NOTAVAIL);
+    insert_endpoint(&b, b.ep);
+    insert_endpoint(&b, a.ep);
+    insert_endpoint(&b, a.ep);
+    CHECK(source_of_next_message() == 1);
+    OK(fi_av_remove(b.av, &address, 1, 0));
+    CHECK(source_of_next_message() == 2);
+    OK(send_with(1, 8, 0));
+    CHECK(fi_cq_readfrom(a.cq, &entry, 1, &address) == 1 && address == FI_ADDR_NOTAVAIL);
+}
+
+static void receives_in_several_parts(void) {
+    struct iovec parts[] = {{in + LARGE, 10}, {NULL, 0}, {in, LARGE - 10}, {0}, {0}};
+    struct fi_msg_tagged claimed = {parts, NULL, 3, FI_ADDR_UNSPEC, 1, 0, second, 0};
+    open_pair(FI_SELECTIVE_COMPLETION);
+    for (size_t len = 4; len <= LARGE; len *= 8) {
+        memset(in, 0, sizeof in);
+        OK(fi_trecvv(b.ep, parts, NULL, 3, FI_ADDR_UNSPEC, 1, 0, second));
+        OK(send_with(1, len, 0));
+        size_t head = len < 10 ? len : 10;
+        CHECK(completion(&b, second).len == len && !memcmp(in + LARGE, out, head) && !in[LARGE + head]);
+        CHECK(!memcmp(in, out + 10, len - head) && !in[len - head]);
+    }
+    parts[2].iov_len = 5;
+    memset(in, 0, sizeof in);
+    OK(send_with(1, 20, FI_DELIVERY_COMPLETE | FI_COMPLETION));
+    completion(&a, first);
+    OK(fi_trecvmsg(b.ep, &claimed, FI_PEEK | FI_CLAIM));
+    completion(&b, second);
+    OK(fi_trecvmsg(b.ep, &claimed, FI_CLAIM));
+    CHECK(failure(&b, second, FI_ETRUNC).olen == 5 && !memcmp(in, out + 10, 5) && !in[5]);
+    OK(fi_recvv(b.ep, parts, NULL, 3, FI_ADDR_UNSPEC, second));
+    OK(fi_cancel(&b.ep->fid, second));
+    CHECK(failure(&b, second, FI_ECANCELED).flags == (FI_RECV | FI_MSG) && !memcmp(in, out + 10, 5));
+    CHECK(fi_recvv(b.ep, parts, NULL, 5, FI_ADDR_UNSPEC, second) == -FI_EINVAL);
+}
+
+static int is_readable(struct fid *object, int milliseconds) {
+    struct pollfd watched = {.events = POLLIN};
+    OK(fi_control(object, FI_GETWAIT, &watched.fd));
+    return poll(&watched, 1, milliseconds);
+}
+
+/* Nothing calls the receiver between its fi_trywait and its waking. */
+static void descriptors(void) {
+    struct fid_cq *sends, *receives;
+    struct fid_cntr *count;
+    open_pair(0);
+    OK(fi_cq_open(b.domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &sends, NULL));
+    OK(fi_cq_open(b.domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &receives, NULL));
+    OK(fi_cntr_open(b.domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_FD}, &count, NULL));
+    struct fid *objects[] = {&sends->fid, &receives->fid, &count->fid}, *plain = &b.cq->fid;
+    struct fid_ep *ep = open_beside(&b, sends, receives);
+    OK(fi_ep_bind(ep, &count->fid, FI_RECV));
+    OK(fi_enable(ep));
+    insert_endpoint(&a, ep);
+    CHECK(fi_trywait(fabric, &plain, 1) == -FI_EINVAL);
+    for (size_t len = 1; len <= LARGE; len *= 32) {
+        OK(fi_recv(ep, in, LARGE, NULL, FI_ADDR_UNSPEC, second));
+        OK(fi_trywait(fabric, objects, 3));
+        CHECK(!is_readable(objects[1], 10) && !is_readable(objects[2], 0));
+        OK(fi_send(a.ep, out, len, NULL, 1, first));
+        CHECK(is_readable(objects[1], PATIENCE_MS) && is_readable(objects[2], PATIENCE_MS));
+        /* What waits in one queue keeps nobody from sleeping on the other. */
+        CHECK(!is_readable(objects[0], 0) && fi_trywait(fabric, objects, 1) == 0);
+        CHECK(fi_trywait(fabric, objects + 1, 1) == -FI_EAGAIN && fi_trywait(fabric, objects + 2, 1) == -FI_EAGAIN);
+        CHECK(fi_cq_read(receives, in + LARGE, 1) == 1 && !memcmp(in, out, len));
+        completion(&a, first);
+    }
+    OK(fi_cq_signal(sends));
+    CHECK(is_readable(objects[0], 0));
+    /* This one completes within its call. */
+    insert_endpoint(&b, a.ep);
+    while (fi_trywait(fabric, objects, 1)) {}
+    OK(fi_send(ep, out, 8, NULL, 0, first));
+    CHECK(is_readable(objects[0], PATIENCE_MS));
+    OK(fi_close(&ep->fid));
+    for (int i = 0; i < 3; i++) OK(fi_close(objects[i]));
+}
+
+static void a_node_and_a_service(void) {
+    struct fi_info *asked = hints(FI_TAGGED), *server, *client;
+    struct fid_ep *rival;
+    char text[CARD];
+    int error;
+    fi_addr_t address;
+    setenv("BML_MCA_bml_refusal_timeout", "1s", 1);
+    open_node(&a, 0);
+    unsetenv("BML_MCA_bml_refusal_timeout");
+    OK(fi_getinfo(API, NULL, "7411", FI_SOURCE, asked, &server));
+    OK(fi_getinfo(API, "127.0.0.1", "7411", 0, asked, &client));
+    CHECK(fi_getinfo(API, "localhost", "7411", FI_NUMERICHOST, asked, &client->next) == -FI_ENODATA);
+    CHECK(!strcmp(fi_av_straddr(a.av, client->dest_addr, text, &(size_t){CARD}), "bml://127.0.0.1:7411"));
+    CHECK(fi_av_insert(a.av, client->src_addr, 1, NULL, FI_SYNC_ERR, &error) == 0 && error == FI_EINVAL);
+    /* The port is free again after each close. */
+    for (int life = 0; life < 2; life++) {
+        struct fi_info *usual = info;
+        if (life) close_node(&b);
+        CHECK(fi_av_insert(a.av, client->dest_addr, 1, NULL, FI_SYNC_ERR, &error) == 0 && error == FI_EADDRNOTAVAIL);
+        info = server;
+        open_node(&b, 0);
+        info = usual;
+        CHECK(fi_endpoint(b.domain, server, &rival, NULL) == -FI_EADDRINUSE);
+        if (life) CHECK(fi_av_insertsvc(a.av, "localhost", "7411", &address, 0, NULL) == 1);
+        else CHECK(fi_av_insert(a.av, client->dest_addr, 1, &address, 0, NULL) == 1);
+        CHECK(fi_av_lookup(a.av, address, text, &(size_t){CARD}) == 0 && !memcmp(text, b.card, CARD));
+        OK(fi_tinject(a.ep, out, 8, address, 1));
+        OK(receive_with(1, first, 0));
+        completion(&b, first);
+    }
+    fi_freeinfo(asked);
+    fi_freeinfo(server);
+    fi_freeinfo(client);
+}
+
+/* As MPICH asks. Every send that could have left at once fits an inject, which waits for nobody. */
+static void delivery_by_default(void) {
+    struct fi_info *asked = hints(FI_TAGGED), *usual = info;
+    asked->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+    OK(fi_getinfo(API, NULL, NULL, 0, asked, &info));
+    open_pair(0);
+    OK(fi_tinject(a.ep, out, 65504, 0, 1));
+    CHECK(info->tx_attr->inject_size == 65504 && fi_tinject(a.ep, out, 65505, 0, 1) == -FI_EMSGSIZE);
+    for (int tag = 2; tag < 66; tag++) OK(fi_tsend(a.ep, out, 100, NULL, 0, tag, first));
+    for (int tag = 2; tag < 66; tag++) completion(&a, first);
+    for (int tag = 65; tag >= 1; tag--) {
+        OK(receive_with(tag, second, FI_PEEK | FI_DISCARD));
+        CHECK(completion(&b, second).len == (tag > 1 ? 100 : 65504));
+    }
+    fi_freeinfo(asked);
+    fi_freeinfo(info);
+    info = usual;
+}
+
 #define RUN(test) (test(), close_node(&a), close_node(&b), puts("ok " #test), fflush(stdout))
 
 int main(void) {
@@ -311,6 +470,11 @@ int main(void) {
     RUN(endpoints_share_a_queue_and_a_counter);
     RUN(more_is_only_a_hint);
     RUN(multi_receive_needs_no_read_of_its_own_queue);
+    RUN(sources);
+    RUN(receives_in_several_parts);
+    RUN(descriptors);
+    RUN(a_node_and_a_service);
+    RUN(delivery_by_default);
     OK(fi_close(&fabric->fid));
     fi_freeinfo(info);
 }

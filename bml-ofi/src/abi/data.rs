@@ -159,6 +159,65 @@ structs! {
         data: u64,
     }
 
+    struct fi_ioc {
+        addr: *mut c_void,
+        count: usize,
+    }
+
+    struct fi_rma_iov {
+        addr: u64,
+        len: usize,
+        key: u64,
+    }
+
+    struct fi_rma_ioc {
+        addr: u64,
+        count: usize,
+        key: u64,
+    }
+
+    struct fi_msg_rma {
+        msg_iov: *const iovec,
+        desc: *mut c_void,
+        iov_count: usize,
+        addr: u64,
+        rma_iov: *const fi_rma_iov,
+        rma_iov_count: usize,
+        context: Context,
+        data: u64,
+    }
+
+    struct fi_msg_atomic {
+        msg_iov: *const fi_ioc,
+        desc: *mut c_void,
+        iov_count: usize,
+        addr: u64,
+        rma_iov: *const fi_rma_ioc,
+        rma_iov_count: usize,
+        datatype: c_int,
+        op: c_int,
+        context: Context,
+        data: u64,
+    }
+
+    struct fi_atomic_attr {
+        count: usize,
+        size: usize,
+    }
+
+    struct fi_mr_attr {
+        mr_iov: *const iovec,
+        iov_count: usize,
+        access: u64,
+        offset: u64,
+        requested_key: u64,
+        context: Context,
+        auth_key_size: usize,
+        auth_key: *mut u8,
+        iface: c_int,
+        device: u64,
+    }
+
     struct fi_cq_entry {
         op_context: Context,
     }

@@ -10,6 +10,7 @@ pub type Ep = *mut fid_ep;
 pub type Bytes = *mut c_void;
 pub type Text = *const c_char;
 pub type Out<T> = *mut *mut T;
+pub type Elements = *const fi_ioc;
 /// A pointer that the provider has no use for, such as a memory descriptor.
 pub type Unused = *const c_void;
 
@@ -21,6 +22,7 @@ pub type Control = unsafe extern "C" fn(*mut fid, c_int, *mut u64) -> c_int;
 pub type Describe = unsafe extern "C" fn(Unused, c_int, Unused, *mut u8, usize) -> Text;
 pub type Open<Parent, Attr, Child> =
     unsafe extern "C" fn(*mut Parent, *mut Attr, Out<Child>, Context) -> c_int;
+pub type Valid = unsafe extern "C" fn(Ep, c_int, c_int, *mut usize) -> c_int;
 
 structs! {
     struct fi_provider {
@@ -61,7 +63,7 @@ structs! {
         passive_ep: Absent,
         eq_open: Open<fid_fabric, fi_eq_attr, fid_eq>,
         wait_open: Absent,
-        trywait: Absent,
+        trywait: unsafe extern "C" fn(*mut fid_fabric, *const *mut fid, c_int) -> c_int,
         domain2: Absent,
     }
 
@@ -81,16 +83,22 @@ structs! {
         poll_open: Absent,
         stx_ctx: Absent,
         srx_ctx: Absent,
-        query_atomic: Absent,
+        query_atomic: unsafe extern "C" fn(*mut fid_domain, c_int, c_int, *mut fi_atomic_attr, u64) -> c_int,
         query_collective: Absent,
         endpoint2: Absent,
     }
 
     struct fi_ops_mr {
         size: usize,
-        reg: Absent,
-        regv: Absent,
-        regattr: Absent,
+        reg: unsafe extern "C" fn(*mut fid, Bytes, usize, u64, u64, u64, u64, Out<fid_mr>, Context) -> c_int,
+        regv: unsafe extern "C" fn(*mut fid, *const iovec, usize, u64, u64, u64, u64, Out<fid_mr>, Context) -> c_int,
+        regattr: unsafe extern "C" fn(*mut fid, *const fi_mr_attr, u64, Out<fid_mr>) -> c_int,
+    }
+
+    struct fid_mr {
+        fid: fid,
+        mem_desc: *mut c_void,
+        key: u64,
     }
 
     struct fid_av {
@@ -101,7 +109,7 @@ structs! {
     struct fi_ops_av {
         size: usize,
         insert: unsafe extern "C" fn(*mut fid_av, *const u8, usize, *mut u64, u64, *mut c_int) -> c_int,
-        insertsvc: Absent,
+        insertsvc: unsafe extern "C" fn(*mut fid_av, Text, Text, *mut u64, u64, *mut c_int) -> c_int,
         insertsym: Absent,
         remove: unsafe extern "C" fn(*mut fid_av, *const u64, usize, u64) -> c_int,
         lookup: unsafe extern "C" fn(*mut fid_av, u64, *mut u8, *mut usize) -> c_int,
@@ -218,32 +226,32 @@ structs! {
 
     struct fi_ops_rma {
         size: usize,
-        read: Absent,
-        readv: Absent,
-        readmsg: Absent,
-        write: Absent,
-        writev: Absent,
-        writemsg: Absent,
-        inject: Absent,
-        writedata: Absent,
-        injectdata: Absent,
+        read: unsafe extern "C" fn(Ep, Bytes, usize, Unused, u64, u64, u64, Context) -> isize,
+        readv: unsafe extern "C" fn(Ep, *const iovec, Unused, usize, u64, u64, u64, Context) -> isize,
+        readmsg: unsafe extern "C" fn(Ep, &fi_msg_rma, u64) -> isize,
+        write: unsafe extern "C" fn(Ep, Bytes, usize, Unused, u64, u64, u64, Context) -> isize,
+        writev: unsafe extern "C" fn(Ep, *const iovec, Unused, usize, u64, u64, u64, Context) -> isize,
+        writemsg: unsafe extern "C" fn(Ep, &fi_msg_rma, u64) -> isize,
+        inject: unsafe extern "C" fn(Ep, Bytes, usize, u64, u64, u64) -> isize,
+        writedata: unsafe extern "C" fn(Ep, Bytes, usize, Unused, u64, u64, u64, u64, Context) -> isize,
+        injectdata: unsafe extern "C" fn(Ep, Bytes, usize, u64, u64, u64, u64) -> isize,
     }
 
     struct fi_ops_atomic {
         size: usize,
-        write: Absent,
-        writev: Absent,
-        writemsg: Absent,
-        inject: Absent,
-        readwrite: Absent,
-        readwritev: Absent,
-        readwritemsg: Absent,
-        compwrite: Absent,
-        compwritev: Absent,
-        compwritemsg: Absent,
-        writevalid: Absent,
-        readwritevalid: Absent,
-        compwritevalid: Absent,
+        write: unsafe extern "C" fn(Ep, Bytes, usize, Unused, u64, u64, u64, c_int, c_int, Context) -> isize,
+        writev: unsafe extern "C" fn(Ep, Elements, Unused, usize, u64, u64, u64, c_int, c_int, Context) -> isize,
+        writemsg: unsafe extern "C" fn(Ep, &fi_msg_atomic, u64) -> isize,
+        inject: unsafe extern "C" fn(Ep, Bytes, usize, u64, u64, u64, c_int, c_int) -> isize,
+        readwrite: unsafe extern "C" fn(Ep, Bytes, usize, Unused, Bytes, Unused, u64, u64, u64, c_int, c_int, Context) -> isize,
+        readwritev: unsafe extern "C" fn(Ep, Elements, Unused, usize, Elements, Unused, usize, u64, u64, u64, c_int, c_int, Context) -> isize,
+        readwritemsg: unsafe extern "C" fn(Ep, &fi_msg_atomic, Elements, Unused, usize, u64) -> isize,
+        compwrite: unsafe extern "C" fn(Ep, Bytes, usize, Unused, Bytes, Unused, Bytes, Unused, u64, u64, u64, c_int, c_int, Context) -> isize,
+        compwritev: unsafe extern "C" fn(Ep, Elements, Unused, usize, Elements, Unused, usize, Elements, Unused, usize, u64, u64, u64, c_int, c_int, Context) -> isize,
+        compwritemsg: unsafe extern "C" fn(Ep, &fi_msg_atomic, Elements, Unused, usize, Elements, Unused, usize, u64) -> isize,
+        writevalid: Valid,
+        readwritevalid: Valid,
+        compwritevalid: Valid,
     }
 
     struct fi_ops_collective {

@@ -3,19 +3,19 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use bml::Card;
-
+use super::names::resolve;
 use super::objects::AvObject;
 use super::{
     closable, copy_out, copy_text, count, destroy, head, operations, private, publish, slice,
     status,
 };
 use crate::abi::*;
+use crate::address::{AddressBytes, card_of, describe};
 use crate::errno::{Errno, Result, require};
 
 pub(super) static BASE: fi_ops = closable(close);
 static OPS: fi_ops_av =
-    operations!(fi_ops_av { insert, remove, lookup, straddr; insertsvc, insertsym, av_set });
+    operations!(fi_ops_av { insert, insertsvc, remove, lookup, straddr; insertsym, av_set });
 
 pub(super) unsafe extern "C" fn open(
     domain: *mut fid_domain,
@@ -58,12 +58,10 @@ unsafe extern "C" fn insert(
     errors: *mut c_int,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    let (av, cards) = unsafe { (private(av), slice(cards.cast::<[u8; Card::LEN]>(), len)) };
-    let insert = |card: &[u8]| {
-        let card = Card::from_bytes(card).map_err(|error| {
-            bml_host::log!(WARN, "fi_av_insert: {error}");
-            Errno(FI_EINVAL)
-        })?;
+    let (av, cards) = unsafe { (private(av), slice(cards.cast::<AddressBytes>(), len)) };
+    let insert = |address| {
+        require(!av.domain.is_inherited(), FI_EOPBADSTATE)?;
+        let card = card_of(address, av.domain.params())?;
         av.domain.objects()?.insert_address(av.key, card)
     };
     count(|| {
@@ -89,6 +87,22 @@ unsafe extern "C" fn insert(
     }) as c_int
 }
 
+unsafe extern "C" fn insertsvc(
+    av: *mut fid_av,
+    node: Text,
+    service: Text,
+    address: *mut u64,
+    flags: u64,
+    error: *mut c_int,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    count(|| unsafe {
+        let named = resolve(node, service, 0).map_err(|_| Errno(FI_EADDRNOTAVAIL))?;
+        let inserted = insert(av, named.to_bytes().as_ptr(), 1, address, flags, error);
+        usize::try_from(inserted).map_err(|_| Errno(-inserted))
+    }) as c_int
+}
+
 unsafe extern "C" fn remove(av: *mut fid_av, addresses: *const u64, len: usize, _: u64) -> c_int {
     // SAFETY: the caller's promise.
     let (av, addresses) = unsafe { (private(av), slice(addresses, len)) };
@@ -109,19 +123,15 @@ unsafe extern "C" fn lookup(av: *mut fid_av, address: u64, out: *mut u8, len: *m
     })
 }
 
-/// This text ends up in logs, so it must not show the card's secret. `Debug` does not.
 unsafe extern "C" fn straddr(
     _: *mut fid_av,
-    card: *const u8,
+    address: *const u8,
     out: *mut u8,
     len: *mut usize,
 ) -> Text {
     // SAFETY: the caller's promise.
     status(|| unsafe {
-        let text = match Card::from_bytes(slice(card, Card::LEN)) {
-            Ok(card) => format!("bml://{card:?}"),
-            Err(_) => "bml://invalid".to_owned(),
-        };
+        let text = describe(&*address.cast());
         copy_text(text.as_bytes(), out, len.replace(text.len() + 1));
         Ok(())
     });

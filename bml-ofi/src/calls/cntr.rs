@@ -7,14 +7,20 @@ use bml::locked::Core;
 
 use super::blocking::wait_up_to;
 use super::objects::CounterObject;
-use super::{check_wait_object, closable, destroy, head, operations, private, publish, status};
+use super::{
+    closable, describe_wait_object, destroy, head, open_wait_object, operations, private, publish,
+    status,
+};
 use crate::abi::*;
 use crate::bindings::Bindings;
 use crate::counter::{Count, Counter};
 use crate::endpoint::State;
 use crate::errno::{Errno, require};
 
-pub(super) static BASE: fi_ops = closable(close);
+pub(super) static BASE: fi_ops = fi_ops {
+    control,
+    ..closable(close)
+};
 static OPS: fi_ops_cntr =
     operations!(fi_ops_cntr { read, readerr, add, set, wait, adderr, seterr; });
 
@@ -28,7 +34,6 @@ pub(super) unsafe extern "C" fn open(
     // SAFETY: the caller's promise.
     status(|| unsafe {
         let attr = attr.as_ref().ok_or(Errno(FI_EINVAL))?;
-        check_wait_object(attr.wait_obj)?;
         require(
             attr.events == FI_CNTR_EVENTS_COMP && attr.flags == 0,
             FI_ENOSYS,
@@ -37,11 +42,23 @@ pub(super) unsafe extern "C" fn open(
         require(!domain.is_inherited(), FI_EOPBADSTATE)?;
         let object = CounterObject {
             domain: Arc::clone(domain),
-            bindings: Arc::new(Bindings::new()),
+            bindings: Arc::new(Bindings::new(open_wait_object(
+                attr.wait_obj,
+                Some(domain),
+            )?)),
             counter: Arc::default(),
         };
         publish(fid_cntr { fid, ops: &OPS }, object, out);
         Ok(())
+    })
+}
+
+unsafe extern "C" fn control(counter: *mut fid, command: c_int, argument: *mut u64) -> c_int {
+    // SAFETY: the caller's promise.
+    status(|| unsafe {
+        let bindings = &private(counter.cast::<fid_cntr>()).bindings;
+        bindings.check_process()?;
+        describe_wait_object(bindings.bell().ok().map(|it| &**it), command, argument)
     })
 }
 

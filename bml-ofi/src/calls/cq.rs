@@ -10,8 +10,8 @@ use bml::locked::{Core, QueueId};
 use super::blocking::wait_up_to;
 use super::objects::CqObject;
 use super::{
-    check_wait_object, closable, count, destroy, head, operations, private, publish, status,
-    strerror,
+    closable, count, describe_wait_object, destroy, head, open_wait_object, operations, private,
+    publish, status, strerror,
 };
 use crate::abi::*;
 use crate::bindings::Bindings;
@@ -19,7 +19,10 @@ use crate::endpoint::{ErrorEntry, State};
 use crate::errno::{Errno, Result, require};
 use crate::offer::QUEUE_SIZE;
 
-pub(super) static BASE: fi_ops = closable(close);
+pub(super) static BASE: fi_ops = fi_ops {
+    control,
+    ..closable(close)
+};
 static OPS: fi_ops_cq =
     operations!(fi_ops_cq { read, readfrom, readerr, sread, sreadfrom, signal, strerror; });
 
@@ -33,7 +36,6 @@ pub(super) unsafe extern "C" fn open(
     // SAFETY: the caller's promise.
     status(|| unsafe {
         let attr = attr.as_mut().ok_or(Errno(FI_EINVAL))?;
-        check_wait_object(attr.wait_obj)?;
         if attr.format == FI_CQ_FORMAT_UNSPEC {
             attr.format = FI_CQ_FORMAT_CONTEXT;
         }
@@ -43,13 +45,25 @@ pub(super) unsafe extern "C" fn open(
         require(!domain.is_inherited(), FI_EOPBADSTATE)?;
         let cq = CqObject {
             domain: Arc::clone(domain),
-            bindings: Arc::new(Bindings::new()),
+            bindings: Arc::new(Bindings::new(open_wait_object(
+                attr.wait_obj,
+                Some(domain),
+            )?)),
             format: attr.format,
             size: attr.size.max(QUEUE_SIZE),
             signalled: AtomicBool::new(false),
         };
         publish(fid_cq { fid, ops: &OPS }, cq, out);
         Ok(())
+    })
+}
+
+unsafe extern "C" fn control(cq: *mut fid, command: c_int, argument: *mut u64) -> c_int {
+    // SAFETY: the caller's promise.
+    status(|| unsafe {
+        let bindings = &private(cq.cast::<fid_cq>()).bindings;
+        bindings.check_process()?;
+        describe_wait_object(bindings.bell().ok().map(|it| &**it), command, argument)
     })
 }
 
@@ -65,18 +79,22 @@ struct Entries {
     start: *mut u8,
     room: usize,
     format: c_int,
+    /// Null, or where each entry's source goes.
+    sources: *mut u64,
 }
 
 impl Entries {
     /// # Safety
-    /// `start` has room for `room` entries in the CQ's format, for as long as this is used.
+    /// `start` has room for `room` entries in the CQ's format, and `sources` is null or has room for
+    /// as many addresses, for as long as this is used.
     #[inline(always)]
-    unsafe fn new(cq: &CqObject, start: *mut u8, room: usize) -> Self {
+    unsafe fn new(cq: &CqObject, start: *mut u8, room: usize, sources: *mut u64) -> Self {
         let format = cq.format;
         Self {
             start,
             room,
             format,
+            sources,
         }
     }
 
@@ -90,7 +108,10 @@ impl Entries {
             unsafe { (start.cast::<T>().add(at)).write(std::mem::transmute_copy(whole)) }
         }
         // SAFETY: the promise of `new`, since `at` is below `room`.
-        let put = |at, entry| unsafe {
+        let put = |at, entry, source: &dyn Fn() -> u64| unsafe {
+            if !self.sources.is_null() {
+                self.sources.add(at).write(source());
+            }
             match self.format {
                 FI_CQ_FORMAT_TAGGED => put::<fi_cq_tagged_entry>(&entry, self.start, at),
                 FI_CQ_FORMAT_DATA => put::<fi_cq_data_entry>(&entry, self.start, at),
@@ -98,15 +119,32 @@ impl Entries {
                 _ => put::<fi_cq_entry>(&entry, self.start, at),
             }
         };
-        state.reporter().read(core, queue, self.room, put)
+        state.read(core, queue, self.room, put)
     }
 }
 
 unsafe extern "C" fn read(cq: *mut fid_cq, out: *mut u8, room: usize) -> isize {
     // SAFETY: the caller's promise.
+    unsafe { take(cq, out, room, null_mut()) }
+}
+
+unsafe extern "C" fn readfrom(
+    cq: *mut fid_cq,
+    out: *mut u8,
+    room: usize,
+    sources: *mut u64,
+) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe { take(cq, out, room, sources) }
+}
+
+/// Inlined, so that `read` is compiled without the sources.
+#[inline(always)]
+unsafe fn take(cq: *mut fid_cq, out: *mut u8, room: usize, sources: *mut u64) -> isize {
+    // SAFETY: the caller's promise.
     let cq = unsafe { private(cq) };
     // SAFETY: the caller's promise.
-    let entries = unsafe { Entries::new(cq, out, room) };
+    let entries = unsafe { Entries::new(cq, out, room, sources) };
     count(|| {
         let taken = cq.bindings.find(
             #[inline(always)]
@@ -129,13 +167,25 @@ unsafe extern "C-unwind" fn sread(
     cq: *mut fid_cq,
     out: *mut u8,
     room: usize,
+    condition: Unused,
+    wait: c_int,
+) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe { sreadfrom(cq, out, room, null_mut(), condition, wait) }
+}
+
+unsafe extern "C-unwind" fn sreadfrom(
+    cq: *mut fid_cq,
+    out: *mut u8,
+    room: usize,
+    sources: *mut u64,
     _: Unused,
     wait: c_int,
 ) -> isize {
     // SAFETY: the caller's promise.
     let cq = unsafe { private(cq) };
     // SAFETY: the caller's promise.
-    let entries = unsafe { Entries::new(cq, out, room) };
+    let entries = unsafe { Entries::new(cq, out, room, sources) };
     let check = || {
         let signalled =
             cq.signalled.load(Ordering::Relaxed) && cq.signalled.swap(false, Ordering::Acquire);
@@ -149,42 +199,8 @@ unsafe extern "C-unwind" fn sread(
         );
         taken?.transpose()
     };
-    // SAFETY: nothing here or in `sreadfrom` needs dropping.
+    // SAFETY: nothing here or in `sread` needs dropping.
     unsafe { wait_up_to(wait, FI_EAGAIN, attempt) }
-}
-
-/// `FI_SOURCE` is not offered, so no entry has a known source.
-///
-/// # Safety
-/// `sources` has room for as many addresses as were read.
-unsafe fn without_sources(read: isize, sources: *mut u64) -> isize {
-    for at in 0..read {
-        // SAFETY: the caller's promise.
-        unsafe { sources.offset(at).write(FI_ADDR_NOTAVAIL) };
-    }
-    read
-}
-
-unsafe extern "C" fn readfrom(
-    cq: *mut fid_cq,
-    out: *mut u8,
-    room: usize,
-    sources: *mut u64,
-) -> isize {
-    // SAFETY: the caller's promise.
-    unsafe { without_sources(read(cq, out, room), sources) }
-}
-
-unsafe extern "C-unwind" fn sreadfrom(
-    cq: *mut fid_cq,
-    out: *mut u8,
-    room: usize,
-    sources: *mut u64,
-    condition: Unused,
-    wait: c_int,
-) -> isize {
-    // SAFETY: the caller's promise.
-    unsafe { without_sources(sread(cq, out, room, condition, wait), sources) }
 }
 
 unsafe extern "C" fn readerr(cq: *mut fid_cq, out: *mut fi_cq_err_entry, _: u64) -> isize {

@@ -4,15 +4,17 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use bml::ErrorKind;
+use bml::card_service::CardService;
 use bml::locked::{Core, QueueId};
 
 use super::hints::read_hints;
 use super::objects::EndpointObject;
 use super::{
-    Object, av, closable, cntr, copy_out, cq, destroy, eq, head, operations, private, publish,
-    status, transfer,
+    Object, atomic, av, closable, cntr, copy_out, cq, destroy, eq, head, operations, private,
+    publish, rma, status, transfer,
 };
 use crate::abi::*;
+use crate::address::Service;
 use crate::bindings::Bindings;
 use crate::endpoint::{Endpoint, State, UNSETTLED};
 use crate::errno::{Errno, Result, require};
@@ -29,13 +31,6 @@ static OPS: fi_ops_ep =
 static CM: fi_ops_cm = operations!(fi_ops_cm {
     getname;
     setname, getpeer, connect, listen, accept, reject, shutdown, join
-});
-static RMA: fi_ops_rma = operations!(fi_ops_rma {
-    ; read, readv, readmsg, write, writev, writemsg, inject, writedata, injectdata
-});
-static ATOMIC: fi_ops_atomic = operations!(fi_ops_atomic {
-    ; write, writev, writemsg, inject, readwrite, readwritev, readwritemsg, compwrite, compwritev,
-    compwritemsg, writevalid, readwritevalid, compwritevalid
 });
 static COLLECTIVE: fi_ops_collective = operations!(fi_ops_collective {
     ; barrier, broadcast, alltoall, allreduce, allgather, reduce_scatter, reduce, scatter, gather,
@@ -71,27 +66,36 @@ pub(super) unsafe extern "C" fn open(
                 _ => error.into(),
             }
         })?;
-        let mut state = State::new(with_implied(hints.caps()));
+        let serve = |socket| {
+            CardService::start(&inner, socket).map_err(|error| {
+                let remedy = "name another service, or a node that is this host";
+                bml_host::log!(ERROR, "cannot listen at {socket} ({error}); {remedy}");
+                Errno::from(error)
+            })
+        };
+        let service = (hints.source.and_then(Service::socket).map(serve)).transpose()?;
+        let mut state = State::new(with_implied(hints.caps()), hints.inject_size());
         let tx = state.reporter().direction_mut(FI_SEND);
         tx.set_default_flags(hints.tx.map_or(0, |tx| tx.op_flags));
         let rx = state.reporter().direction_mut(FI_RECV);
         rx.set_default_flags(hints.rx.map_or(0, |rx| rx.op_flags));
         let endpoint = Arc::new(Endpoint::new(inner, state)?);
-        let key = domain.objects()?.add_endpoint(&endpoint);
+        let key = domain.objects()?.add_endpoint(&endpoint)?;
         let domain = Arc::clone(domain);
         let object = EndpointObject {
             domain,
             key,
             endpoint,
+            _service: service,
         };
         let ep = fid_ep {
             fid: head(FI_CLASS_EP, context, &BASE),
             ops: &OPS,
             cm: &CM,
             msg: &transfer::UNTAGGED,
-            rma: &RMA,
+            rma: &rma::OPS,
             tagged: &transfer::TAGGED,
-            atomic: &ATOMIC,
+            atomic: &atomic::OPS,
             collective: &COLLECTIVE,
         };
         // SAFETY: the caller's promise.
@@ -104,11 +108,12 @@ pub(super) unsafe extern "C" fn open(
 unsafe extern "C" fn close(ep: *mut fid) -> c_int {
     let mut lost = false;
     let release = |ep: &EndpointObject| {
-        let readers = ep.domain.objects()?.remove_endpoint(ep.key);
+        let readers = ep.domain.objects()?.unbind_endpoint(ep.key);
         // This can take long, so the domain stays unlocked meanwhile.
         let closed = ep.endpoint.close();
         lost = closed.is_err();
-        let _one_writer = ep.domain.objects();
+        let mut objects = ep.domain.objects();
+        objects.iter_mut().for_each(|it| it.remove_endpoint(ep.key));
         readers.iter().for_each(|reader| reader.remove_closed());
         closed
     };
@@ -146,14 +151,19 @@ unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
             FI_CLASS_CQ if is(&cq::BASE) => {
                 let cq = private(other.cast::<fid_cq>());
                 check_domain(&cq.domain)?;
-                bind_reader(ep, &cq.bindings, flags, |state, shared| {
-                    state.bind_cq(flags, cq.size, shared)
-                })
+                bind_reader(
+                    ep,
+                    &cq.bindings,
+                    flags & (FI_SEND | FI_RECV),
+                    |state, shared| state.bind_cq(flags, cq.size, shared),
+                )
             }
             FI_CLASS_CNTR if is(&cntr::BASE) => {
                 let object = private(other.cast::<fid_cntr>());
                 check_domain(&object.domain)?;
-                bind_reader(ep, &object.bindings, flags, |state, _| {
+                // Counters of remote accesses count only with `FI_RMA_EVENT`, which is not offered.
+                let counted = flags & (FI_SEND | FI_RECV | FI_READ | FI_WRITE);
+                bind_reader(ep, &object.bindings, counted, |state, _| {
                     state
                         .bind_counter(flags, &object.counter)
                         .map(|()| UNSETTLED)
@@ -167,11 +177,10 @@ unsafe extern "C" fn bind(ep: *mut fid, other: *mut fid, flags: u64) -> c_int {
 fn bind_reader(
     ep: &EndpointObject,
     reader: &Arc<Bindings>,
-    flags: u64,
+    directions: u64,
     bind: impl FnOnce(&mut State, Option<QueueId>) -> Result<QueueId>,
 ) -> Result<()> {
-    match flags & (FI_SEND | FI_RECV) {
-        // MPICH binds a counter for RMA, which has nothing to count here.
+    match directions {
         0 => ep.endpoint.with(|_, state| state.check_bindable()),
         _ => ep.domain.objects()?.bind_reader(ep.key, reader, bind),
     }

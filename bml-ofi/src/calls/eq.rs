@@ -5,15 +5,21 @@ use std::ffi::c_int;
 
 use super::blocking::wait_up_to;
 use super::{
-    Class, check_wait_object, closable, destroy, head, operations, publish, status, strerror,
+    Class, closable, describe_wait_object, destroy, head, open_wait_object, operations, private,
+    publish, status, strerror,
 };
 use crate::abi::*;
+use crate::bell::Bell;
 
 impl Class for fid_eq {
-    type Private = ();
+    /// It never rings.
+    type Private = Option<Bell>;
 }
 
-pub(super) static BASE: fi_ops = closable(close);
+pub(super) static BASE: fi_ops = fi_ops {
+    control,
+    ..closable(close)
+};
 static OPS: fi_ops_eq = operations!(fi_ops_eq { read, readerr, sread, strerror; write });
 
 pub(super) unsafe extern "C" fn open(
@@ -25,15 +31,26 @@ pub(super) unsafe extern "C" fn open(
     let fid = head(FI_CLASS_EQ, context, &BASE);
     // SAFETY: the caller's promise.
     status(|| unsafe {
-        check_wait_object(attr.as_ref().map_or(FI_WAIT_NONE, |attr| attr.wait_obj))?;
-        publish(fid_eq { fid, ops: &OPS }, (), out);
+        let kind = attr.as_ref().map_or(FI_WAIT_NONE, |attr| attr.wait_obj);
+        publish(
+            fid_eq { fid, ops: &OPS },
+            open_wait_object(kind, None)?,
+            out,
+        );
         Ok(())
+    })
+}
+
+unsafe extern "C" fn control(eq: *mut fid, command: c_int, argument: *mut u64) -> c_int {
+    // SAFETY: the caller's promise.
+    status(|| unsafe {
+        describe_wait_object(private(eq.cast::<fid_eq>()).as_ref(), command, argument)
     })
 }
 
 unsafe extern "C" fn close(eq: *mut fid) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { destroy::<fid_eq>(eq, |()| Ok(())) }
+    unsafe { destroy::<fid_eq>(eq, |_| Ok(())) }
 }
 
 extern "C" fn read(_: *mut fid_eq, _: Unused, _: Unused, _: usize, _: u64) -> isize {

@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use bml::Params;
 
-use super::{Class, av, closable, cntr, cq, destroy, ep, eq, head, operations, publish, status};
+use super::{
+    Class, atomic, av, closable, cntr, cq, destroy, ep, eq, head, mr, operations, publish, status,
+    waiting,
+};
 use crate::abi::*;
 use crate::domain::Domain;
 use crate::errno::{Errno, require};
+use crate::region::Naming;
 
 impl Class for fid_fabric {
     type Private = ();
@@ -16,16 +20,16 @@ impl Class for fid_fabric {
 
 static FABRIC_BASE: fi_ops = closable(close);
 static FABRIC: fi_ops_fabric = operations!(fi_ops_fabric {
-    domain: open_domain, eq_open: eq::open;
-    passive_ep, wait_open, trywait, domain2
+    domain: open_domain, eq_open: eq::open, trywait: waiting::trywait;
+    passive_ep, wait_open, domain2
 });
 
 static DOMAIN_BASE: fi_ops = closable(close_domain);
 static DOMAIN: fi_ops_domain = operations!(fi_ops_domain {
-    av_open: av::open, cq_open: cq::open, endpoint: ep::open, cntr_open: cntr::open;
-    scalable_ep, poll_open, stx_ctx, srx_ctx, query_atomic, query_collective, endpoint2
+    av_open: av::open, cq_open: cq::open, endpoint: ep::open, cntr_open: cntr::open,
+    query_atomic: atomic::query;
+    scalable_ep, poll_open, stx_ctx, srx_ctx, query_collective, endpoint2
 });
-static MEMORY: fi_ops_mr = operations!(fi_ops_mr { ; reg, regv, regattr });
 
 pub(super) unsafe extern "C" fn open(
     _: *mut fi_fabric_attr,
@@ -49,8 +53,8 @@ unsafe extern "C" fn close(fabric: *mut fid) -> c_int {
 }
 
 unsafe extern "C" fn open_domain(
-    _: *mut fid_fabric,
-    _: *mut fi_info,
+    fabric: *mut fid_fabric,
+    info: *mut fi_info,
     out: Out<fid_domain>,
     context: Context,
 ) -> c_int {
@@ -61,13 +65,21 @@ unsafe extern "C" fn open_domain(
             bml_host::log!(ERROR, "{error}");
             Errno(FI_EINVAL)
         })?;
+        // SAFETY: the caller's promise.
+        let (api, attr) = unsafe {
+            (
+                (*fabric).api_version,
+                info.as_ref().and_then(|info| info.domain_attr.as_ref()),
+            )
+        };
+        let naming = Naming::new(attr.map_or(0, |attr| attr.mr_mode));
         let domain = fid_domain {
             fid: head(FI_CLASS_DOMAIN, context, &DOMAIN_BASE),
             ops: &DOMAIN,
-            mr: &MEMORY,
+            mr: &mr::OPS,
         };
         // SAFETY: the caller's promise.
-        unsafe { publish(domain, Arc::new(Domain::new(params)), out) };
+        unsafe { publish(domain, Arc::new(Domain::new(params, api, naming)), out) };
         Ok(())
     })
 }

@@ -5,6 +5,7 @@
 //! for what the manual says is done with it. "The caller's promise" means that contract.
 #![allow(unsafe_code)]
 
+mod atomic;
 mod av;
 mod blocking;
 mod cntr;
@@ -13,9 +14,13 @@ mod ep;
 mod eq;
 mod fabric;
 mod hints;
+mod mr;
+mod names;
 mod objects;
 mod provider;
+mod rma;
 mod transfer;
+mod waiting;
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,8 +28,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use bml_host::{SavedErrno, Uncancellable};
 
 use crate::abi::*;
+use crate::bell::Bell;
 use crate::domain::Domain;
-use crate::errno::{Errno, Result, require};
+use crate::errno::{Errno, Result};
 
 /// libfabric's struct, with ours behind it.
 #[repr(C)]
@@ -152,10 +158,41 @@ unsafe fn copy_text(text: &[u8], out: *mut u8, room: usize) {
     }
 }
 
-/// Blocking calls work, but there is no wait object to hand out.
-fn check_wait_object(kind: c_int) -> Result<()> {
-    let known = matches!(kind, FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD);
-    require(known, FI_ENOSYS)
+/// The bell that this kind of wait object needs, if any. Blocking calls work with every kind.
+fn open_wait_object(kind: c_int, domain: Option<&Domain>) -> Result<Option<Bell>> {
+    match kind {
+        FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD => Ok(None),
+        FI_WAIT_FD if domain.is_none_or(|it| bml::handover::has_progress_thread(it.params())) => {
+            Bell::new().map(Some)
+        }
+        FI_WAIT_FD => {
+            bml_host::log!(
+                WARN,
+                "FI_WAIT_FD needs a progress thread; unset bml_progress_thread"
+            );
+            Err(Errno(FI_ENOSYS))
+        }
+        _ => Err(Errno(FI_ENOSYS)),
+    }
+}
+
+/// `fi_control` for an object that may have a bell.
+///
+/// # Safety
+/// `argument` is what the command takes.
+unsafe fn describe_wait_object(
+    bell: Option<&Bell>,
+    command: c_int,
+    argument: *mut u64,
+) -> Result<()> {
+    let answer = match command {
+        FI_GETWAIT => bell.ok_or(Errno(FI_ENODATA))?.descriptor(),
+        FI_GETWAITOBJ => bell.map_or(FI_WAIT_UNSPEC, |_| FI_WAIT_FD),
+        _ => return Err(Errno(FI_ENOSYS)),
+    };
+    // SAFETY: the caller's promise: both commands take a pointer to an int.
+    let out = unsafe { argument.cast::<c_int>().as_mut() };
+    out.map(|out| *out = answer).ok_or(Errno(FI_EINVAL))
 }
 
 extern "C" fn absent() -> isize {
@@ -223,7 +260,7 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_an_error_and_closes_the_endpoint_to_later_calls() {
-        let endpoint = Endpoint::new(bml::Endpoint::open().unwrap(), State::new(0)).unwrap();
+        let endpoint = Endpoint::new(bml::Endpoint::open().unwrap(), State::new(0, 0)).unwrap();
         assert_eq!(status(|| endpoint.lock(|_| Ok(()))), 0);
         assert_eq!(status(|| endpoint.lock(|_| panic!("a bug"))), -FI_EOTHER);
         assert_eq!(status(|| endpoint.lock(|_| Ok(()))), -FI_EOTHER);

@@ -4,6 +4,8 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use bml::card_service::CardService;
+
 use super::Class;
 use crate::abi::*;
 use crate::bindings::Bindings;
@@ -35,6 +37,14 @@ pub(super) struct EndpointObject {
     pub domain: Arc<Domain>,
     pub key: usize,
     pub endpoint: Arc<Endpoint>,
+    /// Only if the program has named a service to listen at.
+    pub _service: Option<CardService>,
+}
+
+pub(super) struct RegionObject {
+    pub domain: Arc<Domain>,
+    /// `None` if it allows no remote access.
+    pub key: Option<u64>,
 }
 
 macro_rules! classes {
@@ -54,6 +64,7 @@ classes! {
     fid_cq => CqObject,
     fid_cntr => CounterObject,
     fid_ep => EndpointObject,
+    fid_mr => RegionObject,
 }
 
 impl Class for fid_domain {

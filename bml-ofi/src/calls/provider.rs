@@ -4,12 +4,13 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use bml::Card;
 use bml_host::SavedErrno;
 
 use super::hints::read_hints;
+use super::names::resolve;
 use super::{fabric, status};
 use crate::abi::*;
+use crate::address::{AddressBytes, Service};
 use crate::errno::{Errno, Result, require};
 use crate::offer::{Hints, NAME};
 
@@ -98,25 +99,29 @@ unsafe extern "C" fn getinfo(
     api: u32,
     node: Text,
     service: Text,
-    _flags: u64,
+    flags: u64,
     hints: *const fi_info,
     out: Out<fi_info>,
 ) -> c_int {
     status(|| {
         // MPICH and Intel MPI pass 0 to list the providers, and only then choose a release.
         require(api == 0 || api >= OLDEST_API, FI_ENODATA)?;
-        // A card cannot be worked out from a host and a port.
-        require(node.is_null() && service.is_null(), FI_ENODATA)?;
         // SAFETY: what is stored there is never changed or freed.
         let library = unsafe { LIBRARY.load(Ordering::Acquire).as_ref() };
         let library = library.ok_or(Errno(FI_ENODATA))?;
         // SAFETY: the caller's promise, and `dupinfo` gives a zeroed struct with all its parts.
         unsafe {
             let asked = hints.as_ref();
-            let hints = asked.map_or(Ok(Hints::default()), |asked| read_hints(asked))?;
+            let mut hints = asked.map_or(Ok(Hints::default()), |asked| read_hints(asked))?;
+            if !node.is_null() || !service.is_null() {
+                let named = resolve(node, service, flags)?;
+                match flags & FI_SOURCE {
+                    0 => hints.destination = Some(named.to_bytes()),
+                    _ => hints.source = Some(named),
+                }
+            }
             let info = (library.dupinfo)(null()).as_mut().ok_or(Errno(FI_ENOMEM))?;
-            let destination = asked.map_or(null_mut(), |asked| asked.dest_addr);
-            answer(&hints, destination, info).inspect_err(|_| (library.freeinfo)(info))?;
+            answer(&hints, info).inspect_err(|_| (library.freeinfo)(info))?;
             out.write(info);
         }
         Ok(())
@@ -124,8 +129,8 @@ unsafe extern "C" fn getinfo(
 }
 
 /// # Safety
-/// `info` has all its parts, and `destination` is null or a card.
-unsafe fn answer(hints: &Hints<'_>, destination: *const c_void, info: &mut fi_info) -> Result<()> {
+/// `info` has all its parts.
+unsafe fn answer(hints: &Hints<'_>, info: &mut fi_info) -> Result<()> {
     info.caps = hints.caps();
     // SAFETY: the caller's promise. `fi_freeinfo` frees what is allocated here.
     unsafe {
@@ -137,13 +142,22 @@ unsafe fn answer(hints: &Hints<'_>, destination: *const c_void, info: &mut fi_in
             *name = libc::strdup(NAME.as_ptr());
             require(!name.is_null(), FI_ENOMEM)?;
         }
-        if !destination.is_null() {
-            info.dest_addr = libc::malloc(Card::LEN);
-            require(!info.dest_addr.is_null(), FI_ENOMEM)?;
-            info.dest_addr
-                .copy_from_nonoverlapping(destination, Card::LEN);
-            info.dest_addrlen = Card::LEN;
-        }
+    }
+    let source = hints.source.unwrap_or(Service::NONE).to_bytes();
+    (info.src_addr, info.src_addrlen) = allocate(source)?;
+    if let Some(destination) = hints.destination {
+        (info.dest_addr, info.dest_addrlen) = allocate(destination)?;
     }
     Ok(())
+}
+
+/// A copy for `fi_freeinfo` to free, and its length.
+fn allocate(address: AddressBytes) -> Result<(*mut c_void, usize)> {
+    // SAFETY: it is written only if it was allocated, and bytes need no alignment.
+    unsafe {
+        let copy = libc::malloc(address.len());
+        require(!copy.is_null(), FI_ENOMEM)?;
+        copy.cast::<AddressBytes>().write(address);
+        Ok((copy, address.len()))
+    }
 }

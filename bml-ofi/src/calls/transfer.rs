@@ -16,7 +16,7 @@ pub(super) static TAGGED: fi_ops_tagged = operations!(fi_ops_tagged {
 });
 
 #[inline]
-fn one(iov_base: Bytes, iov_len: usize) -> [iovec; 1] {
+pub(super) fn one(iov_base: Bytes, iov_len: usize) -> [iovec; 1] {
     [iovec { iov_base, iov_len }]
 }
 

@@ -1,4 +1,4 @@
-//! What the sends, or the receives, of an endpoint are bound to.
+//! What the sends, receives, reads or writes of an endpoint are bound to.
 
 use std::sync::Arc;
 

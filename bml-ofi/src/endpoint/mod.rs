@@ -4,13 +4,18 @@
 //! |---|---|
 //! | `state` | Owns the parts below, checks a call and passes it to them |
 //! | `arguments`, `addresses` | A call as it comes in; the peer behind an address |
-//! | `send`, `receive`, `probe`, `multi` | Start bml's operations |
+//! | `send`, `receive`, `probe`, `multi`, `access` | Start bml's operations |
 //! | `request`, `records` | What is remembered of each until it is reported |
 //! | `reporter`, `direction` | Turn their ends into CQ entries and counts |
+//! | `confirmations` | Sends that wait for word from their peer |
+//! | `staging` | One buffer in place of several parts |
+//! | `sleepers` | Whose descriptor to make readable |
 //! | `departures` | What it means when a peer has gone |
 
+mod access;
 mod addresses;
 mod arguments;
+mod confirmations;
 mod departures;
 mod direction;
 mod multi;
@@ -20,18 +25,24 @@ mod records;
 mod reporter;
 mod request;
 mod send;
+mod sleepers;
+mod staging;
 mod state;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use bml::Card;
 use bml::locked::{Core, Embedded, Locked};
+use bml::{Card, RegionKey};
 
 use crate::abi::*;
+use crate::bell::Bell;
 use crate::errno::{Errno, Result};
-pub use arguments::{Receive, Transmit};
+use crate::region::Region;
+pub use arguments::{Atomic, OneSided, Receive, Transmit, Verb};
 pub use direction::UNSETTLED;
 pub use reporter::ErrorEntry;
+pub use sleepers::Awaited;
 pub use state::State;
 
 pub struct Endpoint {
@@ -95,6 +106,29 @@ impl Endpoint {
                 look(core, state)
             });
         found.map_err(forked)
+    }
+
+    pub fn expose(&self, key: u64, region: &Region) -> Result<()> {
+        self.with(|core, state| state.expose(core, key, region))
+    }
+
+    /// Waits until no peer can touch the region through this endpoint, if any could.
+    pub fn revoke(&self, key: u64) -> Result<()> {
+        self.lock(|locked| {
+            locked.revoke(RegionKey::from(key));
+            Ok(())
+        })
+    }
+
+    /// Has the bell rung when what is `awaited` comes. `FI_EAGAIN` if it has come already.
+    pub fn prepare_sleep(&self, bell: &Arc<Bell>, awaited: Awaited) -> Result<()> {
+        self.lock(|locked| {
+            locked.progress();
+            let (mut core, state) = locked.parts();
+            state.prepare_sleep(&mut core, bell, awaited)
+        })?;
+        bml::handover::hand_over(&self.inner);
+        Ok(())
     }
 
     /// Has every [`wait`](Self::wait) look again.

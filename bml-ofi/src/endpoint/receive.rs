@@ -48,7 +48,7 @@ impl Buffer {
         wanted: Match,
     ) -> Result<()> {
         let Self(request) = self;
-        let queue = reporter.direction(FI_RECV).queue_for(request.is_reported());
+        let queue = reporter.direction(FI_RECV).queue_for(request.is_direct());
         let mut record = Record::new(request, NO_OPERATION);
         if source != Source::Any {
             record.if_peer_finishes = IfPeerFinishes::Park;
@@ -75,7 +75,7 @@ impl Buffer {
     ) -> Result<()> {
         let _uncancellable = Uncancellable::now();
         let request = reporter.records()[token].request;
-        let queue = reporter.direction(FI_RECV).queue_for(request.is_reported());
+        let queue = reporter.direction(FI_RECV).queue_for(request.is_direct());
         let (start, notify) = (request.buffer as *mut u8, Notify::Queue(queue, token));
         // SAFETY: the promise that the recorded buffer was made with.
         match unsafe { core.recv(source, wanted, start, request.room, notify) } {
@@ -97,7 +97,7 @@ impl Buffer {
         let Self(request) = self;
         let queue = match part_of {
             Some(_) => UNSETTLED,
-            None => reporter.direction(FI_RECV).queue_for(request.is_reported()),
+            None => reporter.direction(FI_RECV).queue_for(request.is_direct()),
         };
         let notify = Notify::Queue(queue, reporter.records().next_token());
         let start = request.buffer as *mut u8;

@@ -38,7 +38,8 @@ pub struct Record {
     pub operation: Operation,
     pub status: Status,
     pub if_peer_finishes: IfPeerFinishes,
-    /// The key of a send's copy, or of the multi-receive buffer that a receive is a part of.
+    /// The key of what a send or an access holds, or of the multi-receive buffer that a receive is a
+    /// part of.
     pub attachment: Option<u32>,
 }
 

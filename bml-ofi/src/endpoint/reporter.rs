@@ -6,12 +6,13 @@
 use std::collections::HashSet;
 
 use bml::locked::{Core, QueueId};
-use bml::{Completion, Error, Received};
+use bml::{Completion, Error, Peer, Received};
 
 use super::departures::Departures;
 use super::direction::{Direction, UNSETTLED};
 use super::records::{IfPeerFinishes, NO_OPERATION, Record, Records, Status};
 use super::request::Request;
+use super::staging::Staging;
 use crate::abi::*;
 use crate::counter::Count;
 use crate::errno::{Errno, Result, require};
@@ -19,6 +20,9 @@ use crate::offer::QUEUE_SIZE;
 
 /// As many receives as bml keeps posted by default.
 const MOST_PARKED: u64 = 1 << 22;
+
+/// The token of a notice, which has no record until it is settled.
+pub const NOTICE: u64 = u64::MAX;
 
 /// What `fi_cq_readerr` gives.
 pub struct ErrorEntry {
@@ -33,7 +37,11 @@ pub struct Reporter {
     records: Records,
     tx: Direction,
     rx: Direction,
+    /// These two have the CQ of `tx`, and counters of their own.
+    reads: Direction,
+    writes: Direction,
     departures: Departures,
+    staging: Staging,
     /// Messages were lost after their sends had completed, and no read has failed for that yet.
     lost: bool,
     /// bml's count of news when its events were last taken.
@@ -43,18 +51,22 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    /// The direction that `flags` name: `FI_SEND`, or else `FI_RECV`.
+    /// The direction that `flags` name: `FI_SEND`, `FI_READ`, `FI_WRITE`, or else `FI_RECV`.
     #[inline]
     pub fn direction(&self, flags: u64) -> &Direction {
-        match flags & FI_SEND {
+        match flags & (FI_SEND | FI_READ | FI_WRITE) {
             0 => &self.rx,
+            FI_READ => &self.reads,
+            FI_WRITE => &self.writes,
             _ => &self.tx,
         }
     }
 
     pub fn direction_mut(&mut self, flags: u64) -> &mut Direction {
-        match flags & FI_SEND {
+        match flags & (FI_SEND | FI_READ | FI_WRITE) {
             0 => &mut self.rx,
+            FI_READ => &mut self.reads,
+            FI_WRITE => &mut self.writes,
             _ => &mut self.tx,
         }
     }
@@ -62,6 +74,10 @@ impl Reporter {
     #[inline]
     pub fn records(&mut self) -> &mut Records {
         &mut self.records
+    }
+
+    pub fn staging(&mut self) -> &mut Staging {
+        &mut self.staging
     }
 
     pub fn departures(&mut self) -> &mut Departures {
@@ -89,7 +105,8 @@ impl Reporter {
 
     /// Counts and reports the failure of an operation that bml does not have.
     #[cold]
-    pub fn fail(&mut self, core: &mut Core<'_>, request: Request, errno: Errno) {
+    pub fn fail(&mut self, core: &mut Core<'_>, mut request: Request, errno: Errno) {
+        self.staging.end(&mut request, 0);
         self.direction(request.flags).count(core, Count::Errors);
         self.post(core, request, None, Status::Failed(errno));
     }
@@ -116,12 +133,15 @@ impl Reporter {
         if let Err(error) = completion.result {
             self.note_error(token, error);
         }
-        let Record {
-            request, status, ..
-        } = self.records[token];
-        if status == Status::Parked {
-            return;
-        }
+        let record = &mut self.records[token];
+        let filled = match (message, record.status) {
+            (_, Status::Parked) => return,
+            (Some(message), _) => usize::try_from(message.len).unwrap_or(usize::MAX),
+            (None, Status::Normal) => usize::MAX,
+            (None, _) => 0,
+        };
+        self.staging.end(&mut record.request, filled);
+        let (request, status) = (record.request, record.status);
         let (direction, failed) = (self.direction(request.flags), status != Status::Normal);
         direction.count(
             core,
@@ -135,6 +155,15 @@ impl Reporter {
             Some(queue) if failed || request.is_reported() => core.post(queue, token, message),
             _ => self.records.remove(token),
         }
+    }
+
+    /// Reports a peer's write that came with data.
+    pub fn notice(&mut self, core: &mut Core<'_>, completion: &Completion) {
+        let request = Request {
+            room: usize::MAX,
+            ..Request::with_flags(0, FI_RMA | FI_REMOTE_WRITE, true)
+        };
+        self.post(core, request, message_of(completion), Status::Normal);
     }
 
     /// Decides what bml's error means for an operation.
@@ -187,14 +216,15 @@ impl Reporter {
         }
     }
 
-    /// Hands up to `room` entries to `put`, stopping at the first error. `None` if there is nothing.
+    /// Hands up to `room` entries to `put`, each with its sender, stopping at the first error. `None`
+    /// if there is nothing.
     #[inline(always)]
     pub fn read(
         &mut self,
         core: &mut Core<'_>,
         queue: QueueId,
         room: usize,
-        mut put: impl FnMut(usize, fi_cq_tagged_entry),
+        mut put: impl FnMut(usize, fi_cq_tagged_entry, Option<Peer>),
     ) -> Option<Result<usize>> {
         loop {
             let (unread, mut taken) = (core.completions().unread(queue), 0);
@@ -206,7 +236,8 @@ impl Reporter {
                 let (Ok(message), Status::Normal) = (&completion.result, record.status) else {
                     break;
                 };
-                put(taken, record.request.entry(message.as_ref()).0);
+                let entry = record.request.entry(message.as_ref()).0;
+                put(taken, entry, message.as_ref().map(|it| it.peer));
                 self.records.remove(completion.token);
                 taken += 1;
             }
@@ -292,8 +323,8 @@ impl Reporter {
     #[cold]
     fn note_unread_errors(&mut self, core: &mut Core<'_>) {
         for completion in core.completions().iter() {
-            let record = &self.records[completion.token];
             if let Err(error) = &completion.result
+                && let record = &self.records[completion.token]
                 && record.status == Status::Normal
                 && (record.if_peer_finishes == IfPeerFinishes::Fail
                     || !self.departures.has_finished(error))
@@ -323,7 +354,7 @@ impl Reporter {
         require(!lost, FI_EIO)
     }
 
-    /// Whether a CQ has anything to read from a queue of this endpoint, which is closed.
+    /// Whether a CQ has anything to read from a queue of this endpoint.
     pub fn has_unread(&mut self, core: &mut Core<'_>, queue: QueueId) -> bool {
         if queue == UNSETTLED {
             return false;

@@ -6,6 +6,10 @@ use libc::iovec;
 use crate::abi::*;
 use crate::errno::{Result, require};
 
+/// A bit of a request's flags, among those that libfabric leaves to providers: its buffer is not the
+/// application's, but stands in for several parts.
+pub const STAGED: u64 = 1 << 60;
+
 /// An operation as the application asked for it.
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -22,9 +26,14 @@ impl Request {
     #[inline]
     pub fn new(context: Context, direction: u64, tagged: bool, reported: bool) -> Self {
         let kind = if tagged { FI_TAGGED } else { FI_MSG };
+        Self::with_flags(context, direction | kind, reported)
+    }
+
+    #[inline]
+    pub fn with_flags(context: Context, flags: u64, reported: bool) -> Self {
         Self {
             context,
-            flags: direction | kind | if reported { FI_COMPLETION } else { 0 },
+            flags: flags | if reported { FI_COMPLETION } else { 0 },
             buffer: 0,
             room: 0,
         }
@@ -35,9 +44,19 @@ impl Request {
         self.flags & FI_SEND != 0
     }
 
+    pub fn is_one_sided(&self) -> bool {
+        self.flags & (FI_READ | FI_WRITE) != 0
+    }
+
     #[inline]
     pub fn is_reported(&self) -> bool {
         self.flags & FI_COMPLETION != 0
+    }
+
+    /// Whether its end can go straight to a CQ.
+    #[inline]
+    pub fn is_direct(&self) -> bool {
+        self.flags & (FI_COMPLETION | STAGED) == FI_COMPLETION
     }
 
     /// Its CQ entry, and how many bytes of the message did not fit.
@@ -62,6 +81,10 @@ impl Request {
         }
         (entry, len.saturating_sub(self.room))
     }
+}
+
+pub fn total_len(parts: &[iovec]) -> usize {
+    (parts.iter()).fold(0, |len, part| part.iov_len.saturating_add(len))
 }
 
 /// Open MPI 4.1 can pass `MPI_BOTTOM`, which is null, as the start of a message.

@@ -1,25 +1,24 @@
-//! Sends, and the copies and confirmations that some of them need.
+//! Sends, and the copies that some of them need.
 #![allow(unsafe_code)]
 
-use bml::locked::{ConfirmMark, Core, Notify, Tenure};
+use bml::locked::{Core, Notify, Tenure};
 use bml::{Completion, Envelope, Peer};
 use bml_host::Uncancellable;
 use libc::iovec;
 use slab::Slab;
 
+use super::confirmations::Confirmations;
 use super::records::Record;
 use super::reporter::Reporter;
-use super::request::Request;
+use super::request::{Request, total_len};
 use crate::abi::*;
 use crate::errno::{Errno, Result, require};
-use crate::offer::{INJECT_SIZE, SEND_PARTS};
+use crate::offer::{CONFIRMED, INJECT_SIZE, PARTS};
 
-/// A peer acknowledges a message only after matching or storing it, which meets both levels.
-const CONFIRMED: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 /// Sends that need a copy get `FI_EAGAIN` while the unfinished copies cost this much.
-const COPY_LIMIT: usize = 16 << 20;
+pub const COPY_LIMIT: usize = 16 << 20;
 /// What a copy is taken to cost besides its bytes.
-const COPY_OVERHEAD: usize = 256;
+pub const COPY_OVERHEAD: usize = 256;
 /// A larger copy is freed, not kept for the next.
 const LARGEST_SPARE: usize = 64 << 10;
 
@@ -51,8 +50,8 @@ struct Attachment {
 #[derive(Default)]
 pub struct Sender {
     attachments: Slab<Attachment>,
-    /// Sends that have left, and complete once the peer confirms them.
-    confirming: Vec<(ConfirmMark, Request)>,
+    confirmations: Confirmations,
+    inject_size: usize,
     /// The cost of the copies in `attachments`.
     copied: usize,
     /// The last copy that was finished with, for the next.
@@ -62,7 +61,7 @@ pub struct Sender {
 /// # Safety
 /// The part describes readable memory.
 #[inline]
-unsafe fn bytes_of(part: &iovec) -> &[u8] {
+pub unsafe fn bytes_of(part: &iovec) -> &[u8] {
     match part.iov_len {
         0 => &[],
         // SAFETY: the caller's promise.
@@ -81,11 +80,12 @@ pub unsafe fn try_send(
     envelope: &Envelope,
     parts: &[iovec],
     flags: u64,
+    sender: &Sender,
 ) -> bool {
     let ([part], 0) = (parts, flags & CONFIRMED) else {
         return false;
     };
-    if flags & FI_INJECT != 0 && part.iov_len > INJECT_SIZE {
+    if flags & FI_INJECT != 0 && part.iov_len > INJECT_SIZE && part.iov_len > sender.inject_size {
         return false;
     }
     // SAFETY: the caller's promise.
@@ -107,6 +107,21 @@ impl Message<'_> {
 }
 
 impl Sender {
+    pub fn new(inject_size: usize) -> Self {
+        Self {
+            inject_size,
+            ..Self::default()
+        }
+    }
+
+    pub fn inject_size(&self) -> usize {
+        self.inject_size
+    }
+
+    pub fn confirmations(&mut self) -> &mut Confirmations {
+        &mut self.confirmations
+    }
+
     /// Starts any send.
     ///
     /// # Safety
@@ -149,7 +164,7 @@ impl Sender {
             copy.into_iter().for_each(|copy| self.release(copy));
             started.map_err(|error| reporter.departures().report(error))?;
             match next {
-                Next::Confirm(peer) => self.confirm(core, reporter, peer, request),
+                Next::Confirm(peer) => self.confirmations.add(core, peer, request),
                 Next::Report | Next::Nothing => reporter.succeed(core, request),
             }
             return Ok(());
@@ -172,9 +187,12 @@ impl Sender {
     /// # Safety
     /// The parts are readable.
     unsafe fn copy(&mut self, parts: &[iovec], flags: u64) -> Result<Vec<u8>> {
-        require(parts.len() <= SEND_PARTS, FI_EINVAL)?;
-        let len = (parts.iter()).fold(0, |len, part| part.iov_len.saturating_add(len));
-        require(flags & FI_INJECT == 0 || len <= INJECT_SIZE, FI_EMSGSIZE)?;
+        require(parts.len() <= PARTS, FI_EINVAL)?;
+        let len = total_len(parts);
+        require(
+            flags & FI_INJECT == 0 || len <= self.inject_size,
+            FI_EMSGSIZE,
+        )?;
         require(self.copied < COPY_LIMIT, FI_EAGAIN)?;
         let mut copy = std::mem::take(&mut self.spare);
         copy.try_reserve_exact(len).map_err(|_| Errno(FI_ENOMEM))?;
@@ -209,46 +227,13 @@ impl Sender {
             Next::Confirm(peer) if completion.result.is_ok() => {
                 let request = reporter.records()[completion.token].request;
                 reporter.records().remove(completion.token);
-                self.confirm(core, reporter, peer, request);
+                self.confirmations.add(core, peer, request);
             }
             _ => reporter.finish(core, completion),
         }
     }
 
-    fn confirm(
-        &mut self,
-        core: &mut Core<'_>,
-        reporter: &mut Reporter,
-        peer: Peer,
-        request: Request,
-    ) {
-        match core.begin_confirm(peer) {
-            Ok(asked) => {
-                self.confirming.push((asked, request));
-                // A thread that is blocked in a read must now watch for the answer too.
-                core.wake();
-            }
-            Err(error) => reporter.fail(core, request, error.into()),
-        }
-    }
-
-    #[inline]
     pub fn is_confirming(&self) -> bool {
-        !self.confirming.is_empty()
-    }
-
-    /// Completes the sends whose peers have answered.
-    pub fn collect_confirmations(&mut self, core: &mut Core<'_>, reporter: &mut Reporter) {
-        self.confirming.retain_mut(|(asked, request)| {
-            match core.poll_confirm(asked) {
-                None => return true,
-                Some(Ok(())) => reporter.succeed(core, *request),
-                Some(Err(error)) => {
-                    let errno = reporter.departures().report(error);
-                    reporter.fail(core, *request, errno);
-                }
-            }
-            false
-        });
+        !self.confirmations.is_empty()
     }
 }

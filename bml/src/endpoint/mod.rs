@@ -48,6 +48,7 @@ use crate::{
     Card, Completion, Envelope, Error, Event, Match, Operation, Peer, PeerStatus, Received,
     RegionKey, Result, Rights, Source,
 };
+pub(crate) use open::PROGRESS_THREAD;
 
 /// One end of any number of channels.
 ///

@@ -19,7 +19,7 @@ use {btl_openib as _, btl_sm as _, btl_tcp as _};
 mca_params::declare! {
     /// Run a thread that connects, acknowledges and replays while the application is not calling
     /// bml. Without it, a process that computes for longer than bml_peer_timeout may be given up.
-    static PROGRESS_THREAD: bool = "bml_progress_thread", default "true";
+    pub(crate) static PROGRESS_THREAD: bool = "bml_progress_thread", default "true";
     /// How long a waiting call polls with nothing arriving before it sleeps. While messages
     /// keep coming further apart than this, it sleeps after 30 microseconds.
     static SPIN_TIME: Duration = "bml_spin_time", default "1ms";

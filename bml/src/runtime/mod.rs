@@ -34,7 +34,7 @@ pub(crate) use environment::System;
 pub(crate) use exit::close_at_exit;
 pub(crate) use linux::Linux;
 pub(crate) use poller::Pollers;
-pub(crate) use progress::ProgressThread;
+pub(crate) use progress::{LONE_CHECK, NAME as THREAD_NAME, ProgressThread};
 pub(crate) use shared::{UNMINDED, UNSETTLED, out_of_line};
 pub(crate) use wait::{after, back_off, wait};
 pub(crate) use waiters::Interest;

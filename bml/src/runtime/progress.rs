@@ -18,9 +18,9 @@ use super::platform::{Events, Platform};
 use super::shared::{LockError, SharedWorker};
 use super::worker::Drive;
 
-const NAME: &str = "bml-progress";
+pub(crate) const NAME: &str = "bml-progress";
 /// How often a thread that has taken over looks whether the program has any thread left.
-const LONE_CHECK: Duration = Duration::from_secs(2);
+pub(crate) const LONE_CHECK: Duration = Duration::from_secs(2);
 /// Naps grow to this while a caller stays inside without answering, as one with no core does.
 const LONGEST_NAP: Duration = Duration::from_millis(32);
 /// How long to wait for the lock, for a batch, before looking whether the thread should stop.

@@ -277,6 +277,12 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
         answered
     }
 
+    /// Wakes the progress thread to a request that nobody has met, so that it takes over.
+    pub fn summon_progress_thread(&self) {
+        self.nudge();
+        self.events.set_alarm(Duration::ZERO);
+    }
+
     pub(super) fn is_nudged(&self) -> bool {
         self.nudged.load(Relaxed) != 0
     }
