@@ -39,8 +39,8 @@ pub trait Launcher: Send {
     /// Leaves the launcher because this rank cannot go on.
     ///
     /// It returns, so that the caller can report its error. The built-in rendezvous passes
-    /// `reason` to the other ranks at once; PMIx and PMI-1 launchers end the job when this
-    /// process exits.
+    /// `reason` to the other ranks at once; PMIx and PMI-1 launchers are told to end the job when
+    /// this process exits, or after two seconds.
     fn abort(&mut self, reason: &str) {
         let _ = reason;
     }

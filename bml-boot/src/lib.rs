@@ -23,6 +23,7 @@
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 
+mod abort;
 mod deadline;
 mod detect;
 mod error;

@@ -14,7 +14,7 @@ pub(crate) trait Exchange: Send {
 
     fn finalize(self: Box<Self>, deadline: Deadline) -> Result<(), Error>;
 
-    /// Leaves so that the job fails. For PMIx and PMI-1, exiting without finalizing does that.
+    /// Leaves so that the job fails.
     fn abandon(self: Box<Self>, _reason: &str) {}
 }
 

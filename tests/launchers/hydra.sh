@@ -27,6 +27,18 @@ case_a_death_or_an_abort_ends_the_job() {
   expect_text job.err 'told to abort'
 }
 
+case_a_rank_that_fails_and_lingers_ends_the_job() {
+  hydra
+  expect_death_ends_the_job linger
+  expect_text job.err 'told to abort'
+}
+
+case_the_abort_carries_the_exit_status() {
+  hydra
+  run_expecting 7 job "${LAUNCH[@]}" -verbose -n 3 "$GATHER" 1 2 abort7@1
+  expect_text job.out 'cmd=abort exitcode=7 message=bml:_told_to_abort'
+}
+
 case_a_stalled_rank_times_out() {
   hydra
   expect_stall_to_time_out 'not every rank arrived within bml_boot_timeout'

@@ -58,6 +58,12 @@ case_a_death_or_an_abort_ends_the_job() {
   expect_text job.err 'told to abort'
 }
 
+case_a_rank_that_fails_and_lingers_ends_the_job() {
+  one_host
+  expect_death_ends_the_job linger
+  expect_text job.err 'told to abort'
+}
+
 case_a_stalled_rank_is_named() {
   both_hosts
   expect_stall_to_time_out 'rank 1 did not arrive within bml_boot_timeout'

@@ -56,6 +56,7 @@ case_pmi2() {
   cluster pmi2
   expect_exchanges pmi
   expect_death_ends_the_job die
+  expect_death_ends_the_job linger
 }
 
 case_pmi2_fallback() {

@@ -33,9 +33,9 @@ impl Reply {
         }
         match reply.field("rc") {
             Ok(code) if code != "0" => {
-                let why = reply.field("msg").unwrap_or("no reason given");
+                let why = reply.message().unwrap_or("no reason given");
                 Err(broken(&format!(
-                    "{command} with error {code:.12} ({why:.80})"
+                    "{command} with error {code:.12} ({why:.200})"
                 )))
             }
             _ => Ok(reply),
@@ -49,11 +49,33 @@ impl Reply {
             .ok_or_else(|| broken(&format!("a reply without {name}")))
     }
 
+    /// The text of `msg`, which may hold spaces and so runs up to the next field that PMI-1 has.
+    fn message(&self) -> Option<&str> {
+        let (_, text) = self.0.split_once(" msg=")?;
+        let ends = [
+            " rc=",
+            " value=",
+            " kvsname=",
+            " pmi_version=",
+            " pmi_subversion=",
+        ];
+        let end = ends.iter().filter_map(|field| text.find(field)).min();
+        Some(text[..end.unwrap_or(text.len())].trim()).filter(|text| !text.is_empty())
+    }
+
     pub fn number(&self, name: &str) -> Result<usize, Error> {
         self.field(name)?
             .parse()
             .map_err(|_| broken(&format!("a {name} that is not a number")))
     }
+}
+
+/// The request that ends the job. Hydra reads a value up to a space, and a request up to 1024 bytes.
+pub(crate) fn abort(status: u8, reason: &str) -> String {
+    let is_safe = |c: &char| c.is_ascii_graphic() && !"=\\".contains(*c);
+    let spelt = (reason.chars().take(400)).map(|c| Some(c).filter(is_safe).unwrap_or('_'));
+    let message = String::from_iter(spelt);
+    format!("cmd=abort exitcode={status} message=bml:_{message}\n")
 }
 
 /// `LENGTH:BASE64`, to be cut into values. The length tells a reader when it has them all, and
@@ -97,6 +119,28 @@ mod tests {
         assert_eq!(encode(b"\xff\xff= \n"), "7:__89IAo");
         assert_eq!(split_length("7:__89"), Ok((7, "__89")));
         assert_eq!(decode("__89IAo").unwrap(), b"\xff\xff= \n");
+    }
+
+    #[test]
+    fn a_message_keeps_its_spaces() {
+        for fields in [
+            "rc=-1 msg=no key k=1 here",
+            "rc=-1 msg=no key k=1 here value=hush",
+            "msg=no key k=1 here rc=-1",
+        ] {
+            let error = Reply::parse(format!("cmd=get_result {fields}"), "get_result");
+            let error = error.err().unwrap().to_string();
+            assert!(error.ends_with("error -1 (no key k=1 here)"), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_abort_is_one_short_line() {
+        assert_eq!(
+            abort(2, "a b=\n"),
+            "cmd=abort exitcode=2 message=bml:_a_b__\n"
+        );
+        assert!(abort(1, &"é".repeat(2000)).len() < 1024);
     }
 
     #[test]

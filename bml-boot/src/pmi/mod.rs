@@ -11,6 +11,7 @@ use std::os::fd::AsFd;
 
 pub(crate) use self::descriptor::is_inherited;
 use self::line::Reply;
+use crate::abort;
 use crate::deadline::Deadline;
 use crate::limits::check_total;
 use crate::session::{Exchange, Joined};
@@ -25,7 +26,13 @@ const MAX_KEY: usize = 32;
 const MIN_VALUE: usize = 32;
 
 pub(crate) fn join(fd: u32, rank: u32, size: u32, deadline: Deadline) -> Result<Joined, Error> {
-    let client = Client::start(descriptor::adopt(fd)?, rank, size, deadline)?;
+    let mut client = Client::new(descriptor::adopt(fd)?, rank, size);
+    // A launcher that speaks another version would not understand an abort either.
+    client.agree_on_version(deadline)?;
+    if let Err(error) = client.learn_limits(deadline) {
+        Box::new(client).abandon(&error.to_string());
+        return Err(error);
+    }
     Ok(Joined {
         name: "pmi",
         rank,
@@ -51,8 +58,8 @@ struct Client<S> {
 }
 
 impl<S: AsFd> Client<S> {
-    fn start(socket: S, rank: u32, size: u32, deadline: Deadline) -> Result<Self, Error> {
-        let mut client = Self {
+    fn new(socket: S, rank: u32, size: u32) -> Self {
+        Self {
             socket,
             input: Vec::new(),
             rank,
@@ -60,27 +67,40 @@ impl<S: AsFd> Client<S> {
             store: String::new(),
             value_length: 0,
             round: 0,
-        };
-        client.ask(
-            "init pmi_version=1 pmi_subversion=1",
-            "response_to_init",
-            deadline,
-        )?;
-        let maxes = client.ask("get_maxes", "maxes", deadline)?;
-        client.store = client
+        }
+    }
+
+    /// The launcher answers with the version that it will speak. Every 1.x has what is used here,
+    /// and one that names none has accepted ours.
+    fn agree_on_version(&mut self, deadline: Deadline) -> Result<(), Error> {
+        let request = "init pmi_version=1 pmi_subversion=1";
+        let reply = self.ask(request, "response_to_init", deadline)?;
+        match reply.field("pmi_version") {
+            Ok(version) if version != "1" => Err(line::broken(&format!(
+                "version {version:.12}.{:.12}, and bml speaks PMI 1.1; have the launcher serve \
+                 PMI-1 or PMIx",
+                reply.field("pmi_subversion").unwrap_or("0")
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn learn_limits(&mut self, deadline: Deadline) -> Result<(), Error> {
+        let maxes = self.ask("get_maxes", "maxes", deadline)?;
+        self.store = self
             .ask("get_my_kvsname", "my_kvsname", deadline)?
             .field("kvsname")?
             .to_owned();
 
         // The stated limits count a terminating zero.
-        let room = MAX_REQUEST.saturating_sub(PUT_OVERHEAD + client.store.len());
-        client.value_length = room.min(maxes.number("vallen_max")?.saturating_sub(1));
-        if client.value_length < MIN_VALUE || maxes.number("keylen_max")? < MAX_KEY {
+        let room = MAX_REQUEST.saturating_sub(PUT_OVERHEAD + self.store.len());
+        self.value_length = room.min(maxes.number("vallen_max")?.saturating_sub(1));
+        if self.value_length < MIN_VALUE || maxes.number("keylen_max")? < MAX_KEY {
             return Err(line::broken(
                 "limits on keys and values that are too small to use",
             ));
         }
-        Ok(client)
+        Ok(())
     }
 
     fn ask(&mut self, request: &str, answer: &str, deadline: Deadline) -> Result<Reply, Error> {
@@ -138,7 +158,7 @@ impl<S: AsFd> Client<S> {
     }
 }
 
-impl<S: AsFd + Send> Exchange for Client<S> {
+impl<S: AsFd + Send + 'static> Exchange for Client<S> {
     fn all_gather(&mut self, contribution: &[u8], deadline: Deadline) -> Result<Gathered, Error> {
         let timeout = deadline.remaining();
         self.put(contribution, deadline)?;
@@ -164,6 +184,14 @@ impl<S: AsFd + Send> Exchange for Client<S> {
 
     fn finalize(mut self: Box<Self>, deadline: Deadline) -> Result<(), Error> {
         self.ask("finalize", "finalize_ack", deadline).map(drop)
+    }
+
+    fn abandon(self: Box<Self>, reason: &str) {
+        let reason = reason.to_owned();
+        abort::schedule(move |status, deadline| {
+            // It has no reply.
+            let _ = deadline.send_all(&self.socket, line::abort(status, &reason).as_bytes());
+        });
     }
 }
 
@@ -204,8 +232,11 @@ mod tests {
         let (near, mut far) = UnixStream::pair().unwrap();
         far.write_all(replies.as_bytes()).unwrap();
         let deadline = Deadline::after(Duration::from_millis(20));
-        let result = Client::start(near, 0, 2, deadline)
-            .and_then(|mut client| client.all_gather(contribution, deadline));
+        let mut client = Client::new(near, 0, 2);
+        let result = (client.agree_on_version(deadline))
+            .and_then(|()| client.learn_limits(deadline))
+            .and_then(|()| client.all_gather(contribution, deadline));
+        drop(client);
         let mut requests = String::new();
         far.read_to_string(&mut requests).unwrap();
         (result, requests)
@@ -231,6 +262,10 @@ mod tests {
         let fenced = format!("{START}cmd=put_result rc=0\ncmd=barrier_out\ncmd=get_result");
         for (replies, expected) in [
             (String::new(), "no response_to_init"),
+            (
+                START.replace("rc=0", "pmi_version=2 pmi_subversion=0 rc=0"),
+                "version 2.0, and bml speaks PMI 1.1",
+            ),
             (START.replace("33", "2"), "too small"),
             (
                 format!("{START}cmd=put_result rc=0\n"),

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::mpsc::Sender;
 use std::{mem, ptr, slice};
 
@@ -17,6 +17,7 @@ type GetCallback = unsafe extern "C" fn(Status, *mut Value, *mut c_void);
 pub(super) struct Library {
     init: unsafe extern "C" fn(*mut Proc, *mut Info, usize) -> Status,
     finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
+    abort: unsafe extern "C" fn(c_int, *const c_char, *mut Proc, usize) -> Status,
     put: unsafe extern "C" fn(u8, *const c_char, *mut Value) -> Status,
     commit: unsafe extern "C" fn() -> Status,
     fence: unsafe extern "C" fn(*const Proc, usize, *const Info, usize) -> Status,
@@ -50,6 +51,7 @@ impl Library {
             Ok(Self {
                 init: *library.get(b"PMIx_Init")?,
                 finalize: *library.get(b"PMIx_Finalize")?,
+                abort: *library.get(b"PMIx_Abort")?,
                 put: *library.get(b"PMIx_Put")?,
                 commit: *library.get(b"PMIx_Commit")?,
                 fence: *library.get(b"PMIx_Fence")?,
@@ -75,6 +77,14 @@ impl Library {
     pub fn finalize(&self) -> Result<(), Error> {
         // SAFETY: there are no options.
         self.check("PMIx_Finalize", unsafe { (self.finalize)(ptr::null(), 0) })
+    }
+
+    /// Asks the launcher to end the whole job.
+    pub fn abort(&self, status: u8, message: &CStr) -> Result<(), Error> {
+        // SAFETY: the message outlives the call, and no list of processes means all of them.
+        self.check("PMIx_Abort", unsafe {
+            (self.abort)(status.into(), message.as_ptr(), ptr::null_mut(), 0)
+        })
     }
 
     /// Stores `bytes` for every rank to read, and hands them to the launcher.

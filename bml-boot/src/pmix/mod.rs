@@ -14,6 +14,7 @@ use std::sync::mpsc;
 
 use self::abi::Proc;
 use self::library::Library;
+use crate::abort;
 use crate::deadline::{Deadline, GRACE};
 use crate::error::name_ranks;
 use crate::interfaces::Interfaces;
@@ -185,5 +186,11 @@ impl Exchange for Client {
 
     fn finalize(self: Box<Self>, deadline: Deadline) -> Result<(), Error> {
         call(deadline, move || self.pmix.finalize())
+    }
+
+    fn abandon(self: Box<Self>, reason: &str) {
+        let message = format!("bml: rank {}: {reason}", self.me.rank);
+        let message = CString::new(message).unwrap_or_default();
+        abort::schedule(move |status, _| drop(self.pmix.abort(status, &message)));
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! Rank r gives `r % 4 * BYTES` bytes to each exchange and checks what all the others gave. Rank 0
 //! prints a line of JSON. The rank named in the action does this in place of the last exchange:
-//! `die` (is killed), `abort`, `stop` (is stopped). With `signals`, a timer interrupts it throughout.
+//! `die` (is killed), `abort`, `abort7` (and exits with 7), `linger` (aborts, and never exits),
+//! `stop` (is stopped). With `signals`, a timer interrupts it throughout.
 //! With `twice`, the process joins and leaves another job first. With `exit` it ends without
 //! leaving, and with `fork` a child first tries the launcher.
 
@@ -69,7 +70,7 @@ fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [bytes, rounds, rest @ ..] = &arguments[..] else {
         bail!(
-            "usage: all-gather BYTES ROUNDS [die@RANK | abort@RANK | stop@RANK | signals | twice | exit | fork]"
+            "usage: all-gather BYTES ROUNDS [die|abort|abort7|linger|stop@RANK | signals | twice | exit | fork]"
         );
     };
     let (bytes, rounds): (u32, u32) = (bytes.parse()?, rounds.parse()?);
@@ -97,6 +98,17 @@ fn main() -> Result<()> {
             Some("abort") => {
                 launcher.abort("told to abort");
                 bail!("told to abort");
+            }
+            Some("abort7") => {
+                launcher.abort("told to abort");
+                std::process::exit(7);
+            }
+            Some("linger") => {
+                launcher.abort("told to abort");
+                eprintln!("told to abort");
+                loop {
+                    std::thread::park();
+                }
             }
             _ => {}
         }
