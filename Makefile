@@ -40,7 +40,7 @@ FUZZ = --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)/fuzz-lint
 .NOTPARALLEL:
 
 build: packages-build packages-openib
-	$(CARGO) build --release -p bml-cli -p bml-ffi -p bml-ofi $(FEATURES)
+	$(CARGO) build --release -p bml-cli -p bml-ffi -p bml-ofi -p bml-preload -p bml-require $(FEATURES)
 	$(call link_provider,release)
 
 # FROM=target/release installs what is built already, so that root needs no cargo.

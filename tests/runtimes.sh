@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The MPI libraries from conda-forge. Source it after provider.sh.
+# The MPI libraries from conda-forge and PyPI. Source it after provider.sh.
 
 RUNTIMES=${XDG_CACHE_HOME:-$HOME/.cache}/bml
 export PEERS=${PEERS:-$RUNTIMES/peers} MPICH=${MPICH:-$RUNTIMES/mpich} MPICH4=${MPICH4:-$RUNTIMES/mpich4}
@@ -48,4 +48,27 @@ mpich() {
   (($# > 1)) || return 0
   two_mpi_hosts
   LAUNCH+=(-hosts "a:$2,b:$2" -launcher ssh -launcher-exec "$PWD/agent" -iface rail2)
+}
+
+# Intel's runtime package has no compiler wrapper, but MPICH 4's ABI.
+export INTEL_MPI=${INTEL_MPI:-$RUNTIMES/intel}
+
+fetch_intel() {
+  [[ -e $INTEL_MPI/lib/libmpi.so ]] ||
+    PYTHONUSERBASE=$INTEL_MPI "${PYTHON:-/usr/bin/python3}" -m pip install -q --no-deps --no-warn-script-location \
+      --ignore-installed --user --break-system-packages impi-rt >&2 || true
+}
+
+# intel [RANKS_EACH]: on one host, or with that many ranks on each of two.
+# shellcheck disable=SC2120
+intel() {
+  [[ -e $INTEL_MPI/lib/libmpi.so ]] || skip "$INTEL_MPI holds no Intel MPI; install pip, or set INTEL_MPI"
+  use_runtime intelmpi "$MPICH4"
+  # shellcheck disable=SC2034 # for build
+  MPICC=(cc -I "$MPICH4/include" -L "$INTEL_MPI/lib" '-Wl,--no-as-needed' -lmpi)
+  export LD_LIBRARY_PATH=$INTEL_MPI/lib PATH=$INTEL_MPI/bin:$PATH
+  LAUNCH=("$INTEL_MPI/bin/mpiexec.hydra")
+  (($#)) || return 0
+  two_mpi_hosts
+  LAUNCH+=(-hosts 'a,b' -ppn "$1" -bootstrap rsh -bootstrap-exec "$PWD/agent" -iface rail2)
 }

@@ -203,6 +203,12 @@ pub struct Env {
     /// The folder that holds libbml-fi.so, if it is not installed with this command
     #[arg(long, value_name = "DIR")]
     pub provider_dir: Option<PathBuf>,
+    /// Make a job fail in MPI_Init if its messages or windows could bypass bml
+    #[arg(long)]
+    pub require: bool,
+    /// Do not preload the library that protects the launcher's own connections
+    #[arg(long)]
+    pub no_preload: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -211,6 +217,8 @@ pub enum Runtime {
     Openmpi,
     /// MPICH, built with ch4:ofi
     Mpich,
+    /// Intel MPI
+    Intelmpi,
 }
 
 fn rank_count() -> clap::builder::RangedI64ValueParser<u32> {

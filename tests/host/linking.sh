@@ -34,6 +34,8 @@ case_install_stages_every_file_under_destdir() {
 777 opt/bml/lib/libbml.so.0
 755 opt/bml/lib/libbml.so.$version
 755 opt/bml/lib/libfabric/libbml-fi.so
+755 opt/bml/lib/libfabric/libbml_preload.so
+755 opt/bml/lib/libfabric/libbml_require.so
 644 opt/bml/lib/pkgconfig/bml.pc
 644 opt/bml/share/bash-completion/completions/bml
 644 opt/bml/share/fish/vendor_completions.d/bml.fish

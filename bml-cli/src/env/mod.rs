@@ -1,5 +1,9 @@
 //! `bml env`: the variables that put an MPI library on the libfabric provider.
 
+mod mptcp;
+mod preload;
+mod settings;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -10,31 +14,6 @@ use crate::output;
 
 const PROVIDER: &str = "libbml-fi.so";
 
-const OPEN_MPI: &[(&str, &str)] = &[
-    ("OMPI_MCA_pml", "cm"),
-    ("OMPI_MCA_mtl", "ofi"),
-    ("OMPI_MCA_mtl_ofi_provider_include", "bml"),
-    // mpirun takes only its own variables to other hosts. These add ours, for releases 4 and 5.
-    // The first is the list that `--tune` files fill; `mca_base_env_list` would forbid `-x`.
-    (
-        "OMPI_MCA_mca_base_env_list_internal",
-        "FI_PROVIDER_PATH;FI_PROVIDER",
-    ),
-    (
-        "PMIX_MCA_pmdl_ompi_include_envars",
-        "OMPI_*,OPAL_*,FI_PROVIDER*,BML_MCA_*",
-    ),
-];
-const MPICH: &[(&str, &str)] = &[
-    ("MPIR_CVAR_CH4_NETMOD", "ofi"),
-    ("MPIR_CVAR_NOLOCAL", "1"),
-    // The provider has neither, but unless told so MPICH has every send wait for its delivery.
-    ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"),
-    ("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0"),
-    // Intel MPI would keep to its own shared memory within a host.
-    ("I_MPI_FABRICS", "ofi"),
-];
-
 pub fn show(args: &Env) -> Result<()> {
     let folder = find_provider(args.provider_dir.as_deref())?;
     let Some(folder) = folder.to_str().filter(|folder| !folder.contains(':')) else {
@@ -43,15 +22,35 @@ pub fn show(args: &Env) -> Result<()> {
             folder.display()
         );
     };
-    let selection = match args.runtime {
-        Runtime::Openmpi => OPEN_MPI,
-        Runtime::Mpich => MPICH,
+    let launcher = match args.no_preload {
+        true => Err("--no-preload was given; leave it out".to_owned()),
+        false => preload::find(folder, preload::LAUNCHER),
     };
-    let provider = [("FI_PROVIDER_PATH", folder), ("FI_PROVIDER", "bml")];
+    let required = args
+        .require
+        .then(|| preload::find(folder, preload::REQUIRE));
+    let required = (required.transpose()).map_err(|why| Usage(format!("--require: {why}")))?;
+    let libraries = preload::list(launcher.iter().chain(&required))?;
+
+    let mut exports = vec![("FI_PROVIDER_PATH", folder), ("FI_PROVIDER", "bml")];
+    exports.extend(settings::of(args.runtime, args.require));
+    exports.extend(libraries.as_deref().map(|list| ("LD_PRELOAD", list)));
     let export = |(name, value): &(&str, &str)| format!("export {name}={}\n", quote(value));
-    output::print(String::from_iter(
-        provider.iter().chain(selection).map(export),
-    ))
+    output::print(String::from_iter(exports.iter().map(export)))?;
+
+    let is_hydra = !matches!(args.runtime, Runtime::Openmpi);
+    let gaps = match launcher {
+        Ok(_) => mptcp::gaps(is_hydra, quote),
+        Err(why) if is_hydra => vec![format!("{}: {why}", mptcp::UNPROTECTED)],
+        Err(why) => vec![format!(
+            "{}, and Open MPI 4 passes BML_MCA_* to other hosts only with -x: {why}",
+            mptcp::UNPROTECTED
+        )],
+    };
+    for gap in gaps {
+        output::note(&format!("bml: warning: {gap}\n"));
+    }
+    Ok(())
 }
 
 fn find_provider(named: Option<&Path>) -> Result<PathBuf> {

@@ -1,0 +1,53 @@
+//! What each MPI library must be told. `docs/mpi-launch.md` gives the reasons at more length.
+
+use crate::args::Runtime;
+
+const OPEN_MPI: &[(&str, &str)] = &[
+    ("OMPI_MCA_pml", "cm"),
+    ("OMPI_MCA_mtl", "ofi"),
+    ("OMPI_MCA_mtl_ofi_provider_include", "bml"),
+    // These collectives have transports of their own.
+    ("OMPI_MCA_coll_hcoll_enable", "0"),
+    ("OMPI_MCA_coll_ucc_enable", "0"),
+    // Open MPI 4 never completes a synchronous send that MPI_Mrecv receives, as in mpi4py.futures.
+    ("MPI4PY_RC_RECV_MPROBE", "0"),
+    // mpirun takes only its own variables to other hosts. These add ours, for releases 4 and 5.
+    // Where libbml_preload.so is loaded, it knows the first by this value, and takes its place.
+    (
+        "OMPI_MCA_mca_base_env_list_internal",
+        "FI_PROVIDER_PATH;FI_PROVIDER;MPI4PY_RC_RECV_MPROBE",
+    ),
+    (
+        "PMIX_MCA_pmdl_ompi_include_envars",
+        "OMPI_*,OPAL_*,FI_PROVIDER*,BML_MCA_*",
+    ),
+];
+
+/// Open MPI 4 then carries windows in messages, and 5 refuses those that span hosts.
+const NO_OTHER_WINDOWS: &[(&str, &str)] =
+    &[("OMPI_MCA_btl", "self"), ("OMPI_MCA_osc", "^ucx,rdma")];
+
+const MPICH: &[(&str, &str)] = &[
+    ("MPIR_CVAR_CH4_NETMOD", "ofi"),
+    ("MPIR_CVAR_NOLOCAL", "1"),
+    // The provider has neither, but unless told so MPICH has every send wait for its delivery.
+    ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"),
+    ("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0"),
+    // Intel MPI would keep to its own shared memory within a host.
+    ("I_MPI_FABRICS", "ofi"),
+];
+
+/// Intel MPI does not start if a site has set this to differ from FI_PROVIDER.
+const INTEL_PROVIDER: (&str, &str) = ("I_MPI_OFI_PROVIDER", "bml");
+
+pub fn of(runtime: Runtime, is_required: bool) -> Vec<(&'static str, &'static str)> {
+    match runtime {
+        Runtime::Openmpi if is_required => [OPEN_MPI, NO_OTHER_WINDOWS].concat(),
+        Runtime::Openmpi => OPEN_MPI.to_vec(),
+        // A program that is built for one also runs on the other.
+        Runtime::Mpich | Runtime::Intelmpi => {
+            let intel = std::env::var_os(INTEL_PROVIDER.0).map(|_| INTEL_PROVIDER);
+            MPICH.iter().copied().chain(intel).collect()
+        }
+    }
+}
