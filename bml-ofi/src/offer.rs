@@ -66,10 +66,6 @@ fn within(asked: u64, offered: u64) -> bool {
     asked & !offered == 0
 }
 
-fn is_ordinary(traffic_class: u32) -> bool {
-    matches!(traffic_class, FI_TC_UNSPEC | FI_TC_BEST_EFFORT)
-}
-
 fn or<T: Default + PartialEq>(asked: Option<T>, default: T) -> T {
     asked
         .filter(|asked| *asked != T::default())
@@ -104,7 +100,6 @@ impl Hints<'_> {
                 && tx.size <= QUEUE_SIZE
                 && tx.iov_limit <= PARTS
                 && tx.rma_iov_limit <= 1
-                && is_ordinary(tx.tclass)
         };
         let rx = |rx: &fi_rx_attr| {
             within(rx.op_flags, RECEIVE_DEFAULTS)
@@ -135,7 +130,6 @@ impl Hints<'_> {
                 && domain.mr_iov_limit <= 1
                 && domain.mr_cnt <= REGIONS
                 && domain.max_err_data == 0
-                && is_ordinary(domain.tclass)
                 && (0..=FI_THREAD_ENDPOINT).contains(&domain.threading)
                 && (0..=FI_PROGRESS_MANUAL).contains(&domain.data_progress)
                 && (0..=FI_PROGRESS_CONTROL_UNIFIED).contains(&domain.control_progress)
@@ -211,7 +205,7 @@ impl Hints<'_> {
         domain.control_progress = or(asked.map(|it| it.control_progress), FI_PROGRESS_AUTO);
         domain.data_progress = self.data_progress();
         domain.resource_mgmt = FI_RM_ENABLED;
-        domain.av_type = or(asked.map(|it| it.av_type), FI_AV_TABLE);
+        domain.av_type = asked.map_or(FI_AV_UNSPEC, |it| it.av_type);
         (domain.cq_data_size, domain.mr_mode) = (DATA_SIZE, self.mr_mode());
         (domain.mr_key_size, domain.mr_iov_limit, domain.mr_cnt) = (KEY_SIZE, 1, REGIONS);
         (domain.cq_cnt, domain.ep_cnt, domain.cntr_cnt) = (OBJECTS, OBJECTS, OBJECTS);

@@ -18,8 +18,10 @@ use rustix::net::{Shutdown, shutdown};
 use crate::runtime::{LONE_CHECK, Runtime, THREAD_NAME};
 use crate::{Card, Endpoint, Params};
 
-/// The pause after a refused connection, or an `accept` that failed for want of descriptors.
+/// The pause after a failed attempt, or an `accept` that failed for want of descriptors.
 const PAUSE: Duration = Duration::from_millis(50);
+/// How long the first attempt to fetch a card may take. Each that runs out doubles it.
+const FIRST_ATTEMPT: Duration = Duration::from_millis(500);
 
 /// Serves a card until it is dropped.
 pub struct CardService {
@@ -98,34 +100,77 @@ fn serve(listener: &TcpListener, runtime: &Runtime) {
 /// # Errors
 /// If it does not, or what it sends is no card.
 pub fn fetch(address: SocketAddr, params: &Params) -> io::Result<Card> {
-    let (start, patience) = (Instant::now(), Settings::new(params).refusal_timeout);
-    let left = || patience.saturating_sub(start.elapsed()).max(PAUSE);
-    let mut server = loop {
-        let connect = || TcpStream::connect_timeout(&address, left());
-        match bml_host::above_standard(connect).map(Descriptor::adopt) {
-            // With nobody listening on this host, TCP can join a socket to itself.
-            Ok(it) if it.local_addr().ok() == Some(address) && start.elapsed() < patience => {}
-            Ok(server) => break server,
-            Err(error) if start.elapsed() >= patience => return Err(error),
+    let deadline = Instant::now() + Settings::new(params).refusal_timeout;
+    let mut allowed = FIRST_ATTEMPT;
+    // A client sends nothing, so only a new connection shows that the server has given up on the last.
+    let bytes = loop {
+        match attempt(address, deadline.min(Instant::now() + allowed)) {
+            Ok(bytes) => break bytes,
+            Err(error) if Instant::now() + PAUSE >= deadline => return Err(error),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => allowed *= 2,
             Err(_) => std::thread::sleep(PAUSE),
         }
     };
+    Card::from_bytes(&bytes).map_err(|it| io::Error::new(io::ErrorKind::InvalidData, it))
+}
+
+fn attempt(address: SocketAddr, deadline: Instant) -> io::Result<[u8; Card::LEN]> {
+    let left = || {
+        let left = deadline.saturating_duration_since(Instant::now());
+        (Some(left).filter(|it| !it.is_zero())).ok_or(io::ErrorKind::TimedOut)
+    };
+    let connect = || TcpStream::connect_timeout(&address, left()?);
+    let mut server = Descriptor::adopt(bml_host::above_standard(connect)?);
+    // With nobody listening on this host, TCP can join a socket to itself.
+    if server.local_addr()? == address {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
     let (mut bytes, mut len) = ([0; Card::LEN], 0);
     while len < Card::LEN {
-        server.set_read_timeout(Some(left()))?;
-        match server.read(&mut bytes[len..]) {
-            Ok(0) => break,
+        server.set_read_timeout(Some(left()?))?;
+        match server.read(&mut bytes[len..]).map_err(|it| (it.kind(), it)) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(more) => len += more,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                if start.elapsed() >= patience {
-                    return Err(io::ErrorKind::TimedOut.into());
-                }
-            }
-            Err(error) => return Err(error),
+            Err((io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted, _)) => {}
+            Err((_, error)) => return Err(error),
         }
     }
-    Card::from_bytes(&bytes[..len]).map_err(|it| io::Error::new(io::ErrorKind::InvalidData, it))
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Fetches from a server that sends each of these in turn, and stays silent for `None`.
+    fn fetch_from(answers: &[Option<&[u8]>]) -> io::Result<Card> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let params = Params::builder().load().unwrap();
+        std::thread::scope(|scope| {
+            let client = scope.spawn(|| fetch(listener.local_addr().unwrap(), &params));
+            let mut silent = Vec::new();
+            for answer in answers {
+                let (mut socket, _) = listener.accept().unwrap();
+                match answer {
+                    Some(bytes) => socket.write_all(bytes).unwrap(),
+                    None => silent.push(socket),
+                }
+            }
+            client.join().unwrap()
+        })
+    }
+
+    #[test]
+    fn a_fetch_outlasts_connections_that_go_silent_or_are_cut_short() {
+        let card = Endpoint::open().unwrap().card();
+        let bytes = card.to_bytes();
+        let answers = [None, Some(&bytes[..0]), Some(&bytes[..63]), Some(&bytes)];
+        assert_eq!(fetch_from(&answers).unwrap(), card);
+    }
+
+    #[test]
+    fn what_is_no_card_is_refused_at_once() {
+        let error = fetch_from(&[Some(&[b'?'; 100])]).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
 }

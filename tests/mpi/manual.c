@@ -29,7 +29,6 @@ static void only_what_works_is_offered(void) {
     REFUSES(tx_attr->msg_order = FI_ORDER_SAW);
     REFUSES(tx_attr->rma_iov_limit = 2);
     REFUSES(tx_attr->inject_size = LARGE);
-    REFUSES(tx_attr->tclass = FI_TC_LOW_LATENCY);
     REFUSES(rx_attr->iov_limit = 5);
     REFUSES(domain_attr->mr_key_size = 9);
     REFUSES(domain_attr->mr_iov_limit = 2);

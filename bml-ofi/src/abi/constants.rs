@@ -62,8 +62,6 @@ constants! {
     u32 {
         FI_FORMAT_UNSPEC = 0,
         FI_PROTO_UNSPEC = 0,
-        FI_TC_UNSPEC = 0,
-        FI_TC_BEST_EFFORT = 0x200,
         FI_PROV_SPECIFIC = 1 << 31,
     }
     usize {
