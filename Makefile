@@ -3,7 +3,7 @@
 # make run        build, then check a job of four ranks, one of which loses its best transport
 # make run-rdma   show the fallback from RDMA to TCP on real verbs, in a guest
 # make test       every test; TIERS="host netns" narrows the scenarios
-# make test-mpi   the provider at length: mpi4py's tests, Open MPI 5, MPICH and Intel MPI
+# make test-mpi   the provider at length: fabtests, MPICH's and mpi4py's tests and NWChem, on each runtime
 # make show-mpi   HPC Challenge under failing rails, on the provider and on stock Open MPI
 # make test-packaging   build from `cargo install --git` and `cargo package`, and check each
 # make fuzz       each fuzz target for five minutes

@@ -49,11 +49,16 @@ stop_flapping() {
 failovers() { awk '/^bml: traffic: .*: failovers / { sub(/.*: failovers /, ""); sum += $0 } END { print sum + 0 }' "$1"; }
 tcp_bytes() { awk '/^bml: traffic: .*: tcp:[^ ]+ sent / { sum += $(NF - 3) } END { printf "%.0f\n", sum }' "$1"; }
 
-# expect_flapped FILE: by bml's log and report, each rail failed under traffic, and each carried some.
+# has_flapped FILE: by bml's log, traffic has left each rail for the other.
+has_flapped() {
+  [[ ${FLAP:-} == no ]] || { grep -Eq 'tcp:rail0 failed \(.+\); traffic moved to tcp:rail1' "$1" &&
+    grep -Eq 'tcp:rail1 failed \(.+\); traffic moved to tcp:rail0' "$1"; }
+}
+
+# expect_flapped FILE: that, and by bml's report each rail carried some.
 expect_flapped() {
   [[ ${FLAP:-} != no ]] || return 0
-  expect_text "$1" 'tcp:rail0 failed \(.+\); traffic moved to tcp:rail1'
-  expect_text "$1" 'tcp:rail1 failed \(.+\); traffic moved to tcp:rail0'
+  has_flapped "$1" || fail "by $1, traffic did not leave each rail for the other"
   expect_text "$1" 'traffic: .*: tcp:rail0 sent [1-9]'
   expect_text "$1" 'traffic: .*: tcp:rail1 sent [1-9]'
 }

@@ -22,14 +22,16 @@ source "$TESTS/outside.sh"
 DEADLINE=${DEADLINE:-60}
 BASELINES=(tcp 'tcp;ofi_rxm')
 
-# over PROVIDER: swaps another provider in for bml, on rail2, which never flaps.
+# over PROVIDER [RAIL]: swaps another provider in for bml, by default on rail2, which never flaps.
 over() {
   [[ $1 != bml ]] || return 0
-  local name
-  for name in "${!OMPI_MCA_@}"; do
-    [[ $name != *provider_include ]] || export "$name=$1"
-  done
-  export FI_PROVIDER=$1 FI_TCP_IFACE=rail2
+  unset "${!OMPI_MCA_@}" I_MPI_OFI_PROVIDER
+  export FI_PROVIDER=$1 FI_TCP_IFACE=${2:-rail2}
+  [[ ${RUNTIME:-} == open_mpi_* ]] || return 0
+  # Open MPI's btl/ofi refuses `tcp`: it has no atomics alone, and no delivery completions under
+  # ofi_rxm. So release 4 carries windows in its messages, and release 5 on TCP of its own.
+  export OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include=$1 OMPI_MCA_btl=self OMPI_MCA_osc=sm,pt2pt
+  [[ $RUNTIME == open_mpi_4 ]] || export OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=$FI_TCP_IFACE OMPI_MCA_osc=sm,rdma
 }
 
 # try_over PROVIDER TEST: leaves the output in test.log. The suite's `attempt TEST` runs the test
@@ -50,9 +52,12 @@ passes_over_tcp() {
   return 1
 }
 
+# parts_of TEST: a suite whose tests have parts names them, so that one part excuses no other.
+parts_of() { :; }
+
 # judge TEST: prints its verdict, which is ok, excused or FAILED.
 judge() {
-  local why reason start=$SECONDS provider=${PROVIDER:-bml}
+  local why part reason start=$SECONDS provider=${PROVIDER:-bml}
   if try_over "$provider" "$1"; then
     echo "ok       $1 ($((SECONDS - start))s, $(tcp_bytes test.log) bytes, $(failovers test.log) failovers)"
     cat test.log >>passed.log
@@ -62,6 +67,7 @@ judge() {
   cp test.log failed.log
   if [[ $provider == bml ]] && ! passes_over_tcp "$1"; then
     echo "excused  $1: $reason; over tcp: $why"
+    for part in $(parts_of "$1"); do judge "$part"; done
   else
     echo "FAILED   $1: $reason"
     { grep -Ev '^bml: traffic: |; traffic (moved|returned)' failed.log || true; } | tail -n 8 | cut -c 1-300 | sed 's/^/           /'
@@ -70,11 +76,13 @@ judge() {
 
 verdicts() { grep -Ec "^$1" verdicts || true; }
 
-# run_suite FILE: judges the test on each line. The verdicts appear as they come.
+# run_suite FILE SIMPLE_TEST: judges the test on each line. The verdicts appear as they come.
 run_suite() {
-  local test chosen
+  local test chosen why
   mapfile -t chosen < <(grep -E -- "${ONLY:-.}" "$1")
   ((${#chosen[@]})) || fail "no test matches ONLY=${ONLY:-}"
+  # A baseline that cannot run would excuse everything.
+  passes_over_tcp "$2" || fail "even $2 fails over tcp: $why"$'\n'"$(tail test.log)"
   touch passed.log
   [[ ${PROVIDER:-bml} != bml ]] || start_flapping
   for test in "${chosen[@]}"; do judge "$test"; done | tee verdicts >&"$VERDICTS"

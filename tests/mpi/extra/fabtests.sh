@@ -89,7 +89,7 @@ case_fabtests() {
       'fi_rma_bw -e rdm -I 5 -v -o '{write,read} 'fi_rdm_tagged_pingpong -I 5 -c '{sread,fd} \
       'fi_rdm_cntr_pingpong -I 5 -c sread' fi_loopback fi_unmap_mem fi_rdm_multi_domain >>list
   fi
-  run_suite list
+  run_suite list fi_rdm
 }
 
 if [[ ${1:-} != --inside ]]; then
