@@ -11,6 +11,8 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 const NO_LIMIT: u64 = 1 << 40;
 /// Keeps the tables of waiting messages within their 32-bit indices.
 const LARGEST_BUDGET: u64 = 128 << 30;
+/// Where no adapter could do the copying, a rendezvous pays for its round trip only above this.
+const LONGEST_SHORT_ACCESS: usize = 256 << 10;
 
 mca_params::declare! {
     /// How long work may wait without progress before its rail is suspected of having failed. Traffic
@@ -87,6 +89,8 @@ pub struct Settings {
     /// The limits for each peer.
     pub unexpected: Credit,
     pub max_operations: u32,
+    /// The longest put or get that is no rendezvous. Only tests change it.
+    pub longest_short_access: usize,
     /// `bml_inject` is set.
     pub rehearses: bool,
 }
@@ -112,6 +116,7 @@ impl Settings {
                 messages: params.get(&UNEXPECTED_MESSAGES),
             },
             max_operations: params.get(&MAX_OPERATIONS),
+            longest_short_access: LONGEST_SHORT_ACCESS,
         }
     }
 

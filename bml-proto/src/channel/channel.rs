@@ -651,11 +651,11 @@ impl Channel {
             let is_incoming = scope == TransferKind::Incoming;
             let error = if is_incoming { &cut_short } else { error };
             let slots = self.with_protocols(shared, |it, cx| it.abort(scope, error, cx));
-            // A one-sided operation that nobody waits for is lost as a send is.
-            match is_incoming && slots.iter().all(|it| shared.requests.is_watched(*it)) {
-                true => endings::fail(self.peer, slots, error, shared),
-                false => endings::fail_sends(self.peer, slots, error, shared),
-            }
+            // A one-sided operation is lost as a send is, or a flush would confirm it.
+            let is_receive = |slot: &u32| is_incoming && !shared.requests.is_access(*slot);
+            let (receives, sends) = slots.into_iter().partition(is_receive);
+            endings::fail_sends(self.peer, sends, error, shared);
+            endings::fail(self.peer, receives, error, shared);
         }
     }
 
@@ -663,6 +663,9 @@ impl Channel {
     pub fn let_go_of_buffers(&mut self, error: &Error, shared: &mut Shared) {
         self.stop_reads(self.protocols.work().reading, shared);
         let slots = self.with_protocols(shared, |it, cx| it.drop_receives(error, cx));
+        if slots.iter().any(|slot| shared.requests.is_access(*slot)) {
+            endings::record_loss(self.peer, error, false, shared);
+        }
         endings::fail(self.peer, slots, error, shared);
         // All of them go, since a later one would be received in place of the missing one.
         if self.protocols.has_lent_buffers() {

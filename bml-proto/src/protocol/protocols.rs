@@ -64,10 +64,16 @@ impl Protocols {
         self.rma.as_deref().is_some_and(test)
     }
 
+    /// Whether a send or an access of ours is unfinished.
+    fn needs_peer(&self) -> bool {
+        !self.queue.is_idle() || self.offers.any_before(u64::MAX) || self.rma_is(Rma::is_awaited)
+    }
+
     pub fn on_frame(&mut self, frame: &Inbound<'_>, cx: &mut Context<'_>) -> Result<(), Malformed> {
         if let Inbound::Numbered(number, Body::OneSided(body)) = *frame {
+            let is_leaving = cx.connection.close().is_draining() && !self.needs_peer();
             let (rma, mut bulk) = self.rma();
-            return rma.on_frame((number, body), &mut bulk, cx);
+            return rma.on_frame((number, body), is_leaving, &mut bulk, cx);
         }
         (self.table().into_iter()).try_for_each(|protocol| protocol.on_frame(frame, cx))
     }

@@ -91,6 +91,11 @@ impl Regions {
         })
     }
 
+    /// The id of the region that has this key now.
+    pub fn id(&self, key: RegionKey) -> Option<u64> {
+        self.by_key.get(&key).map(|it| it.id)
+    }
+
     pub fn keys(&self) -> Vec<RegionKey> {
         self.by_key.keys().copied().collect()
     }

@@ -287,6 +287,10 @@ impl Requests {
         }
     }
 
+    pub fn is_access(&self, slot: u32) -> bool {
+        matches!(self.slots[slot as usize].stage, Stage::Accessing { .. })
+    }
+
     /// Queues a completion that no operation of ours began. False if too many are unread.
     pub fn announce(&mut self, (queue, token): (QueueId, u64), notice: Received) -> bool {
         let has_room = self.room > self.completions.total();

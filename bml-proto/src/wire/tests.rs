@@ -2,11 +2,17 @@ use zerocopy::IntoBytes;
 
 use super::*;
 use crate::message::Envelope;
+use crate::region::{AtomicOp, Datatype, Location, Refusal, Update};
+
+#[track_caller]
+fn assert_hex(bytes: &[u8], expected: &str) {
+    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(hex, expected.replace(' ', ""));
+}
 
 #[track_caller]
 fn golden<'a>(bytes: &'a [u8], expected: &str) -> Frame<'a> {
-    let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_eq!(hex, expected.replace(' ', ""));
+    assert_hex(bytes, expected);
     Frame::parse(bytes).unwrap()
 }
 
@@ -134,6 +140,146 @@ fn bodies_come_back_as_they_were_built() {
     );
     assert_eq!(body(Handler::First, &rts), Err(Malformed::Length));
     assert_eq!(body(Handler::Goodbye, &[0]), Err(Malformed::Length));
+}
+
+fn request(verb: Verb, len: u64, start: u32) -> Request {
+    let (key, offset) = (0x0102.into(), 3);
+    let at = Location { key, offset };
+    Request {
+        verb,
+        at,
+        len,
+        start,
+    }
+}
+
+fn atomic(op: AtomicOp, datatype: Datatype, fetches: bool) -> Verb {
+    Verb::Atomic(Update::new(op, datatype).unwrap(), fetches)
+}
+
+#[test]
+fn one_sided_bodies_keep_their_bytes() {
+    let range = "0201000000000000 0300000000000000 0400000000000000 05000000";
+    for (verb, hex) in [
+        (Verb::Put, "00000000"),
+        (Verb::Get, "01000001"),
+        (
+            atomic(AtomicOp::CompareSwap, Datatype::I64, true),
+            "02020301",
+        ),
+        (
+            atomic(AtomicOp::LogicalXor, Datatype::F64, false),
+            "020c0500",
+        ),
+        (Verb::Notice, "03000000"),
+    ] {
+        assert_hex(&request(verb, 4, 5).to_bytes(), &format!("{range} {hex}"));
+    }
+    for (refusal, hex) in [
+        (None, "00"),
+        (Some(Refusal::UnknownKey), "01"),
+        (Some(Refusal::OutOfRange), "02"),
+        (Some(Refusal::Misaligned), "03"),
+        (Some(Refusal::Denied), "04"),
+        (Some(Refusal::Revoked), "05"),
+        (Some(Refusal::Overrun), "06"),
+    ] {
+        let reply = Reply {
+            request: 1,
+            refusal,
+            revision: 2,
+        };
+        assert_hex(
+            &reply.to_bytes(),
+            &format!("0100000000000000 02000000 {hex}000000"),
+        );
+    }
+    let handlers = [
+        Handler::Access,
+        Handler::LongAccess,
+        Handler::Reply,
+        Handler::Grant,
+    ];
+    assert_eq!(handlers.map(|it| it as u8), [11, 12, 13, 14]);
+}
+
+#[test]
+fn one_sided_bodies_come_back_as_they_were_built() {
+    let keys = [Key {
+        module: 7,
+        base: 8.into(),
+        key: [9; 32],
+    }];
+    let updates =
+        (AtomicOp::ALL.iter()).flat_map(|op| Datatype::ALL.map(|it| Update::new(*op, it)));
+    let atomics =
+        (updates.flatten()).flat_map(|it| [true, false].map(|fetches| Verb::Atomic(it, fetches)));
+    for verb in atomics.chain([Verb::Put, Verb::Get, Verb::Notice]) {
+        let request = request(verb, u64::MAX, u32::MAX);
+        let bytes = [&request.to_bytes(), keys.as_bytes()].concat();
+        let short = OneSided::Access(request, keys.as_bytes());
+        assert_eq!(body(Handler::Access, &bytes), Ok(Body::OneSided(short)));
+        let long = match verb {
+            Verb::Put | Verb::Get => Ok(Body::OneSided(OneSided::LongAccess(request, &keys))),
+            _ => Err(Malformed::Verb),
+        };
+        assert_eq!(body(Handler::LongAccess, &bytes), long);
+    }
+    for refusal in Refusal::ALL.map(Some).into_iter().chain([None]) {
+        let reply = Reply {
+            request: u64::MAX,
+            refusal,
+            revision: 2,
+        };
+        let bytes = [&reply.to_bytes(), keys.as_bytes()].concat();
+        let (answer, grant) = (
+            OneSided::Reply(reply, keys.as_bytes()),
+            OneSided::Grant(reply, &keys),
+        );
+        assert_eq!(body(Handler::Reply, &bytes), Ok(Body::OneSided(answer)));
+        assert_eq!(body(Handler::Grant, &bytes), Ok(Body::OneSided(grant)));
+        assert_eq!(
+            body(Handler::Grant, &bytes[..bytes.len() - 1]),
+            Err(Malformed::Length)
+        );
+    }
+}
+
+#[test]
+fn one_sided_bodies_that_mean_nothing_are_malformed() {
+    let xor = request(atomic(AtomicOp::Xor, Datatype::U32, true), 4, 0).to_bytes();
+    // An unknown verb, operation and type, and then a bitwise operation on floats.
+    for (at, byte) in [(28, 4), (29, 13), (30, 6), (30, Datatype::F32 as u8)] {
+        let mut bytes = xor;
+        bytes[at] = byte;
+        assert_eq!(body(Handler::Access, &bytes), Err(Malformed::Verb));
+    }
+    assert_eq!(body(Handler::Access, &xor[1..]), Err(Malformed::TooShort));
+    assert_eq!(body(Handler::Reply, &[7; Reply::LEN]), Err(Malformed::Verb));
+    assert_eq!(
+        body(Handler::Reply, &[0; Reply::LEN - 1]),
+        Err(Malformed::TooShort)
+    );
+}
+
+#[test]
+fn a_part_covers_whole_elements_inside_its_range() {
+    let swap = atomic(AtomicOp::CompareSwap, Datatype::U32, true);
+    for (verb, len, start, following, covered) in [
+        (Verb::Put, 10, 4, 6, Some(6)),
+        (Verb::Put, 10, 4, 7, None),
+        (Verb::Put, 10, 11, 0, None),
+        (Verb::Get, 10, 0, 0, Some(10)),
+        (Verb::Get, 10, 0, 1, None),
+        (Verb::Notice, 10, 0, 8, Some(10)),
+        (Verb::Notice, 10, 0, 7, None),
+        (swap, 12, 4, 16, Some(8)),
+        (swap, 12, 4, 12, None),
+        (swap, 12, 2, 8, None),
+        (swap, 10, 0, 8, None),
+    ] {
+        assert_eq!(request(verb, len, start).covers(following).ok(), covered);
+    }
 }
 
 #[test]

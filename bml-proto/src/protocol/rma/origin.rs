@@ -12,9 +12,6 @@ use crate::protocol::rendezvous::{Keys, Room, Source, Ticket};
 use crate::region::Refusal;
 use crate::wire::{Handler, Malformed, Reply, Request, Verb};
 
-/// Where no adapter could do the copying, a rendezvous pays for its round trip only above this.
-const LONGEST_SHORT: usize = 256 << 10;
-
 /// An operation, as its end is reported.
 #[derive(Clone, Copy)]
 struct Owner {
@@ -378,8 +375,8 @@ fn is_long(request: &Request, cx: &Context<'_>) -> bool {
     let route = cx.connection.route();
     let is_read = (route.primary()).is_some_and(|(path, _)| route[path].limits().reads_changing);
     let longest = match is_read {
-        true => route.eager_limit().min(LONGEST_SHORT),
-        false => LONGEST_SHORT,
+        true => route.eager_limit().min(cx.settings.longest_short_access),
+        false => cx.settings.longest_short_access,
     };
     matches!(request.verb, Verb::Put | Verb::Get) && request.len > longest as u64
 }

@@ -42,9 +42,11 @@ impl Rma {
         Ok(operation)
     }
 
+    /// An end that `is_leaving` has nothing of its own to finish, and can begin nothing more.
     pub fn on_frame(
         &mut self,
         (number, body): (u64, OneSided<'_>),
+        is_leaving: bool,
         bulk: &mut Bulk<'_>,
         cx: &mut Context<'_>,
     ) -> Result<(), Malformed> {
@@ -54,6 +56,8 @@ impl Rma {
         match body {
             OneSided::Access(..) | OneSided::LongAccess(..) | OneSided::Grant(..)
                 if is_too_late => {}
+            // Each answer would put its goodbye off, for as long as the peer went on asking.
+            OneSided::Access(..) | OneSided::LongAccess(..) if is_leaving => {}
             OneSided::Access(request, payload) => {
                 self.target.handle_short((number, &request, payload), cx)?;
             }

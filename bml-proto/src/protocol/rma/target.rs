@@ -44,6 +44,8 @@ pub(super) struct Target {
     held: usize,
     /// The latest short request that was carried out, if no answer says so yet.
     unconfirmed: Option<u64>,
+    /// The region that the first part of the latest request in parts found.
+    begun_in: Option<u64>,
     long: Vec<Long>,
 }
 
@@ -78,7 +80,11 @@ impl Target {
             bytes = cx.pool.take(fetched as usize);
             bytes.resize(fetched as usize, 0);
         }
-        let answer = match carry_out((request, len), payload, &mut bytes, cx) {
+        let done = match len == request.len || self.keeps_its_region(request, cx) {
+            true => carry_out((request, len), payload, &mut bytes, cx),
+            false => Err(Refusal::UnknownKey),
+        };
+        let answer = match done {
             Err(refusal) => Answer::Refusal(refusal),
             Ok(()) if bytes.is_empty() => {
                 self.unconfirmed = Some(frame);
@@ -92,6 +98,15 @@ impl Target {
         self.unconfirmed = None;
         self.answers.push_back((frame, answer));
         Ok(())
+    }
+
+    /// Its key may be given to a region between two parts of a request.
+    fn keeps_its_region(&mut self, part: &Request, cx: &Context<'_>) -> bool {
+        let region = cx.regions.id(part.at.key);
+        if part.start == 0 {
+            self.begun_in = region;
+        }
+        self.begun_in == region
     }
 
     /// Begins the long transfer that this frame asks for.

@@ -3,7 +3,8 @@
 use super::Access;
 use super::access::{MOST_FETCHING, MOST_UNANSWERED};
 use crate::buffer::{Incoming, Outgoing};
-use crate::error::ErrorKind;
+use crate::channel::FlushMark;
+use crate::error::{Error, ErrorKind};
 use crate::message::Operation;
 use crate::region::{AtomicOp, Datatype, Exposure, Location, RegionKey, Rights, Update, View};
 use crate::request::Notify;
@@ -202,5 +203,89 @@ fn a_target_that_cannot_send_holds_few_answers() {
             gets.into_iter()
                 .all(|get| failure(&mut pair.a, get).is_none())
         );
+    }
+}
+
+fn begin_close(side: &mut Side) {
+    side.call(|channel, shared| channel.begin_close(shared.now + ms(10_000), shared));
+}
+
+#[test]
+fn a_flush_fails_if_the_target_leaves_before_an_access_is_carried_out() {
+    let mut pair = Pair::new();
+    let view = expose(&mut pair.b, vec![0; 8]);
+    begin_close(&mut pair.b);
+    let lost = put(&mut pair.a, 0, vec![1; 8]);
+    let mut mark = (pair.a).call(|it, shared| FlushMark::new(it, false, &mut shared.losses));
+    mark.poll_framed(&pair.a.channel);
+    pair.run_for(ms(100));
+    assert_eq!(failure(&mut pair.a, lost), Some(ErrorKind::PeerClosed));
+    assert_eq!(contents(view), [0; 8]);
+    let flushed = mark.poll(&pair.a.channel, &mut pair.a.shared.losses);
+    assert_eq!(flushed.unwrap().unwrap_err().kind(), ErrorKind::Unconfirmed);
+}
+
+#[test]
+fn a_put_that_an_exit_drops_is_reported_as_lost() {
+    let mut pair = Pair::new();
+    expose(&mut pair.b, vec![0; LONG]);
+    begin(&mut pair.a, 0, Access::PutCopy(&[1; LONG]));
+    put(&mut pair.a, 0, vec![2; 8]);
+    (pair.a).call(|channel, shared| channel.let_go_of_buffers(&Error::closed(), shared));
+    let news = pair.a.shared.losses.with(0, |losses| losses.report_news());
+    assert_eq!(news.unwrap_err().kind(), ErrorKind::Unconfirmed);
+}
+
+#[test]
+fn a_peer_that_keeps_asking_does_not_put_off_a_goodbye() {
+    let mut pair = Pair::new();
+    expose(&mut pair.b, vec![0; 8]);
+    fetch_add(&mut pair.a);
+    carry(&mut pair.a, &mut pair.b);
+    begin_close(&mut pair.b);
+    for _ in 0..3 {
+        // The next request is there before the last answer has been acknowledged.
+        fetch_add(&mut pair.a);
+        carry(&mut pair.a, &mut pair.b);
+        if pair.b.channel.connection().close().has_said_goodbye() {
+            return;
+        }
+        carry(&mut pair.b, &mut pair.a);
+    }
+    panic!("the target has not said goodbye");
+}
+
+#[test]
+fn two_ends_that_close_at_once_finish_each_others_accesses() {
+    let mut pair = Pair::new();
+    let views = [&mut pair.a, &mut pair.b].map(|side| expose(side, vec![0; LONG]));
+    let puts = [&mut pair.a, &mut pair.b].map(|side| {
+        let long = put(side, 0, vec![1; LONG]);
+        begin_close(side);
+        long
+    });
+    pair.exchange();
+    assert_eq!(failure(&mut pair.a, puts[0]), None);
+    assert_eq!(failure(&mut pair.b, puts[1]), None);
+    assert!(views.into_iter().all(|it| contents(it) == vec![1; LONG]));
+}
+
+#[test]
+fn the_rest_of_a_put_does_not_go_to_a_region_that_takes_its_key() {
+    for was_exposed in [true, false] {
+        let (mut pair, len) = (Pair::new(), 3 * MAX_FRAME);
+        if was_exposed {
+            expose(&mut pair.b, vec![0; len]);
+        }
+        let operation = put(&mut pair.a, 0, vec![1; len]);
+        let first = pair.a.wire(0).frames.pop_front().unwrap();
+        pair.b.handle(0, &first);
+        if was_exposed {
+            revoke(&mut pair.b);
+        }
+        let view = expose(&mut pair.b, vec![0; len]);
+        pair.exchange();
+        assert_eq!(failure(&mut pair.a, operation), Some(ErrorKind::UnknownKey));
+        assert!(contents(view) == vec![0; len]);
     }
 }
