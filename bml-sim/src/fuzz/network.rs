@@ -11,6 +11,7 @@ use btl_core::{
 };
 
 use bml_proto::Environment;
+use bml_proto::wire::FIRST_SEQ;
 
 /// Two workers with two modules each. A module's port is twice its side, plus its index.
 #[derive(Clone, Default)]
@@ -20,6 +21,8 @@ pub(super) struct Network(Arc<Mutex<State>>);
 pub(super) struct State {
     pub now: Duration,
     pub inboxes: [VecDeque<Arrival>; 4],
+    /// How many frames each side has numbered, or had numbered for it.
+    numbered: [u32; 2],
     /// By connection number. Numbers that differ in their last bit are the ends of one connection.
     ends: Vec<End>,
 }
@@ -62,6 +65,16 @@ impl State {
             .iter()
             .rposition(|end| end.port == port && end.open)?;
         Some(Conn(index as u32))
+    }
+
+    /// The number of a side's next frame.
+    pub fn next_number(&self, side: usize) -> u64 {
+        FIRST_SEQ + u64::from(self.numbered[side])
+    }
+
+    pub fn note_number(&mut self, side: usize, seq: u32) {
+        let count = seq.wrapping_sub(FIRST_SEQ as u32).wrapping_add(1);
+        self.numbered[side] = self.numbered[side].max(count);
     }
 
     fn end(&mut self, conn: Conn) -> &mut End {
@@ -138,6 +151,7 @@ impl Module for Port {
         assert!(state.end(conn).open, "sent after closing");
         assert!(bytes.len() <= self.info.limits.max_frame as usize);
         if let Class::Kept(seq) = frame.class {
+            state.note_number(self.port / 2, seq);
             state.end(conn).kept.push_back((seq, bytes.clone()));
         }
         let port = state.end(far(conn)).port;

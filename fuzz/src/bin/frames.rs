@@ -1,4 +1,4 @@
-//! Channel frames, fed to connected workers that have work under way.
+//! Channel frames, fed to connected workers that have exposed regions and work under way.
 #![no_main]
 
 use bml_sim::fuzz::frames;
