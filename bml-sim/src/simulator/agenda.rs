@@ -37,9 +37,29 @@ pub enum Action {
     Flush(usize),
     Remove(usize),
     Close,
+    /// Ends the program with its operations unfinished, and leaves the goodbyes to its worker.
+    Exit,
+    /// Does something with this region.
+    Access(usize, Task),
     /// Suspends a transport for this long.
     Suspend(Flavour, Micros),
     Resume(Flavour),
+}
+
+/// Something that a program does with an exposed region.
+#[derive(Debug, Clone, Copy)]
+pub enum Task {
+    /// Begins this many random accesses.
+    Script(u32),
+    /// Adds to a counter this often.
+    Count(u32),
+    /// Adds to it with nobody waiting, and then flushes.
+    CountUnwatched,
+    /// Adds to it again and again, until this time.
+    Stream(Micros),
+    /// Takes a lock this often.
+    Lock(u32),
+    Revoke,
 }
 
 /// Something that the fault injector does.

@@ -259,7 +259,8 @@ fn plan_one(world: &mut World, span: Micros, gentle: bool) -> Option<(Count, u32
             return Some((Count::DuringGoodbye, 2));
         }
         26..30 => {
-            agenda.act(at, node, Action::Close);
+            let exits = !gentle && one_in(rng, 3);
+            agenda.act(at, node, if exits { Action::Exit } else { Action::Close });
             return Some((Count::DuringGoodbye, 2));
         }
         30..36 => {

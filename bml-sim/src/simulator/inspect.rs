@@ -1,6 +1,6 @@
 //! All that the simulator knows of bml's wire format.
 
-use bml_proto::wire::{Frame, Handler, Signal};
+use bml_proto::wire::{Body, Frame, Handler, OneSided, Signal, Verb};
 
 use super::tally::Count;
 
@@ -26,7 +26,9 @@ pub fn phase(frame: &[u8]) -> Option<Count> {
             (!routine).then_some(Count::DuringProbe)
         }
         Ok(Frame::Numbered(numbered)) => match numbered.packet.handler {
-            Handler::Rts | Handler::Fin => Some(Count::DuringRendezvous),
+            Handler::Rts | Handler::Fin | Handler::LongAccess | Handler::Grant => {
+                Some(Count::DuringRendezvous)
+            }
             Handler::Goodbye => Some(Count::DuringGoodbye),
             _ => Some(Count::DuringEager),
         },
@@ -49,6 +51,25 @@ pub fn piece(frame: &[u8]) -> Option<Piece> {
         Ok(Frame::Piece(piece, _)) => Some(piece),
         _ => None,
     }
+}
+
+/// What the frame asks of exposed memory.
+fn verb(frame: &[u8]) -> Option<Verb> {
+    let Ok(Frame::Numbered(frame)) = Frame::parse(frame) else {
+        return None;
+    };
+    match Body::parse(frame.packet) {
+        Ok(Body::OneSided(OneSided::Access(it, _) | OneSided::LongAccess(it, _))) => Some(it.verb),
+        _ => None,
+    }
+}
+
+pub fn is_atomic(frame: &[u8]) -> bool {
+    matches!(verb(frame), Some(Verb::Atomic(..)))
+}
+
+pub fn is_put(frame: &[u8]) -> bool {
+    verb(frame) == Some(Verb::Put)
 }
 
 /// A frame as the trace shows it.

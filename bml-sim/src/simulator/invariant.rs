@@ -24,6 +24,18 @@ pub enum Invariant {
     HandedBack,
     /// What a flush, a removal or a close confirms has been delivered.
     Confirmed,
+    /// Each atomic takes effect once, unless it fails.
+    AppliedOnce,
+    /// A lock built on compare-and-swap has one holder, who sees the work of the earlier ones.
+    Exclusive,
+    /// A node's accesses to a peer take effect in the order in which they were begun.
+    AccessOrder,
+    /// An access that must be refused is, for its cause, and touches nothing. No other is.
+    Refused,
+    /// Nothing touches a region once it has been revoked.
+    Fenced,
+    /// Exposed memory, and what a get fetches, hold only bytes that were meant for them.
+    Verified,
     /// A frame is kept until the peer has had it.
     Retained,
     /// Replay and unexpected data stay within their limits.

@@ -6,19 +6,22 @@ use std::sync::LazyLock;
 
 use btl_core::Span;
 
-use bml_proto::{Incoming, Outgoing};
+use bml_proto::{Incoming, Outgoing, View};
 
 pub const LONGEST: usize = 40 << 10;
 /// Over slow links, a message must be able to take much longer than a handshake.
 pub const LONGEST_SLOW: usize = 256 << 10;
-const POISON: &[u8] = &[0xDD; LONGEST_SLOW];
+pub const POISON_BYTE: u8 = 0xDD;
+const POISON: &[u8] = &[POISON_BYTE; LONGEST_SLOW];
+/// The bit of each byte that [`churn`] flips.
+pub const CHURNED_BIT: u8 = 0x80;
 /// A prime, so that messages near each other start at different places in the noise.
 const STARTS: usize = 4093;
 
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut rng = fastrand::Rng::with_seed(0);
     (0..LONGEST_SLOW + STARTS)
-        .map(|_| rng.u8(..POISON[0]))
+        .map(|_| rng.u8(..POISON_BYTE))
         .collect()
 });
 
@@ -46,6 +49,22 @@ pub fn load(span: Span) -> Vec<u8> {
 pub fn store(span: Span, bytes: &[u8]) {
     // SAFETY: as for `load`, and the one thread of a run holds no other slice of it now.
     unsafe { std::slice::from_raw_parts_mut(span.start(), span.len()) }.copy_from_slice(bytes);
+}
+
+/// What an owner does to a region that it keeps changing.
+pub fn churn(span: Span) {
+    // SAFETY: as for `store`.
+    let bytes = unsafe { std::slice::from_raw_parts_mut(span.start(), span.len()) };
+    let (words, rest) = bytes.as_chunks_mut();
+    for word in words {
+        *word = (u128::from_ne_bytes(*word) ^ u128::from_ne_bytes([CHURNED_BIT; 16])).to_ne_bytes();
+    }
+    rest.iter_mut().for_each(|byte| *byte ^= CHURNED_BIT);
+}
+
+pub fn view(span: Span) -> View {
+    // SAFETY: as for `load`, and the one thread of a run holds no slice of it while a worker runs.
+    unsafe { View::new(span.start(), span.len()) }
 }
 
 pub struct Buffer(*mut [u8]);

@@ -45,6 +45,8 @@ pub struct Scenario {
     pub tight_memory: Option<u64>,
     /// Ports appear, vanish and change. Each node has this many spare ones, besides its kit.
     pub roaming: Option<usize>,
+    /// Of two modules that can read, this many may read exposed memory, on average.
+    reads_changing: u32,
     suspect_timeout: Duration,
     /// The links are slow, and the timeouts are the defaults.
     pub slow: Option<Shape>,
@@ -100,6 +102,7 @@ impl Scenario {
             few_descriptors: one_in(rng, 16),
             lazy_standbys: shares && one_in(rng, 3),
             tight_memory: one_in(rng, 10).then(|| pick(rng, &[0, 64 << 10, 256 << 10, 1 << 20])),
+            reads_changing: pick(rng, &[0, 1, 2, 2]),
             suspect_timeout: Duration::from_millis(pick(rng, &[10, 50, 50])),
             slow: None,
             obstacle: None,
@@ -128,6 +131,7 @@ impl Scenario {
             lazy_standbys: false,
             tight_memory: None,
             roaming: None,
+            reads_changing: 0,
             suspect_timeout: Settings::new(&DEFAULTS).suspect_timeout,
             slow: Some(Shape::draw(rng)),
             sick: None,
@@ -225,6 +229,7 @@ impl Scenario {
     /// Draws one node's settings.
     pub fn settings(&self, rng: &mut Rng) -> Settings {
         let mut settings = Settings::new(&DEFAULTS);
+        settings.longest_short_access = pick(rng, &[0, 200, 2000, 10_000]);
         if self.has_links() || self.obstacle.is_some() {
             return settings;
         }
@@ -273,6 +278,7 @@ impl Scenario {
         if flavour != Flavour::Stream {
             limits.read_lasting_from = Some(pick(rng, &[0, 300]));
             limits.read_transient_from = pick(rng, &[None, Some(0), Some(600)]);
+            limits.reads_changing = rng.u32(..2) < self.reads_changing;
             limits.polls_memory = true;
         }
         if flavour == Flavour::Rdma {

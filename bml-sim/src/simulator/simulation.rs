@@ -27,7 +27,7 @@ pub struct Simulation {
     pub app: Application,
     pub injector: Injector,
     /// The most that the scheduler takes to run a woken endpoint.
-    wake_up_lag: Micros,
+    pub wake_up_lag: Micros,
 }
 
 impl Simulation {

@@ -20,6 +20,8 @@ pub enum Call {
         mark: FlushMark,
         /// The messages that it answers for.
         scope: Range<usize>,
+        /// And the accesses.
+        accesses: Vec<usize>,
     },
     Remove {
         other: Remote,
@@ -73,10 +75,21 @@ impl Calls {
         self.waiting[n].clear();
     }
 
-    pub fn flush(&mut self, world: &mut World, n: usize, Remote { node: to, peer }: Remote) {
+    pub fn flush(
+        &mut self,
+        world: &mut World,
+        n: usize,
+        Remote { node: to, peer }: Remote,
+        accesses: Vec<usize>,
+    ) {
         let scope = world.ledger.scope(n, to);
         match world.nodes[n].worker().begin_flush(peer) {
-            Ok(mark) => self.waiting[n].push(Call::Flush { to, mark, scope }),
+            Ok(mark) => self.waiting[n].push(Call::Flush {
+                to,
+                mark,
+                scope,
+                accesses,
+            }),
             Err(error) => checks::error(world, n, &error),
         }
     }
@@ -144,9 +157,11 @@ impl Calls {
         node.suspended = false;
     }
 
-    /// Finishes those of the node's calls that can return.
-    pub fn poll(&mut self, world: &mut World, n: usize) {
-        self.waiting[n].retain_mut(|call| poll_call(world, n, call).is_none());
+    /// Finishes those of the node's calls that can return. Gives the accesses that flushes confirmed.
+    pub fn poll(&mut self, world: &mut World, n: usize) -> Vec<usize> {
+        let mut flushed = Vec::new();
+        self.waiting[n].retain_mut(|call| poll_call(world, n, call, &mut flushed).is_none());
+        flushed
     }
 }
 
@@ -165,11 +180,19 @@ fn excuse_suspension(world: &mut World, n: usize, is_long: bool) {
 }
 
 /// `None` while the call has to wait.
-fn poll_call(world: &mut World, n: usize, call: &mut Call) -> Option<()> {
+fn poll_call(world: &mut World, n: usize, call: &mut Call, flushed: &mut Vec<usize>) -> Option<()> {
     let (now, worker) = (world.now(), world.nodes[n].worker());
     match call {
-        Call::Flush { to, mark, scope } => {
+        Call::Flush {
+            to,
+            mark,
+            scope,
+            accesses,
+        } => {
             let result = worker.poll_flush(mark)?;
+            if result.is_ok() {
+                flushed.append(accesses);
+            }
             conclude(world, n, *to, scope.clone(), result);
         }
         Call::Remove { other, epoch } => {

@@ -2,13 +2,16 @@
 
 mod calls;
 mod fast_path;
+mod lending;
+mod one_sided;
 mod peers;
 mod traffic;
 mod transfers;
 
-use bml_proto::{Filter, Match};
+use bml_proto::{Filter, Match, QueueId};
 
 use self::calls::Calls;
+use self::one_sided::Accesses;
 use self::peers::Peers;
 use self::transfers::{Draft, Transfers};
 use super::agenda::Action;
@@ -22,10 +25,13 @@ use super::{checks, preemption};
 
 pub struct Application {
     transfers: Transfers,
+    accesses: Accesses,
     calls: Calls,
     peers: Peers,
     /// For each node, whether it receives whatever arrives.
     draining: Vec<bool>,
+    /// For each node, whether its program has ended, so that only its worker still runs.
+    exiting: Vec<bool>,
     longest_message: usize,
 }
 
@@ -34,6 +40,8 @@ impl Application {
         let size = world.nodes.len();
         Self {
             transfers: Transfers::default(),
+            accesses: Accesses::default(),
+            exiting: vec![false; size],
             calls: Calls::new(size),
             peers: Peers::new(size),
             draining: vec![false; size],
@@ -42,8 +50,22 @@ impl Application {
     }
 
     /// Returns how long the traffic goes on.
-    pub fn plan_traffic(&self, world: &mut World) -> Micros {
-        traffic::plan(world, self.longest_message)
+    pub fn plan_traffic(&mut self, world: &mut World) -> Micros {
+        let is_one_sided = world.rng.u32(..5) < 2;
+        let span = traffic::plan(world, self.longest_message, is_one_sided);
+        if is_one_sided {
+            self.accesses.plan(world, span);
+        }
+        span
+    }
+
+    pub fn accesses(&mut self) -> &mut Accesses {
+        &mut self.accesses
+    }
+
+    /// Whether no send, receive, access or revocation is unfinished.
+    pub fn all_ended(&self) -> bool {
+        self.transfers.all_ended() && self.accesses.all_ended()
     }
 
     pub fn transfers(&self) -> &Transfers {
@@ -61,7 +83,8 @@ impl Application {
 
     /// When a node must run, for a call that is about to time out.
     pub fn deadline(&self, n: usize) -> Option<Micros> {
-        self.calls.deadline(n)
+        let deadlines = [self.calls.deadline(n), self.accesses.deadline(n)];
+        deadlines.into_iter().flatten().min()
     }
 
     pub fn act(&mut self, world: &mut World, n: usize, action: Action) {
@@ -121,14 +144,32 @@ impl Application {
             Action::Add(other) => drop(peers::add(world, n, other)),
             Action::Flush(to) => {
                 let to = self.peers.resolve(world, n, to);
-                self.calls.flush(world, n, to);
+                let accesses = self.accesses.scope(n, to.node);
+                self.calls.flush(world, n, to, accesses);
+            }
+            Action::Access(region, task) => {
+                let unwatched = (self.accesses).perform(world, &mut self.peers, n, (region, task));
+                if let Some((to, access)) = unwatched {
+                    let to = self.peers.resolve(world, n, to);
+                    self.calls.flush(world, n, to, vec![access]);
+                }
+            }
+            Action::Exit => {
+                world.tally.add(Count::Exit, (!self.all_ended()).into());
+                // Its reads are stopped, which costs their connections.
+                world.excuses.disturb(n, None);
+                (self.draining[n], self.exiting[n]) = (false, true);
+                self.accesses.let_go(world, n);
+                self.transfers.forget(n);
+                self.calls.forget(n);
+                self.calls.close(world, n);
             }
             Action::Remove(other) => {
                 let other = self.peers.resolve(world, n, other);
                 self.calls.remove(world, n, other);
             }
             Action::Close => {
-                (world.tally).add(Count::Close, (!self.transfers.all_ended()).into());
+                (world.tally).add(Count::Close, (!self.all_ended()).into());
                 self.calls.close(world, n);
             }
             Action::Suspend(flavour, time) => self.calls.suspend(world, n, flavour, time),
@@ -155,8 +196,10 @@ impl Application {
             let room = world.ledger.least_room(n).max(waiting.len as usize);
             self.transfers.receive(world, n, anything, room);
         }
-        self.calls.poll(world, n);
-        self.transfers.take_completions(world, n);
+        self.accesses.observe(world, n);
+        let flushed = self.calls.poll(world, n);
+        self.take_completions(world, n);
+        self.accesses.confirm(world, &flushed);
         checks::events(world, n);
         let worker = world.nodes[n].worker();
         if worker.is_closed() && self.calls.of(n).is_empty() {
@@ -166,10 +209,29 @@ impl Application {
         }
     }
 
+    /// A completion may lead to an operation that ends at once.
+    fn take_completions(&mut self, world: &mut World, n: usize) {
+        loop {
+            let mut completions = Vec::new();
+            let queue = world.nodes[n].worker().completions();
+            queue.take_all(QueueId::default(), &mut completions);
+            if completions.is_empty() || self.exiting[n] {
+                return;
+            }
+            for completion in completions {
+                match Accesses::owns(&completion) {
+                    true => self.accesses.complete(world, n, completion),
+                    false => self.transfers.complete(world, n, completion),
+                }
+            }
+        }
+    }
+
     /// Ends a node's process, whatever it was doing.
     pub fn exit(&mut self, world: &mut World, n: usize) {
         world.nodes[n].exit(&mut world.tally);
         self.calls.forget(n);
         self.transfers.forget(n);
+        self.accesses.forget(world, n);
     }
 }

@@ -8,11 +8,12 @@ use crate::simulator::random::{one_in, pick};
 use crate::simulator::tally::Count;
 use crate::simulator::world::World;
 
-/// Returns how long the traffic goes on.
-pub fn plan(world: &mut World, longest: usize) -> Micros {
+/// Returns how long the traffic goes on. There is less of it `beside_accesses`.
+pub fn plan(world: &mut World, longest: usize, beside_accesses: bool) -> Micros {
     let span = pick(&mut world.rng, &[2, 30, 200, 1000]) * MILLISECOND;
     let mut at = 0;
-    for _ in 0..world.rng.usize(1..=4 + 2 * world.nodes.len()) {
+    let most = (4 + 2 * world.nodes.len()) / (1 + usize::from(beside_accesses));
+    for _ in 0..world.rng.usize(1..=most) {
         at = match world.rng.bool() {
             true => at + world.rng.u64(..100),
             false => world.rng.u64(..span),

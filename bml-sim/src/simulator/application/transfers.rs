@@ -1,11 +1,11 @@
 //! The programs' sends and receives, from their start until their buffers are handed back.
 
 use bml_proto::{
-    Completion, Envelope, Error, ErrorKind, Filter, Lasting, Notify, Operation, QueueId, Received,
-    Tenure,
+    Completion, Envelope, Error, ErrorKind, Filter, Notify, Operation, Received, Tenure,
 };
 use fastrand::Rng;
 
+use super::lending;
 use super::peers::Remote;
 use crate::simulator::checks;
 use crate::simulator::ledger::Receipt;
@@ -179,27 +179,9 @@ impl Transfers {
         }
     }
 
-    pub fn take_completions(&mut self, world: &mut World, n: usize) {
-        let mut completions = Vec::new();
-        let queue = world.nodes[n].worker().completions();
-        queue.take_all(QueueId::default(), &mut completions);
-        for completion in completions {
-            self.complete(world, n, completion);
-        }
-    }
-
     /// As `record`, but registers some buffers beforehand.
     fn begin(&mut self, world: &mut World, node: usize, purpose: Purpose, buffer: Buffer) -> usize {
-        let span = buffer.span();
-        if !span.is_empty() && one_in(&mut world.rng, 3) {
-            let memory = Lasting {
-                span,
-                file: None,
-                origin: String::new(),
-            };
-            let worker = world.nodes[node].worker();
-            worker.add_memory(memory).expect("buffers do not overlap");
-        }
+        lending::lend(world, node, buffer.span());
         self.record(node, purpose, buffer)
     }
 
@@ -269,7 +251,7 @@ impl Transfers {
         }
     }
 
-    fn complete(&mut self, world: &mut World, n: usize, completion: Completion) {
+    pub fn complete(&mut self, world: &mut World, n: usize, completion: Completion) {
         let (token, result) = (completion.token as usize, completion.result);
         trace!(world.clock, "n{n}: operation {token} ends with {result:?}");
         self.ended(token);
@@ -315,14 +297,8 @@ impl Transfers {
 
     fn hand_back(&mut self, world: &mut World, token: usize) {
         let transfer = &mut self.all[token];
-        let (node, span) = (&mut world.nodes[transfer.node], transfer.buffer.span());
-        world.network.lock().check_handed_back(node.ports(), span);
-        transfer.buffer.poison();
+        lending::hand_back(world, transfer.node, &mut transfer.buffer);
         transfer.handed_back = true;
-        // Half stay registered, so that nothing but the protocol protects them.
-        if world.rng.bool() {
-            node.worker().remove_memory(span.start().addr());
-        }
     }
 }
 

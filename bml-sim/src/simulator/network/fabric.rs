@@ -7,6 +7,7 @@ use btl_core::{Conn, Event, Fault, FaultKind, Span};
 use fastrand::Rng;
 
 use super::connection::{End, State, far};
+use super::exposed::Exposed;
 use super::inbox::Arrival;
 use super::links::{Links, Output, SEGMENT, Shape, lane};
 use super::packet::{Origin, Packet};
@@ -37,6 +38,7 @@ pub struct Network {
     pub ports: Vec<Port>,
     pub traps: Traps,
     pub tally: Tally,
+    pub exposed: Exposed,
     /// The largest replay limit of any endpoint.
     pub widest_window: usize,
     /// Until this time, the hosts have more processes than cores.
@@ -64,6 +66,7 @@ impl Network {
             ports: Vec::new(),
             traps: Traps::default(),
             tally: Tally::default(),
+            exposed: Exposed::default(),
             widest_window: 0,
             crowded_until: 0,
             closed_to_dials: Vec::new(),
@@ -138,6 +141,15 @@ impl Network {
             let exposed = port.registrations.has_transient_in(buffer);
             require!(NoLeak, !exposed, "a registration outlived its transfer");
         }
+    }
+
+    /// Whether a read may land in the region, or a peer with the key could read it.
+    pub fn can_reach(&self, ports: Range<usize>, region: Span) -> bool {
+        self.ports[ports].iter().any(|port| {
+            let mut reads = port.ends().flat_map(|end| &self.ends[end].reads);
+            reads.any(|read| overlap(read.target, region))
+                || port.registrations.has_source_in(region)
+        })
     }
 
     /// Moves packets and the clock up to `limit`. Stops early, and says so, once a node has been
@@ -247,10 +259,24 @@ impl Network {
                     self.tally.note(Count::LateWakeUp);
                 }
                 while let Some(packet) = self.wire.take_due(now, to) {
+                    if was_held && self.is_late_put(to, &packet) {
+                        self.tally.note(Count::LatePut);
+                    }
                     self.land(to, packet);
                 }
             }
         }
+    }
+
+    /// Whether it is a put that has come another way meanwhile, and that the worker will still get.
+    fn is_late_put(&self, to: usize, packet: &Packet) -> bool {
+        let (Packet::Frame(bytes, Origin::Kept(seq)), (own, peer)) = (packet, self.nodes_of(to))
+        else {
+            return false;
+        };
+        self.ends[to].state == State::Connected
+            && self.receipts.covers(peer, own, *seq)
+            && inspect::is_put(bytes)
     }
 
     /// What the device does with a packet, whether or not its process is running.
@@ -270,7 +296,12 @@ impl Network {
             (State::Connecting, Packet::Accept) => self.establish(to),
             (_, Packet::Hangup(kind)) => self.sever(to, kind),
             (State::Connected, Packet::ReadRequest(read)) => {
-                let bytes = self.ports[port].registrations.serve(&read);
+                let source = self.ports[port].registrations.source(&read);
+                if source.is_some_and(|it| self.exposed.overlaps(it)) {
+                    self.tally.note(Count::ReadOfExposed);
+                    self.exposed.churn();
+                }
+                let bytes = source.map(memory::load);
                 self.transmit(to, Packet::ReadReply(read.token, bytes));
             }
             (State::Connected, Packet::ReadReply(token, bytes)) => self.end_read(to, token, bytes),
@@ -290,6 +321,8 @@ impl Network {
             Some(bytes) => {
                 memory::store(read.target, &bytes);
                 self.tally.note(Count::Read);
+                let is_exposed = self.exposed.overlaps(read.target);
+                self.tally.add(Count::ReadIntoExposed, is_exposed.into());
                 self.report_event(end, |conn| Event::ReadDone { conn, token });
             }
             // A bad key is fatal to a queue pair.

@@ -3,6 +3,7 @@
 mod address;
 mod connection;
 mod discovery;
+mod exposed;
 mod fabric;
 mod inbox;
 mod links;

@@ -63,6 +63,8 @@ impl SimulatedModule {
     /// Batches a bulk frame as one piece or two.
     fn send_pieces(&self, net: &mut Network, end: usize, frame: Frame<'_>) {
         let head = BulkHead::new(&frame, true);
+        // Between the checksum and the copy.
+        net.exposed.churn();
         let len = frame.payload.len();
         let cut = net.rng.usize(..len) * usize::from(net.rng.bool());
         for range in [0..cut, cut..len].into_iter().filter(|it| !it.is_empty()) {
@@ -310,6 +312,7 @@ impl Module for SimulatedModule {
         let end = net.ports[self.port].end_of(conn);
         for (seq, bytes) in net.ends[end].outgoing.take_kept() {
             each(seq, &bytes);
+            (net.tally).add(Count::AtomicReplayed, inspect::is_atomic(&bytes).into());
             net.traps.note_salvaged(self.hardware.node, seq);
         }
         net.make_writable(end);
@@ -387,6 +390,11 @@ impl Module for SimulatedModule {
 
     fn register(&mut self, region: Region<'_>) -> Result<(RegionId, RemoteKey), Fault> {
         let net = &mut *self.network.lock();
+        require!(
+            Contract,
+            self.info.limits.reads_changing || !net.exposed.overlaps(region.span),
+            "exposed memory was given to a module that does not read changing bytes"
+        );
         if self.hardware.refuses_registrations && net.rng.bool() {
             net.tally.note(Count::RegistrationFailure);
             return Err(Fault::failed("too much memory is locked"));

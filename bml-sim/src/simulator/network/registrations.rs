@@ -2,7 +2,7 @@
 
 use btl_core::{Access, Read, Region, RegionId, RemoteKey, Span};
 
-use crate::simulator::memory::{self, overlap};
+use crate::simulator::memory::overlap;
 
 #[derive(Default)]
 pub struct Registrations(Vec<(RegionId, Region<'static>)>);
@@ -39,15 +39,20 @@ impl Registrations {
     }
 
     /// The bytes that a peer's read gets, unless its key or its range is bad.
-    pub fn serve(&self, read: &Read) -> Option<Vec<u8>> {
+    pub fn source(&self, read: &Read) -> Option<Span> {
         let id = u32::from_le_bytes(*read.key.first_chunk().expect("keys are longer"));
         let source = self.find(RegionId(id), Access::Source)?;
-        (source.part(read.offset as usize, read.target.len())).map(memory::load)
+        source.part(read.offset as usize, read.target.len())
     }
 
     /// Whether a registration that was made for a single transfer overlaps the buffer.
     pub fn has_transient_in(&self, buffer: Span) -> bool {
         (self.0.iter()).any(|(_, region)| !region.lasting && overlap(region.span, buffer))
+    }
+
+    /// Whether a peer with the key could read any of the buffer.
+    pub fn has_source_in(&self, buffer: Span) -> bool {
+        (self.0.iter()).any(|(_, it)| it.access == Access::Source && overlap(it.span, buffer))
     }
 
     fn find(&self, id: RegionId, access: Access) -> Option<Span> {

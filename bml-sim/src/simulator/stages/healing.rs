@@ -20,10 +20,11 @@ pub fn run(sim: &mut Simulation) {
     world.ledger.check_order(&world.excuses);
     rest::run(sim, &pairs);
     // What a killed peer sent last may have been matched only during the rest.
-    wait_until(sim, "an operation", |sim| sim.app.transfers().all_ended());
+    wait_until(sim, "an operation", |sim| sim.app.all_ended());
     each_open(sim, check_released);
     close_all(sim);
     sim.app.transfers().check_untouched();
+    sim.app.accesses().check_outcome(&mut sim.world);
 }
 
 fn each_open(sim: &mut Simulation, mut visit: impl FnMut(&mut Simulation, usize)) {
@@ -81,7 +82,7 @@ fn finish_traffic(sim: &mut Simulation) {
             sim.act(n, Action::Drain);
         }
     }
-    wait_until(sim, "an operation", |sim| sim.app.transfers().all_ended());
+    wait_until(sim, "an operation", |sim| sim.app.all_ended());
 }
 
 /// The pairs that have had to do with each other, and can again.
@@ -123,6 +124,7 @@ fn reunite(sim: &mut Simulation, pairs: &[(usize, usize)]) {
 /// Once the program has removed its memory, no registration may be left.
 fn check_released(sim: &mut Simulation, n: usize) {
     checks::bounds(&mut sim.world, n);
+    sim.app.accesses().revoke_all(&mut sim.world, n);
     let node = &mut sim.world.nodes[n];
     let worker = node.worker();
     let starts = worker.lasting_memory().map(|it| it.span.start().addr());

@@ -4,10 +4,12 @@
 
 mod first_contact;
 mod healing;
+mod long_stream;
 mod rest;
 mod sick_rail;
 mod slow_links;
 
+use super::random::one_in;
 use super::scenario::Scenario;
 use super::simulation::Simulation;
 use super::tally::Tally;
@@ -23,6 +25,9 @@ pub fn run(seed: u64, traced: bool) -> Tally {
             sick_rail::run(&mut sim, twin, sickness);
         }
         (.., Some(obstacle)) => first_contact::run(&mut sim, obstacle),
+        _ if long_stream::suits(scenario) && one_in(&mut sim.world.rng, 14) => {
+            long_stream::run(&mut sim)
+        }
         _ => run_faults(&mut sim),
     }
     healing::run(&mut sim);

@@ -59,6 +59,9 @@ pub fn run(sim: &mut Simulation, mut twin: Simulation, sickness: Sickness) {
             "a message is stuck"
         );
     };
+    if sim.world.rng.bool() {
+        sim.app.accesses().plan(&mut sim.world, SECOND);
+    }
     (0..pick(&mut sim.world.rng, &[0, 40])).for_each(|_| trickle(sim));
     sim.world.network.lock().speed_up();
     let deadline = sim.world.now() + RETURN;

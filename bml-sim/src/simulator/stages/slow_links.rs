@@ -49,6 +49,10 @@ pub fn run(sim: &mut Simulation, shape: Shape) {
         sim.world.clock,
         "done, where {plain} was needed and {allowed} allowed"
     );
+    if one_in(&mut sim.world.rng, 4) {
+        sim.app.accesses().plan(&mut sim.world, round_trip);
+        sim.run_until(sim.world.now() + 10 * round_trip);
+    }
     sim.world.network.lock().speed_up();
     // The queues drain first, since a goodbye would not wait for what is in them.
     sim.run_until(sim.world.now() + 10 * round_trip + SECOND);
