@@ -2,12 +2,12 @@
 # Keeps breaking and mending rail0 and rail1 between hosts a and b. Source it after faults.sh.
 
 # Most outside tests move their data within milliseconds, and faults on a timer would miss them. So
-# traffic sets these off: one packet of data in five is lost and resets its connection, up to eight
+# traffic sets these off: one packet of data in five is lost and resets its connection, up to four
 # times a second.
 reset_under_traffic() {
   on b nft -f - <<<'table inet resets {
     chain in { type filter hook input priority 1
-      iifname { rail0, rail1 } tcp flags & psh == psh numgen inc mod 5 == 4 limit rate 8/second burst 1 packets \
+      iifname { rail0, rail1 } tcp flags & psh == psh numgen inc mod 5 == 4 limit rate 4/second burst 1 packets \
         reject with tcp reset
     }
   }'

@@ -40,7 +40,8 @@ connections() { on b nft list table inet launcher | sed -n 's/.*counter packets 
 
 # launch RANKS PROGRAM...: an attempt, as suites.sh means it.
 launch() {
-  local status=0 before settings=()
+  local status=0 before settings=("LD_PRELOAD=$PWD/nap.so" OMPI_MCA_mpi_yield_when_idle=1 MPIR_CVAR_ENABLE_HEAVY_YIELD=1)
+  [[ -e nap.so ]] || cc -shared -fPIC -o nap.so "$TESTS/mpi/nap.c"
   before=$(connections)
   [[ $LIBMPI != /* ]] || settings+=("LD_LIBRARY_PATH=${LIBMPI%/*}")
   [[ $FI_PROVIDER == bml ]] || settings+=("FI_PROVIDER=$FI_PROVIDER" "FI_TCP_IFACE=$FI_TCP_IFACE")
