@@ -12,11 +12,11 @@ bare_hosts() {
 # plain_launch RUNTIME: one rank on each host, with open_mpi_4, open_mpi_5, mpich_4, mpich or intel.
 plain_launch() {
   case $1 in
-    open_mpi_4) use_provider openmpi && LAUNCH+=(--host 'a,b' --mca plm_rsh_agent "${AGENT:-$PWD/agent}") ;;
-    open_mpi_5) open_mpi_5 && LAUNCH+=(--host 'a,b' --prtemca plm_ssh_agent "${AGENT:-$PWD/agent}") ;;
-    mpich_4) mpich "$MPICH4" && LAUNCH+=(-hosts 'a,b' -launcher ssh -launcher-exec "${AGENT:-$PWD/agent}") ;;
-    mpich) mpich "$MPICH" && LAUNCH+=(-hosts 'a,b' -launcher ssh -launcher-exec "${AGENT:-$PWD/agent}") ;;
-    intel) intel && LAUNCH+=(-hosts 'a,b' -ppn 1 -bootstrap rsh -bootstrap-exec "${AGENT:-$PWD/agent}") ;;
+    open_mpi_4) use_provider openmpi; LAUNCH+=(--host 'a,b' --mca plm_rsh_agent "${AGENT:-$PWD/agent}") ;;
+    open_mpi_5) open_mpi_5; LAUNCH+=(--host 'a,b' --prtemca plm_ssh_agent "${AGENT:-$PWD/agent}") ;;
+    mpich_4) mpich "$MPICH4"; LAUNCH+=(-hosts 'a,b' -launcher ssh -launcher-exec "${AGENT:-$PWD/agent}") ;;
+    mpich) mpich "$MPICH"; LAUNCH+=(-hosts 'a,b' -launcher ssh -launcher-exec "${AGENT:-$PWD/agent}") ;;
+    intel) intel; LAUNCH+=(-hosts 'a,b' -ppn 1 -bootstrap rsh -bootstrap-exec "${AGENT:-$PWD/agent}") ;;
   esac
   LAUNCH=("$TESTS/on-host" a "${LAUNCH[@]}")
 }
@@ -61,6 +61,23 @@ survive_the_launchers_rail() {
   # A round has 256 KiB each way, and at least two began after the fault.
   (($(rail_bytes 1) - before >= 1 << 20)) || fail "rail1 did not carry the rounds after the fault"
   expect_carried job.err 2 $((6 << 18)) tcp
+}
+
+# check_threaded_windows: tests/mpi/threaded-windows.c, with two ranks on each host.
+check_threaded_windows() {
+  build threaded-windows
+  run job "${LAUNCH[@]}" -n 4 ./threaded-windows
+  expect_text job.out '^all correct$'
+  expect_traffic job.err 'map(select(.transport == "tcp")) | group_by(.rank)
+    | length == 4 and all((map(.sent) | add) >= 2 * 8 * 262144)'
+}
+
+check_dynamic_window() {
+  build dynamic-window
+  run job "${LAUNCH[@]}" -n 4 ./dynamic-window
+  expect_text job.out '^all correct$'
+  expect_traffic job.err 'map(select(.transport == "tcp")) | group_by(.rank)
+    | length == 4 and all((map(.sent) | add) >= 262144)'
 }
 
 # require_bml RUNTIME

@@ -82,7 +82,7 @@ extern "C" fn start() {
         let path = &path[..usize::try_from(length).unwrap_or(0)];
         let program = PROGRAM.get_or_init(|| Program::of(path, env::var_os(AGENT_MARK).is_some()));
         let (name, ours) = FALLBACK_LIST;
-        if *program == Program::Parent && env::var_os(name).is_some_and(|list| list == ours) {
+        if *program == Program::Orte && env::var_os(name).is_some_and(|list| list == ours) {
             env::remove_var(name);
         }
         *libc::__errno_location() = errno;
@@ -157,7 +157,7 @@ unsafe extern "C" fn execvp(file: *const c_char, arguments: List) -> c_int {
 /// # Safety
 /// Both lists are as `execve` takes them.
 unsafe fn adapted(arguments: List, environment: List, exec: impl Fn(List, List) -> c_int) -> c_int {
-    if !matches!(program(), Program::Parent | Program::Starter) {
+    if matches!(program(), Program::Agent | Program::Other) {
         return exec(arguments, environment);
     }
     // SAFETY: the caller's promise. Launchers use `fork`, after which the C library can allocate.

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # What `bml env` does for the launcher: its own connections, and the variables that it passes on.
+# Also that those variables put windows on bml.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
 # shellcheck source=tests/faults.sh
@@ -49,7 +50,6 @@ expect_everywhere() {
   for name in "$1" FI_PROVIDER=bml "FI_PROVIDER_PATH=$FI_PROVIDER_PATH" "BML_MCA_late=$BML_MCA_late"; do
     [[ $(grep -Fxc -- "$name" job.out) == 2 ]] || fail "$name did not reach both ranks"
   done
-  expect_no_text job.out '^LD_PRELOAD='
 }
 
 variables_reach_every_host() {
@@ -73,7 +73,29 @@ case_open_mpi_4_passes_variables_on() {
   expect_count 2 job.out '^FI_PROVIDER=bml$'
 }
 
-case_open_mpi_5_passes_variables_on() { variables_reach_every_host open_mpi_5; }
+case_open_mpi_5_passes_variables_on() {
+  variables_reach_every_host open_mpi_5
+  expect_no_text job.out '^LD_PRELOAD='
+}
+
+case_open_mpi_4_windows() {
+  use_provider openmpi
+  build dynamic-window
+  run one_host "${LAUNCH[@]}" -n 2 ./dynamic-window
+  across_hosts 2
+  check_threaded_windows
+  check_dynamic_window
+}
+
+case_open_mpi_5_windows() {
+  open_mpi_5 2
+  check_threaded_windows
+}
+
+case_mpich_windows() {
+  mpich "$MPICH" 2
+  check_threaded_windows
+}
 
 case_other_programs_are_left_alone() {
   need readelf cc

@@ -33,7 +33,7 @@ pub fn show(args: &Env) -> Result<()> {
     let libraries = preload::list(launcher.iter().chain(&required))?;
 
     let mut exports = vec![("FI_PROVIDER_PATH", folder), ("FI_PROVIDER", "bml")];
-    exports.extend(settings::of(args.runtime, args.require));
+    exports.extend(settings::of(args.runtime));
     exports.extend(libraries.as_deref().map(|list| ("LD_PRELOAD", list)));
     let export = |(name, value): &(&str, &str)| format!("export {name}={}\n", quote(value));
     output::print(String::from_iter(exports.iter().map(export)))?;

@@ -6,6 +6,14 @@ const OPEN_MPI: &[(&str, &str)] = &[
     ("OMPI_MCA_pml", "cm"),
     ("OMPI_MCA_mtl", "ofi"),
     ("OMPI_MCA_mtl_ofi_provider_include", "bml"),
+    // Windows use libfabric or shared memory, and nothing else. Debian switches off btl/ofi and
+    // osc/pt2pt, which release 5 lacks. Release 4 does not expect btl/ofi to reach every rank.
+    ("OMPI_MCA_osc", "^ucx,portals4"),
+    ("OMPI_MCA_btl", "self,ofi"),
+    ("OMPI_MCA_osc_rdma_btls", "ofi"),
+    // As in release 5, between sm's and pt2pt's. Over btl/ofi, release 4 crashes on an atomic in
+    // memory that it allocated for ranks of one host.
+    ("OMPI_MCA_osc_rdma_priority", "20"),
     // These collectives have transports of their own.
     ("OMPI_MCA_coll_hcoll_enable", "0"),
     ("OMPI_MCA_coll_ucc_enable", "0"),
@@ -23,16 +31,15 @@ const OPEN_MPI: &[(&str, &str)] = &[
     ),
 ];
 
-/// Open MPI 4 then carries windows in messages, and 5 refuses those that span hosts.
-const NO_OTHER_WINDOWS: &[(&str, &str)] =
-    &[("OMPI_MCA_btl", "self"), ("OMPI_MCA_osc", "^ucx,rdma")];
-
 const MPICH: &[(&str, &str)] = &[
     ("MPIR_CVAR_CH4_NETMOD", "ofi"),
     ("MPIR_CVAR_NOLOCAL", "1"),
-    // The provider has neither, but unless told so MPICH has every send wait for its delivery.
-    ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"),
-    ("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0"),
+    // Its own stand-ins for these need the target to call MPI, and crash on large puts.
+    ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "1"),
+    ("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "1"),
+    // The provider needs neither. If Intel MPI assumes them, it hangs in freeing a dynamic window.
+    ("MPIR_CVAR_CH4_OFI_ENABLE_MR_VIRT_ADDRESS", "0"),
+    ("MPIR_CVAR_CH4_OFI_ENABLE_MR_PROV_KEY", "0"),
     // Intel MPI would keep to its own shared memory within a host.
     ("I_MPI_FABRICS", "ofi"),
 ];
@@ -40,9 +47,8 @@ const MPICH: &[(&str, &str)] = &[
 /// Intel MPI does not start if a site has set this to differ from FI_PROVIDER.
 const INTEL_PROVIDER: (&str, &str) = ("I_MPI_OFI_PROVIDER", "bml");
 
-pub fn of(runtime: Runtime, is_required: bool) -> Vec<(&'static str, &'static str)> {
+pub fn of(runtime: Runtime) -> Vec<(&'static str, &'static str)> {
     match runtime {
-        Runtime::Openmpi if is_required => [OPEN_MPI, NO_OTHER_WINDOWS].concat(),
         Runtime::Openmpi => OPEN_MPI.to_vec(),
         // A program that is built for one also runs on the other.
         Runtime::Mpich | Runtime::Intelmpi => {

@@ -95,6 +95,17 @@ case_a_plain_sshd_is_named() {
   expect_text advice.err '^bml: warning: sshd does not use MPTCP'
 }
 
+case_mpich_4_windows() {
+  mpich "$MPICH4" 2
+  check_threaded_windows
+}
+
+case_intel_windows() {
+  intel 2
+  check_threaded_windows
+  check_dynamic_window
+}
+
 case_intel_is_held_to_bml() {
   bare_hosts
   export I_MPI_OFI_PROVIDER=psm3
