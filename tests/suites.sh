@@ -55,7 +55,7 @@ passes_over_tcp() {
 # parts_of TEST: a suite whose tests have parts names them, so that one part excuses no other.
 parts_of() { :; }
 
-# judge TEST: prints its verdict, which is ok, excused or FAILED.
+# judge TEST: prints its verdict, which is ok, excused, too slow or FAILED.
 judge() {
   local why part reason start=$SECONDS provider=${PROVIDER:-bml}
   if try_over "$provider" "$1"; then
@@ -66,7 +66,11 @@ judge() {
   reason=$why
   cp test.log failed.log
   if [[ $provider == bml ]] && ! passes_over_tcp "$1"; then
-    echo "excused  $1: $reason; over tcp: $why"
+    if [[ $why == *'ran out of time' && $reason == "$why" ]]; then
+      echo "too slow $1: it ran out of time, over tcp too"
+    else
+      echo "excused  $1: $reason; over tcp: $why"
+    fi
     for part in $(parts_of "$1"); do judge "$part"; done
   else
     echo "FAILED   $1: $reason"
@@ -87,7 +91,7 @@ run_suite() {
   [[ ${PROVIDER:-bml} != bml ]] || start_flapping
   for test in "${chosen[@]}"; do judge "$test"; done | tee verdicts >&"$VERDICTS"
   [[ ${PROVIDER:-bml} != bml ]] || stop_flapping
-  echo "$(verdicts ok) ok, $(verdicts excused) excused, $(verdicts FAILED) FAILED;" \
+  echo "$(verdicts ok) ok, $(verdicts excused) excused, $(verdicts 'too slow') too slow, $(verdicts FAILED) FAILED;" \
     "bml carried $(tcp_bytes passed.log) bytes between the hosts, through $(failovers passed.log) failovers" \
     "in $(verdicts 'ok .* [1-9][0-9]* failovers') tests" >&"$VERDICTS"
   ! grep '^FAILED' verdicts || fail "these tests failed"
