@@ -40,20 +40,23 @@ connections() { on b nft list table inet launcher | sed -n 's/.*counter packets 
 
 # launch RANKS PROGRAM...: an attempt, as suites.sh means it.
 launch() {
-  local status=0 before settings=("LD_PRELOAD=$PWD/nap.so" OMPI_MCA_mpi_yield_when_idle=1 MPIR_CVAR_ENABLE_HEAVY_YIELD=1)
+  local status=0 before settings=(OMPI_MCA_mpi_yield_when_idle=1 MPIR_CVAR_ENABLE_HEAVY_YIELD=1)
   [[ -e nap.so ]] || cc -shared -fPIC -o nap.so "$TESTS/mpi/nap.c"
+  # shellcheck disable=SC2016
+  local napping=(sh -c 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"' "$PWD/nap.so")
   before=$(connections)
   [[ $LIBMPI != /* ]] || settings+=("LD_LIBRARY_PATH=${LIBMPI%/*}")
   [[ $FI_PROVIDER == bml ]] || settings+=("FI_PROVIDER=$FI_PROVIDER" "FI_TCP_IFACE=$FI_TCP_IFACE")
   # Killing a launcher can leave its ranks spinning, and nothing outlives a namespace's first process.
   timeout --foreground -s KILL "$DEADLINE" unshare --pid --mount-proc --kill-child \
-    "${LAUNCH[@]}" -n "$1" env "${settings[@]}" "${@:2}" >test.log 2>&1 || status=$?
+    "${LAUNCH[@]}" -n "$1" env "${settings[@]}" "${napping[@]}" "${@:2}" >test.log 2>&1 || status=$?
   case $status in
     0) ;;
     124 | 137) echo "ran out of time" && return 1 ;;
     *) echo "ended with status $status" && return 1 ;;
   esac
-  [[ $FI_PROVIDER == bml && $1 != 1 ]] || return 0
+  # Some tests keep each rank to itself.
+  [[ $FI_PROVIDER == bml && $1 != 1 && ! ${*: -1} =~ Self|Null ]] || return 0
   (($(connections) - before <= LAUNCHER_CONNECTIONS)) || { echo "went round bml, over rail2" && return 1; }
   (($(tcp_bytes test.log) > 0)) || { echo "bml reported no bytes between the hosts" && return 1; }
 }
@@ -83,7 +86,8 @@ list_mpich_tests() {
   awk -F : '/^rma\// && !seen[$1]++ {
       test = substr($1, 5) " " $5
       print test, "-type=MPI_INT -count=17 -seed=" NR, "-testsize=4"
-      print test, "-type=MPI_INT:4+MPI_DOUBLE:8 -count=1018 -seed=" NR, "-testsize=2"
+      # Those that accumulate do nothing with a structure.
+      print test, "-type=" (test ~ /^(put|get|epoch)/ ? "MPI_INT:4+MPI_DOUBLE:8" : "MPI_INT"), "-count=1018 -seed=" NR, "-testsize=2"
     }' "$MPICH_TESTS/test/mpi/maint/dtp-test-config.txt"
 }
 
@@ -117,6 +121,8 @@ check_mpich_tests() {
 check_mpi4py() {
   alternating "$1"
   need_mpi4py
+  # One class can make a hundred thousand round trips.
+  DEADLINE=$((DEADLINE * 5))
   list_mpi4py_tests >list
   run_suite list test_rma.TestRMAWorld.testFence
 }
