@@ -49,7 +49,7 @@ launch() {
   [[ $FI_PROVIDER == bml ]] || settings+=("FI_PROVIDER=$FI_PROVIDER" "FI_TCP_IFACE=$FI_TCP_IFACE")
   # Killing a launcher can leave its ranks spinning, and nothing outlives a namespace's first process.
   timeout --foreground -s KILL "$DEADLINE" unshare --pid --mount-proc --kill-child \
-    "${LAUNCH[@]}" -n "$1" env "${settings[@]}" "${napping[@]}" "${@:2}" >test.log 2>&1 || status=$?
+    "${LAUNCH[@]}" -n "$1" "${napping[@]}" env "${settings[@]}" "${@:2}" >test.log 2>&1 || status=$?
   case $status in
     0) ;;
     124 | 137) echo "ran out of time" && return 1 ;;
