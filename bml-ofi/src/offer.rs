@@ -8,8 +8,8 @@ use crate::address::{AddressBytes, Service};
 /// The name of the provider, and of its one fabric and domain.
 pub const NAME: &CStr = c"bml";
 pub const INJECT_SIZE: usize = 4096;
-/// For an endpoint whose sends wait to be confirmed. An inject never does, and a longer message is
-/// past the default eager limits, so that it waits for its receiver in any case.
+/// For an endpoint whose sends wait to be confirmed, which an inject never does. It is TCP's default
+/// eager limit, so a longer message waits for its receiver there in any case.
 const CONFIRMING_INJECT_SIZE: usize = (64 << 10) - 32;
 /// The parts that one buffer may have. They are copied together.
 pub const PARTS: usize = 4;

@@ -21,6 +21,8 @@ pub const COPY_LIMIT: usize = 16 << 20;
 pub const COPY_OVERHEAD: usize = 256;
 /// A larger copy is freed, not kept for the next.
 const LARGEST_SPARE: usize = 64 << 10;
+/// Room for the spares of a window of long injects. Fresh pages cost more than the copying does.
+const SPARE_LIMIT: usize = 4 << 20;
 
 /// A send whose arguments have been checked and translated.
 #[derive(Clone, Copy)]
@@ -54,8 +56,9 @@ pub struct Sender {
     inject_size: usize,
     /// The cost of the copies in `attachments`.
     copied: usize,
-    /// The last copy that was finished with, for the next.
-    spare: Vec<u8>,
+    /// Copies that were finished with, for the next, and their cost.
+    spares: Vec<Vec<u8>>,
+    spared: usize,
 }
 
 /// # Safety
@@ -98,6 +101,10 @@ pub unsafe fn try_send(
         0 => core.try_send(peer, envelope, bytes),
         _ => core.try_send_more(peer, envelope, bytes),
     }
+}
+
+fn cost(copy: &Vec<u8>) -> usize {
+    copy.capacity() + COPY_OVERHEAD
 }
 
 impl Message<'_> {
@@ -194,21 +201,23 @@ impl Sender {
             FI_EMSGSIZE,
         )?;
         require(self.copied < COPY_LIMIT, FI_EAGAIN)?;
-        let mut copy = std::mem::take(&mut self.spare);
+        let spare = self.spares.pop().inspect(|it| self.spared -= cost(it));
+        let mut copy = spare.unwrap_or_default();
         copy.try_reserve_exact(len).map_err(|_| Errno(FI_ENOMEM))?;
         for part in parts {
             // SAFETY: the caller's promise.
             copy.extend_from_slice(unsafe { bytes_of(part) });
         }
-        self.copied += copy.capacity() + COPY_OVERHEAD;
+        self.copied += cost(&copy);
         Ok(copy)
     }
 
     fn release(&mut self, mut copy: Vec<u8>) {
-        self.copied -= copy.capacity() + COPY_OVERHEAD;
-        if copy.capacity() <= LARGEST_SPARE {
+        self.copied -= cost(&copy);
+        if copy.capacity() <= LARGEST_SPARE && self.spared < SPARE_LIMIT {
             copy.clear();
-            self.spare = copy;
+            self.spared += cost(&copy);
+            self.spares.push(copy);
         }
     }
 
