@@ -59,6 +59,7 @@ impl Errno {
                 c"the range is outside the registration, or that does not allow the access"
             }
             FI_EINVAL => c"the atomic's address is not a multiple of its type's size",
+            FI_EOVERRUN => c"the peer had no room for it; it must read its completions",
             FI_EIO => c"the peer never confirmed the message",
             _ => c"the operation failed; set BML_MCA_btl_base_verbose=100 to see why",
         }

@@ -86,7 +86,7 @@ case_one_sided() {
     expect_carried $transport.err 1 $((8 << 20)) $transport
   done
   run cramped BML_MCA_bml_max_operations=1 ./one-sided cramped
-  expect_count 1 cramped.out '^ok '
+  expect_count 2 cramped.out '^ok '
 }
 
 case_unloading() {

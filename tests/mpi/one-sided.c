@@ -328,12 +328,22 @@ static void data_waits_for_room(void) {
     CHECK(is_empty(&a) && is_empty(&b));
 }
 
+/* With bml_max_operations=1 too, so that one unread entry is all that the target keeps. */
+static void unread_data_is_bounded(void) {
+    open_window(0, 0);
+    OK(fi_writedata(a.ep, out, 8, NULL, 1, 0, 0, KEY, first));
+    completion(&a, first);
+    OK(fi_writedata(a.ep, out, 8, NULL, 2, 0, 0, KEY, first));
+    failure(&a, first, FI_EOVERRUN);
+    CHECK(completion(&b, NULL).data == 1 && is_empty(&b));
+}
+
 #define RUN(test) (test(), close_window(), puts("ok " #test), fflush(stdout))
 
 int main(int argc, char **argv) {
     open_fabric();
     RUN(data_waits_for_room);
-    if (argc > 1 && !strcmp(argv[1], "cramped")) return 0;
+    if (argc > 1 && !strcmp(argv[1], "cramped")) return RUN(unread_data_is_bounded), 0;
     RUN(any_length);
     RUN(several_parts);
     RUN(operations_keep_their_order);

@@ -155,5 +155,6 @@ constants! {
         FI_ETRUNC = 265,
         FI_ENOKEY = 266,
         FI_ENOAV = 267,
+        FI_EOVERRUN = 268,
     }
 }

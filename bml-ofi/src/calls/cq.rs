@@ -125,7 +125,7 @@ impl Entries {
 
 unsafe extern "C" fn read(cq: *mut fid_cq, out: *mut u8, room: usize) -> isize {
     // SAFETY: the caller's promise.
-    unsafe { take(cq, out, room, null_mut()) }
+    unsafe { take::<false>(cq, out, room, null_mut()) }
 }
 
 unsafe extern "C" fn readfrom(
@@ -135,17 +135,23 @@ unsafe extern "C" fn readfrom(
     sources: *mut u64,
 ) -> isize {
     // SAFETY: the caller's promise.
-    unsafe { take(cq, out, room, sources) }
+    unsafe { take::<true>(cq, out, room, sources) }
 }
 
-/// Inlined, so that `read` is compiled without the sources.
+/// Generic, so that `read` has closures of its own, which are inlined and know of no sources.
 #[inline(always)]
-unsafe fn take(cq: *mut fid_cq, out: *mut u8, room: usize, sources: *mut u64) -> isize {
+unsafe fn take<const SOURCES: bool>(
+    cq: *mut fid_cq,
+    out: *mut u8,
+    room: usize,
+    sources: *mut u64,
+) -> isize {
     // SAFETY: the caller's promise.
     let cq = unsafe { private(cq) };
-    // SAFETY: the caller's promise.
-    let entries = unsafe { Entries::new(cq, out, room, sources) };
     count(|| {
+        let sources = if SOURCES { sources } else { null_mut() };
+        // SAFETY: the caller's promise.
+        let entries = unsafe { Entries::new(cq, out, room, sources) };
         let taken = cq.bindings.find(
             #[inline(always)]
             move |endpoint, queue| {

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use bml::locked::{Core, QueueId};
-use bml::{Completion, Error, Peer, Received};
+use bml::{Completion, Error, ErrorKind, Peer, Received};
 
 use super::departures::Departures;
 use super::direction::{Direction, UNSETTLED};
@@ -174,6 +174,10 @@ impl Reporter {
             IfPeerFinishes::Park if self.departures.has_finished(&error) => Status::Parked,
             IfPeerFinishes::Cancel if self.departures.has_finished(&error) => {
                 Status::Failed(Errno(FI_ECANCELED))
+            }
+            // `FI_EAGAIN` would say that nothing has happened, but a write may have landed.
+            _ if error.kind() == ErrorKind::Exhausted && record.request.is_one_sided() => {
+                Status::Failed(Errno(FI_EOVERRUN))
             }
             _ => Status::Failed(self.departures.report(error)),
         };
