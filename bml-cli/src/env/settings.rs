@@ -31,29 +31,32 @@ const OPEN_MPI: &[(&str, &str)] = &[
     ),
 ];
 
+/// For Intel MPI too, since a program that is built for one also runs on the other.
 const MPICH: &[(&str, &str)] = &[
     ("MPIR_CVAR_CH4_NETMOD", "ofi"),
     ("MPIR_CVAR_NOLOCAL", "1"),
-    // Its own stand-ins for these need the target to call MPI, and crash on large puts.
-    ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "1"),
-    ("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "1"),
-    // The provider needs neither. If Intel MPI assumes them, it hangs in freeing a dynamic window.
-    ("MPIR_CVAR_CH4_OFI_ENABLE_MR_VIRT_ADDRESS", "0"),
-    ("MPIR_CVAR_CH4_OFI_ENABLE_MR_PROV_KEY", "0"),
     // Intel MPI would keep to its own shared memory within a host.
     ("I_MPI_FABRICS", "ofi"),
+];
+
+/// Whether windows use the provider's own operations, or messages.
+const ONE_SIDED: [&str; 2] = [
+    "MPIR_CVAR_CH4_OFI_ENABLE_RMA",
+    "MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS",
 ];
 
 /// Intel MPI does not start if a site has set this to differ from FI_PROVIDER.
 const INTEL_PROVIDER: (&str, &str) = ("I_MPI_OFI_PROVIDER", "bml");
 
 pub fn of(runtime: Runtime) -> Vec<(&'static str, &'static str)> {
-    match runtime {
-        Runtime::Openmpi => OPEN_MPI.to_vec(),
-        // A program that is built for one also runs on the other.
-        Runtime::Mpich | Runtime::Intelmpi => {
-            let intel = std::env::var_os(INTEL_PROVIDER.0).map(|_| INTEL_PROVIDER);
-            MPICH.iter().copied().chain(intel).collect()
-        }
-    }
+    let one_sided = match runtime {
+        Runtime::Openmpi => return OPEN_MPI.to_vec(),
+        // In messages, it crashes on large puts.
+        Runtime::Mpich => "1",
+        // With them its sends wait for delivery, and it can then hang in freeing a dynamic window.
+        Runtime::Intelmpi => "0",
+    };
+    let intel = std::env::var_os(INTEL_PROVIDER.0).map(|_| INTEL_PROVIDER);
+    let chosen = ONE_SIDED.map(|name| (name, one_sided));
+    MPICH.iter().copied().chain(chosen).chain(intel).collect()
 }
