@@ -33,7 +33,8 @@ impl OpenMpi {
             // The program has no path, and its scope would lead back here.
             (paths.iter().filter(|path| !path.is_empty()))
                 .map(|path| libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))
-                .filter_map(|library| (!library.is_null()).then(|| Self(library)))
+                .filter(|library| !library.is_null())
+                .map(Self)
                 .find(|library| library.get::<Handle>(c"ompi_mpi_comm_world").is_some())
         }
     }
