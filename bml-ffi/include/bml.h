@@ -12,7 +12,9 @@
 //           cancellation point: end a wait with a timeout, bml_wake or bml_endpoint_close.
 // Fork      In a child, what it inherits is closed: it may free that, and other calls fail.
 // Exit      What is still open is closed after the program's own exit handlers. Completed sends are
-//           delivered. Unfinished ones are not, since their buffers may be gone.
+//           delivered. Unfinished ones are not, since their buffers may be gone. Unfinished puts,
+//           gets and atomics may be dropped too. Exposed memory must last until the close, so
+//           revoke any that is on a stack, or that an exit handler frees.
 // errno     No call changes it.
 // Logging   Warnings go to standard error. The parameter btl_base_verbose sets how much, as the
 //           process's first endpoint has it.
@@ -53,6 +55,15 @@
 
 // A flag: the message carries 64 bits of `data`, which play no part in matching.
 #define BML_HAS_DATA 2
+
+// A right: gets, and `BML_OP_LOAD`.
+#define BML_RIGHT_READ 1
+
+// A right: puts, and atomics that fetch nothing. Those that fetch need both rights.
+#define BML_RIGHT_WRITE 2
+
+// The most bytes that the elements of one atomic may take.
+#define BML_MAX_ATOMIC_LEN 65536
 
 // Traffic left a rail that failed, for another.
 #define BML_EVENT_FAILOVER 1
@@ -238,6 +249,15 @@ typedef struct {
   uint64_t len;
 } bml_completion;
 
+// Names an exposed region to peers. It cannot be guessed, and whoever holds it has the rights.
+typedef uint64_t bml_key;
+
+// What an atomic does to each element: a `BML_OP_` constant.
+typedef uint32_t bml_atomic_op;
+
+// The type of an atomic's elements: a `BML_TYPE_` constant.
+typedef uint32_t bml_datatype;
+
 // A change in how a peer is reached.
 typedef struct {
   // Set by the caller.
@@ -359,8 +379,74 @@ typedef struct {
 // A bug in bml. The endpoint can still be freed.
 #define BML_ERR_INTERNAL -14
 
+// The peer has no region with that key: it is wrong, another endpoint's, or revoked.
+#define BML_ERR_UNKNOWN_KEY -15
+
+// The range is not inside the region.
+#define BML_ERR_OUT_OF_RANGE -16
+
+// An atomic's address in the peer is no multiple of its elements' size.
+#define BML_ERR_MISALIGNED -17
+
+// The region was not exposed with the right that this needs.
+#define BML_ERR_DENIED -18
+
 // As a source, anyone. As the peer to flush, everyone.
 #define BML_ANY_PEER 4294967295
+
+// Leaves it as it is. It has no operand, and must fetch.
+#define BML_OP_LOAD 1
+
+// Replaces it with the operand.
+#define BML_OP_SWAP 2
+
+// Integers wrap. Floats round to nearest and never trap, whatever the peer's own mode.
+#define BML_OP_ADD 3
+
+// As `BML_OP_ADD`, for the product.
+#define BML_OP_MULTIPLY 4
+
+// Replaces it if the operand is less.
+#define BML_OP_MIN 5
+
+// Replaces it if the operand is greater.
+#define BML_OP_MAX 6
+
+// Bitwise, for integers.
+#define BML_OP_AND 7
+
+// Bitwise, for integers.
+#define BML_OP_OR 8
+
+// Bitwise, for integers.
+#define BML_OP_XOR 9
+
+// 1 if neither is 0, and otherwise 0.
+#define BML_OP_LOGICAL_AND 10
+
+// 0 if both are 0, and otherwise 1.
+#define BML_OP_LOGICAL_OR 11
+
+// 1 if just one is 0, and otherwise 0.
+#define BML_OP_LOGICAL_XOR 12
+
+// `uint32_t`.
+#define BML_TYPE_UINT32 101
+
+// `int32_t`.
+#define BML_TYPE_INT32 102
+
+// `uint64_t`.
+#define BML_TYPE_UINT64 103
+
+// `int64_t`.
+#define BML_TYPE_INT64 104
+
+// `float`.
+#define BML_TYPE_FLOAT 105
+
+// `double`.
+#define BML_TYPE_DOUBLE 106
 
 #ifdef __cplusplus
 extern "C" {
@@ -551,10 +637,12 @@ bml_result bml_recv_claimed(const bml_endpoint *endpoint,
 // Throws a claimed message away without fetching it. Its send succeeds.
 bml_result bml_discard(const bml_endpoint *endpoint, bml_claim claim);
 
-// Waits until a peer, or with `BML_ANY_PEER` each peer, has every message sent to it so far. A
-// large message gets there only when it is received. After `BML_ERR_UNCONFIRMED` every later flush,
-// and the close, fail too, until the peer is removed or added again.
-bml_result bml_flush(const bml_endpoint *endpoint, bml_peer peer);
+// Waits until a peer, or with `BML_ANY_PEER` each peer, has every message sent to it so far, and
+// has carried out or refused every put, get and atomic; their completions say which. A large message
+// gets there only when it is received. After `BML_ERR_UNCONFIRMED` every later flush, and the close,
+// fail too, until the peer is removed or added again.
+bml_result bml_flush(const bml_endpoint *endpoint,
+                     bml_peer peer);
 
 // As `bml_flush`, but returns after the timeout at the latest. After `BML_ERR_TIMED_OUT` the messages
 // are still on their way.
@@ -625,7 +713,8 @@ bml_result bml_alloc_mem_at(const bml_endpoint *endpoint,
                             int line,
                             void **memory);
 
-// Frees memory from `bml_alloc_mem`, on which no operation may be unfinished. NULL is allowed.
+// Frees memory from `bml_alloc_mem`, on which no operation may be unfinished and no region exposed.
+// NULL is allowed.
 bml_result bml_free_mem(const bml_endpoint *endpoint, void *memory);
 
 // Lets the transports keep memory of the caller's registered, as they do `bml_alloc_mem`'s. It
@@ -636,8 +725,115 @@ bml_result bml_register_at(const bml_endpoint *endpoint,
                            const char *file,
                            int line);
 
-// Withdraws a registration, on which no operation may be unfinished. NULL is allowed.
+// Withdraws a registration, on which no operation may be unfinished and no region exposed. NULL
+// is allowed.
 bml_result bml_deregister(const bml_endpoint *endpoint, void *memory);
+
+// Lets the peers that are sent `*key` access memory of the caller's, with one right or both. They
+// need no further call from this process. The memory must stay mapped until it is revoked or the
+// endpoint is closed, and writable if peers may write. Their atomics are atomic with the program's
+// own, if those are lock-free and of the same size.
+bml_result bml_expose(const bml_endpoint *endpoint,
+                      void *memory,
+                      size_t len,
+                      uint32_t rights,
+                      bml_key *key);
+
+// Takes a region back. Nothing touches the memory afterwards, whatever was in flight. Later
+// operations fail with `BML_ERR_UNKNOWN_KEY`, as does a long one that was under way, which may have
+// been carried out in part. Only RDMA reads in flight are waited for, up to `bml_suspect_timeout`.
+bml_result bml_revoke(const bml_endpoint *endpoint, bml_key key);
+
+// Writes to a peer's region, `offset` bytes from its start, and returns once the bytes are there.
+//
+// Each put, get and atomic takes effect exactly once, through any failover. Those of one endpoint on
+// one peer do so in the order in which they were begun, and have no order with messages. The peer
+// refuses one with `BML_ERR_UNKNOWN_KEY`, `BML_ERR_OUT_OF_RANGE`, `BML_ERR_MISALIGNED` or
+// `BML_ERR_DENIED`, and later ones go on. If it fails or leaves, there is no telling whether an
+// unfinished one took effect.
+bml_result bml_put(const bml_endpoint *endpoint,
+                   bml_peer peer,
+                   bml_key key,
+                   uint64_t offset,
+                   const void *buffer,
+                   size_t len);
+
+// Fills the buffer from a peer's region.
+bml_result bml_get(const bml_endpoint *endpoint,
+                   bml_peer peer,
+                   bml_key key,
+                   uint64_t offset,
+                   void *buffer,
+                   size_t len);
+
+// Starts a `bml_put`. Leave the buffer unchanged until the completion with `token` is taken. One
+// always follows `BML_OK`, and says if the peer refused.
+bml_result bml_iput(const bml_endpoint *endpoint,
+                    bml_peer peer,
+                    bml_key key,
+                    uint64_t offset,
+                    const void *buffer,
+                    size_t len,
+                    uint64_t token);
+
+// Starts a `bml_get`. Leave the buffer alone until the completion with `token` is taken.
+bml_result bml_iget(const bml_endpoint *endpoint,
+                    bml_peer peer,
+                    bml_key key,
+                    uint64_t offset,
+                    void *buffer,
+                    size_t len,
+                    uint64_t token);
+
+// Updates `count` elements of a peer's region, each atomically and with its own operand. They must
+// be aligned to their size there. Their old values go to `old` unless that is NULL, and it may be
+// `operands` itself. `bml_put` has the order and the errors.
+bml_result bml_atomic(const bml_endpoint *endpoint,
+                      bml_peer peer,
+                      bml_key key,
+                      uint64_t offset,
+                      bml_atomic_op op,
+                      bml_datatype datatype,
+                      size_t count,
+                      const void *operands,
+                      void *old);
+
+// As `bml_atomic`, but replaces each element with `desired` if its bits are those of `expected`.
+// `BML_OK` does not say whether they were: `old` does.
+bml_result bml_compare_swap(const bml_endpoint *endpoint,
+                            bml_peer peer,
+                            bml_key key,
+                            uint64_t offset,
+                            bml_datatype datatype,
+                            size_t count,
+                            const void *expected,
+                            const void *desired,
+                            void *old);
+
+// Starts a `bml_atomic`. The operands are copied at once. Leave `old` alone until the completion
+// with `token` is taken.
+bml_result bml_iatomic(const bml_endpoint *endpoint,
+                       bml_peer peer,
+                       bml_key key,
+                       uint64_t offset,
+                       bml_atomic_op op,
+                       bml_datatype datatype,
+                       size_t count,
+                       const void *operands,
+                       void *old,
+                       uint64_t token);
+
+// Starts a `bml_compare_swap`, on the terms of `bml_iatomic`.
+bml_result bml_icompare_swap(const bml_endpoint *endpoint,
+                             bml_peer peer,
+                             bml_key key,
+                             uint64_t offset,
+                             bml_datatype datatype,
+                             size_t count,
+                             const void *expected,
+                             const void *desired,
+                             void *old,
+                             uint64_t token);
 
 // Takes the oldest event, or returns `BML_AGAIN`. The latest 4096 are kept.
 bml_result bml_next_event(const bml_endpoint *endpoint, bml_event *event);

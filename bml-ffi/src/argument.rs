@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fmt::Display;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -51,6 +52,15 @@ pub fn bytes(start: *const c_void, len: usize, name: &str) -> Result<*mut [u8]> 
     let start = NonNull::new(start.cast::<u8>().cast_mut());
     let start = required(start.or((len == 0).then(NonNull::dangling)), name)?;
     Ok(std::ptr::slice_from_raw_parts_mut(start.as_ptr(), len))
+}
+
+/// Of a buffer that [`bytes`] gave.
+pub fn addresses(buffer: *mut [u8]) -> Range<usize> {
+    buffer.addr()..buffer.addr() + buffer.len()
+}
+
+pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start.max(b.start) < a.end.min(b.end)
 }
 
 /// As for poll(2), a negative number is no limit.

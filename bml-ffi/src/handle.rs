@@ -1,11 +1,11 @@
 //! What lies behind a `bml_endpoint` pointer.
 
 use std::collections::HashMap;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use bml::locked::Embedded;
-use bml::{Endpoint, Job, Memory, Registration};
+use bml::{Endpoint, Job, Memory, Region, Registration};
 use bml_host::Process;
 
 use crate::argument::required;
@@ -29,8 +29,16 @@ pub(crate) enum Owner {
 pub(crate) struct State {
     /// Counts the calls of `bml_wake`.
     pub wakes: u64,
-    /// By address, which is all that C has to name it with.
-    pub memory: HashMap<usize, Held>,
+    /// By key. They come before the memory, which they may lie in.
+    pub regions: HashMap<u64, Exposed>,
+    /// By address, which is all that C has to name it with. Each has its length.
+    pub memory: HashMap<usize, (usize, Held)>,
+}
+
+/// Dropping it revokes it, and takes the lock as for [`Held`].
+pub(crate) struct Exposed {
+    pub addresses: Range<usize>,
+    pub _region: Region<()>,
 }
 
 /// Kept for what dropping it does. That takes the lock, so it must not be done under it.

@@ -26,4 +26,10 @@ pub mod nonblocking;
 
 pub mod memory;
 
+pub mod region;
+
+pub mod access;
+
+pub mod atomic;
+
 pub mod report;

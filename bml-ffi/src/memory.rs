@@ -1,10 +1,9 @@
 //! Memory that stays registered between transfers.
 
-use std::collections::hash_map::Entry;
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 
-use crate::argument::{bytes, c_string, handle_slot};
+use crate::argument::{bytes, c_string, handle_slot, overlap};
 use crate::handle::{Held, bml_endpoint, endpoint_of, is_inherited};
 use crate::result::{BML_OK, Failure, Result, bml_result, guard};
 
@@ -20,14 +19,22 @@ fn release(endpoint: Option<&bml_endpoint>, memory: *mut c_void, allocated: bool
     if is_inherited(endpoint) {
         return Ok(BML_OK);
     }
-    let held = (endpoint_of(endpoint)?.state()).with(|_, state| {
-        match state.memory.entry(memory.addr()) {
-            Entry::Occupied(held) if matches!(held.get(), Held::Allocated { .. }) == allocated => {
-                Some(held.remove())
+    let held = (endpoint_of(endpoint)?.state()).with(|core, state| {
+        let range = match state.memory.get(&memory.addr()) {
+            Some((len, held)) if matches!(held, Held::Allocated { .. }) == allocated => {
+                memory.addr()..memory.addr() + len
             }
-            _ => None,
+            _ => return Ok(None),
+        };
+        // The caller cannot know whether a peer is using it.
+        let mut regions = state.regions.values();
+        if !core.is_closed() && regions.any(|it| overlap(&it.addresses, &range)) {
+            return Err(Failure::argument(format_args!(
+                "the memory at {memory:p} is still exposed to peers; call bml_revoke first"
+            )));
         }
-    })?;
+        Ok(state.memory.remove(&memory.addr()))
+    })??;
     if held.is_some() || memory.is_null() {
         return Ok(BML_OK);
     }
@@ -41,7 +48,7 @@ fn release(endpoint: Option<&bml_endpoint>, memory: *mut c_void, allocated: bool
     )))
 }
 
-fn hold(endpoint: &bml_endpoint, memory: *mut c_void, held: Held) -> Result {
+fn hold(endpoint: &bml_endpoint, memory: *mut c_void, held: (usize, Held)) -> Result {
     let replaced = (endpoint.state()).with(|_, state| state.memory.insert(memory.addr(), held))?;
     drop(replaced);
     Ok(BML_OK)
@@ -64,11 +71,12 @@ pub unsafe extern "C" fn bml_alloc_mem_at(
         // SAFETY: the header's contract.
         let mut memory = endpoint.alloc_mem_named(len, &unsafe { origin(file, line) }?)?;
         *slot = memory.as_mut_ptr().cast();
-        hold(endpoint, *slot, Held::Allocated { _memory: memory })
+        hold(endpoint, *slot, (len, Held::Allocated { _memory: memory }))
     })
 }
 
-/// Frees memory from `bml_alloc_mem`, on which no operation may be unfinished. NULL is allowed.
+/// Frees memory from `bml_alloc_mem`, on which no operation may be unfinished and no region exposed.
+/// NULL is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bml_free_mem(
     endpoint: Option<&bml_endpoint>,
@@ -92,17 +100,15 @@ pub unsafe extern "C" fn bml_register_at(
         // SAFETY: the caller keeps the memory as this function's documentation asks.
         let registration =
             unsafe { endpoint.register_raw(range.cast(), len, &origin(file, line)?) }?;
-        hold(
-            endpoint,
-            memory,
-            Held::Registered {
-                _registration: registration,
-            },
-        )
+        let held = Held::Registered {
+            _registration: registration,
+        };
+        hold(endpoint, memory, (len, held))
     })
 }
 
-/// Withdraws a registration, on which no operation may be unfinished. NULL is allowed.
+/// Withdraws a registration, on which no operation may be unfinished and no region exposed. NULL
+/// is allowed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bml_deregister(
     endpoint: Option<&bml_endpoint>,

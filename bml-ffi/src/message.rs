@@ -359,9 +359,10 @@ pub extern "C" fn bml_discard(endpoint: Option<&bml_endpoint>, claim: bml_claim)
     })
 }
 
-/// Waits until a peer, or with `BML_ANY_PEER` each peer, has every message sent to it so far. A
-/// large message gets there only when it is received. After `BML_ERR_UNCONFIRMED` every later flush,
-/// and the close, fail too, until the peer is removed or added again.
+/// Waits until a peer, or with `BML_ANY_PEER` each peer, has every message sent to it so far, and
+/// has carried out or refused every put, get and atomic; their completions say which. A large message
+/// gets there only when it is received. After `BML_ERR_UNCONFIRMED` every later flush, and the close,
+/// fail too, until the peer is removed or added again.
 #[unsafe(no_mangle)]
 pub extern "C" fn bml_flush(endpoint: Option<&bml_endpoint>, peer: bml_peer) -> bml_result {
     bml_flush_within(endpoint, peer, BML_FOREVER)

@@ -45,7 +45,7 @@ impl Growable for bml_completion {
 }
 
 /// Where the raw calls of `bml::Endpoint` put their completions.
-const QUEUE: QueueId = QueueId(0);
+pub(crate) const QUEUE: QueueId = QueueId(0);
 
 fn hand_over(completion: Completion, out: Out<bml_completion>) -> Result {
     let (message, peer, result) = match completion.result {

@@ -45,6 +45,14 @@ pub const BML_ERR_TRANSPORT: bml_result = -12;
 pub const BML_ERR_CLOSED: bml_result = -13;
 /// A bug in bml. The endpoint can still be freed.
 pub const BML_ERR_INTERNAL: bml_result = -14;
+/// The peer has no region with that key: it is wrong, another endpoint's, or revoked.
+pub const BML_ERR_UNKNOWN_KEY: bml_result = -15;
+/// The range is not inside the region.
+pub const BML_ERR_OUT_OF_RANGE: bml_result = -16;
+/// An atomic's address in the peer is no multiple of its elements' size.
+pub const BML_ERR_MISALIGNED: bml_result = -17;
+/// The region was not exposed with the right that this needs.
+pub const BML_ERR_DENIED: bml_result = -18;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -111,6 +119,10 @@ impl<E: Into<bml::Error>> From<E> for Failure {
             ErrorKind::Exhausted => BML_ERR_EXHAUSTED,
             ErrorKind::Transport => BML_ERR_TRANSPORT,
             ErrorKind::Closed => BML_ERR_CLOSED,
+            ErrorKind::UnknownKey => BML_ERR_UNKNOWN_KEY,
+            ErrorKind::OutOfRange => BML_ERR_OUT_OF_RANGE,
+            ErrorKind::Misaligned => BML_ERR_MISALIGNED,
+            ErrorKind::Denied => BML_ERR_DENIED,
             _ => BML_ERR_INTERNAL,
         };
         Self::new(code, error)

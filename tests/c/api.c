@@ -1,4 +1,5 @@
 // Calls every function of the C API, rightly and wrongly. With an argument, lists the transports.
+// one_sided.c has the right uses of puts, gets and atomics.
 
 #define _POSIX_C_SOURCE 200809L
 #include <bml.h>
@@ -285,6 +286,16 @@ static void bad_arguments(void) {
   NO_ENDPOINT(bml_free_mem(NULL, NULL));
   NO_ENDPOINT(bml_register(NULL, text, 1));
   NO_ENDPOINT(bml_deregister(NULL, NULL));
+  NO_ENDPOINT(bml_expose(NULL, text, 1, BML_RIGHT_READ, NULL));
+  NO_ENDPOINT(bml_revoke(NULL, 0));
+  NO_ENDPOINT(bml_put(NULL, 0, 0, 0, text, 1));
+  NO_ENDPOINT(bml_get(NULL, 0, 0, 0, text, 1));
+  NO_ENDPOINT(bml_iput(NULL, 0, 0, 0, text, 1, 0));
+  NO_ENDPOINT(bml_iget(NULL, 0, 0, 0, text, 1, 0));
+  NO_ENDPOINT(bml_atomic(NULL, 0, 0, 0, BML_OP_ADD, BML_TYPE_INT32, 1, text, NULL));
+  NO_ENDPOINT(bml_iatomic(NULL, 0, 0, 0, BML_OP_ADD, BML_TYPE_INT32, 1, text, NULL, 0));
+  NO_ENDPOINT(bml_compare_swap(NULL, 0, 0, 0, BML_TYPE_INT32, 1, text, text, NULL));
+  NO_ENDPOINT(bml_icompare_swap(NULL, 0, 0, 0, BML_TYPE_INT32, 1, text, text, NULL, 0));
   NO_ENDPOINT(bml_next_event(NULL, NULL));
   NO_ENDPOINT(bml_peer_describe(NULL, 0, NULL));
   NO_ENDPOINT(bml_rail_at(NULL, 0, 0, NULL));
