@@ -2,11 +2,10 @@
 # The installed files, the C API, and a runtime with its own event loop.
 # shellcheck source=tests/lib.sh
 source "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/valgrind.sh
+source "$TESTS/valgrind.sh"
 
 TIME_LIMIT=600
-# Valgrind runs one thread at a time, so spinning only delays the thread that is waited for.
-VALGRIND=(env BML_MCA_bml_spin_time=0s valgrind --quiet --fair-sched=yes --error-exitcode=9
-  --leak-check=full --read-inline-info=no)
 
 install_bml() {
   need make cc pkg-config

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use bml::{ErrorKind, Job};
 
-use crate::kernel::{self, ADDRESS, run};
+use crate::kernel::{self, ADDRESS, is_roce, run};
 use crate::runtime::{eventually, meet};
 use crate::traffic::{await_traffic, expect_round_trip, partner, under_traffic};
 
@@ -15,10 +15,6 @@ fn remove() -> Result<()> {
 fn restore() -> Result<()> {
     let driver = std::env::var("RDMA_DRIVER")?;
     run(&format!("rdma link add {driver}0 type {driver} netdev d0")).map(drop)
-}
-
-fn is_roce() -> Result<bool> {
-    Ok(std::env::var("RDMA_DRIVER")? == "rxe")
 }
 
 fn flush_address() -> Result<()> {

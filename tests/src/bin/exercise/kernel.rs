@@ -11,6 +11,10 @@ use serde_json::Value;
 pub const ADDRESS: &str = "198.19.0.1";
 const KINDS: [&str; 6] = ["cm_id", "qp", "cq", "srq", "mr", "pd"];
 
+pub fn is_roce() -> Result<bool> {
+    Ok(std::env::var("RDMA_DRIVER")? == "rxe")
+}
+
 /// Runs a command of plain words, and gives what it printed.
 pub fn run(line: &str) -> Result<String> {
     let mut words = line.split(' ');
@@ -68,6 +72,17 @@ pub fn listening_port() -> Result<u16> {
 pub fn registered() -> Result<Vec<usize>> {
     let length = |mr: &Value| Some(mr["mrlen"].as_u64()? as usize);
     Ok(own("mr")?.iter().filter_map(length).collect())
+}
+
+/// The lengths of the registrations that were not there `before`.
+pub fn registered_since(before: &[usize]) -> Result<Vec<usize>> {
+    let mut now = registered()?;
+    for len in before {
+        if let Some(at) = now.iter().position(|other| other == len) {
+            now.swap_remove(at);
+        }
+    }
+    Ok(now)
 }
 
 pub fn descriptors() -> Result<usize> {

@@ -10,6 +10,7 @@ mod leaving;
 mod mapping;
 mod memory;
 mod queues;
+mod regions;
 mod runtime;
 mod suspension;
 mod traffic;
@@ -53,6 +54,12 @@ enum Scenario {
     Fork,
     /// Rank 0 runs out of locked memory in the middle of the run.
     RunOut,
+    /// Long puts and gets on each kind of memory.
+    RegionReads,
+    /// Rank 0 revokes regions under long puts and gets.
+    Revoke,
+    /// The same, while it has rank 1 stopped.
+    RevokeStopped,
     /// Closes with memory that was never freed and requests that never finished.
     Leak,
     /// Rank 0 suspends openib and resumes it on another port, while traffic goes on.
@@ -93,6 +100,9 @@ fn main() -> Result<()> {
         Scenario::Remap => in_job(memory::remap),
         Scenario::Fork => in_job(memory::fork),
         Scenario::RunOut => in_job(memory::run_out),
+        Scenario::RegionReads => in_job(regions::reads),
+        Scenario::Revoke => in_job(regions::revoke),
+        Scenario::RevokeStopped => in_job(regions::revoke_stopped),
         Scenario::Leak => leaving::leak(&Job::init()?),
         Scenario::Suspend => in_job(suspension::with_standby),
         Scenario::SuspendAlone => in_job(suspension::alone),

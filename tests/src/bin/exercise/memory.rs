@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use bml::{Buffer, Job, Part};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use crate::kernel;
+use crate::kernel::{self, registered_since};
 use crate::mapping::{Mapping, in_child};
 use crate::runtime::meet;
 use crate::traffic::{self, events, exchange, expect_only, partner, pattern};
@@ -26,17 +26,6 @@ fn expect_read(job: &Job, number: u64, buffer: &mut [u8]) -> Result<()> {
         "message {number} is damaged"
     );
     Ok(())
-}
-
-/// The lengths of the registrations that were not there `before`.
-fn registered_since(before: &[usize]) -> Result<Vec<usize>> {
-    let mut now = kernel::registered()?;
-    for len in before {
-        if let Some(at) = now.iter().position(|other| other == len) {
-            now.swap_remove(at);
-        }
-    }
-    Ok(now)
 }
 
 pub fn reads(job: &Job) -> Result<()> {
