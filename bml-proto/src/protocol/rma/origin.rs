@@ -61,6 +61,8 @@ pub(super) struct Origin {
     /// An earlier part of the oldest unanswered operation was refused.
     refused: Option<(u64, Refusal)>,
     long: Vec<Long>,
+    /// The long gets that were given up before their grants came.
+    forsaken: usize,
     issued: u64,
 }
 
@@ -293,7 +295,10 @@ impl Origin {
                 long.stage = Stage::Fetching(ticket, None);
             }
             // Fetching none of it lets the target go.
-            None => _ = (bulk.fetches).pull(rts, Room::Buffer(Incoming::empty()), keys, cx),
+            None => {
+                self.forsaken = self.forsaken.checked_sub(1).ok_or(Malformed::Unrequested)?;
+                (bulk.fetches).pull(rts, Room::Buffer(Incoming::empty()), keys, cx);
+            }
         }
         Ok(())
     }
@@ -353,6 +358,8 @@ impl Origin {
 
     fn drop_sent(&mut self, is_doomed: impl Fn(&Owner) -> bool) -> Vec<u32> {
         let mut slots = self.drop_parts(&is_doomed);
+        let is_asked = |it: &&Long| matches!(it.stage, Stage::Asked(_));
+        self.forsaken += self.long.iter().filter(is_asked).count();
         let is_get = |it: &mut Long| !matches!(it.stage, Stage::Offered(_));
         slots.extend(self.long.extract_if(.., is_get).map(|it| it.owner.slot));
         slots

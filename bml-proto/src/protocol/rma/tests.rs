@@ -9,6 +9,7 @@ use crate::message::Operation;
 use crate::region::{AtomicOp, Datatype, Exposure, Location, RegionKey, Rights, Update, View};
 use crate::request::Notify;
 use crate::testing::{MAX_FRAME, Pair, Side, carry, ms, pattern};
+use crate::wire::{Handler, Reply};
 
 const LONG: usize = 300_000;
 const KEY: u64 = 7;
@@ -288,4 +289,29 @@ fn the_rest_of_a_put_does_not_go_to_a_region_that_takes_its_key() {
         assert_eq!(failure(&mut pair.a, operation), Some(ErrorKind::UnknownKey));
         assert!(contents(view) == vec![0; len]);
     }
+}
+
+#[test]
+fn only_a_grant_that_was_asked_for_is_answered() {
+    let mut pair = Pair::new();
+    expose(&mut pair.b, vec![0; LONG]);
+    begin(&mut pair.a, 0, Access::Get(room(LONG)));
+    (pair.a).call(|channel, shared| channel.let_go_of_buffers(&Error::closed(), shared));
+    pair.exchange();
+    assert!(!pair.b.channel.protocols().has_accesses() && pair.a.events().is_empty());
+
+    // Each would queue a FIN, and nothing would bound those.
+    let (request, refusal, revision) = (0, None, 0);
+    let grant = Reply {
+        request,
+        refusal,
+        revision,
+    }
+    .to_bytes();
+    (pair.b).call(|it, _| {
+        it.connection_mut()
+            .queue_control(Handler::Grant, grant.into())
+    });
+    carry(&mut pair.b, &mut pair.a);
+    assert!(pair.a.channel.route()[0].link().is_none());
 }
