@@ -43,6 +43,10 @@ impl Injector {
                 world.network.lock().traps.set(phase, spared);
             }
         }
+        if !gentle && world.tally.get(Count::AccessRun) > 0 {
+            let spared = pick(&mut world.rng, &[0, 1, 2, 4, 8]);
+            world.network.lock().traps.set(Count::DuringAccess, spared);
+        }
         // Traps need time to spring after the last call.
         self.calm_at = span + 100 * MILLISECOND;
         roaming::plan(world, span);

@@ -29,6 +29,7 @@ pub fn phase(frame: &[u8]) -> Option<Count> {
             Handler::Rts | Handler::Fin | Handler::LongAccess | Handler::Grant => {
                 Some(Count::DuringRendezvous)
             }
+            Handler::Access | Handler::Reply => Some(Count::DuringAccess),
             Handler::Goodbye => Some(Count::DuringGoodbye),
             _ => Some(Count::DuringEager),
         },

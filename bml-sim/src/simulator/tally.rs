@@ -42,6 +42,7 @@ counts! {
     DuringRendezvous: "Faults aimed at a rendezvous",
     DuringFrame: "Faults aimed at the middle of a frame",
     DuringEager: "Faults aimed at a small message",
+    DuringAccess: "Faults aimed at a short access, or at its answer",
     DuringReplay: "Faults aimed at a replay",
     DuringProbe: "Faults aimed at a probe",
     DuringGoodbye: "Faults aimed at a goodbye",
