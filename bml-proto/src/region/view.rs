@@ -63,7 +63,7 @@ impl View {
 
     /// Whether its address is a multiple of `size`.
     pub fn is_aligned(self, size: usize) -> bool {
-        self.start % size == 0
+        self.start.is_multiple_of(size)
     }
 
     /// For an adapter to read, or to write.

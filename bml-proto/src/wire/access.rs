@@ -116,9 +116,15 @@ impl Request {
         let (covered, is_whole) = match (self.verb, stride) {
             (Verb::Notice, _) => (left, following == size_of::<u64>()),
             (_, 0) => (left, following == 0),
-            _ => ((following / stride) as u64 * unit, following % stride == 0),
+            _ => (
+                (following / stride) as u64 * unit,
+                following.is_multiple_of(stride),
+            ),
         };
-        let is_right = is_whole && covered <= left && start % unit == 0 && self.len % unit == 0;
+        let is_right = is_whole
+            && covered <= left
+            && start.is_multiple_of(unit)
+            && self.len.is_multiple_of(unit);
         is_right.then_some(covered).ok_or(Malformed::Length)
     }
 
