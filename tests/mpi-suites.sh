@@ -22,6 +22,8 @@ alternating() {
     open_mpi_4 | intel) BASELINES=('tcp;ofi_rxm') ;;
     open_mpi_5) BASELINES=(tcp) ;;
   esac
+  # Its osc/rdma can miss a region of a dynamic window while the owner attaches another.
+  [[ $1 != open_mpi_5 ]] || RACY=^linked_list
   count_connections
 }
 
@@ -114,6 +116,7 @@ check_mpich_tests() {
   need_mpich_tests
   list_mpich_tests >list
   leave_out list '^manyrma2|-iter=10000' 'they time millions of operations'
+  leave_out list '^(large|derived)_acc_flush_local' 'they accumulate gigabytes'
   run_suite list 'test1 2'
 }
 

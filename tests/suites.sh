@@ -44,10 +44,13 @@ try_over() {
   return $status
 }
 
+# A test that matches RACY meets a race in the runtime, and passes only if it does so every time.
 passes_over_tcp() {
-  local baseline
+  local baseline tries
   for baseline in "${BASELINES[@]}"; do
-    ! try_over "$baseline" "$1" || return 0
+    tries=1
+    [[ -z ${RACY:-} || ! $1 =~ $RACY ]] || tries=40
+    while try_over "$baseline" "$1"; do ((--tries)) || return 0; done
   done
   return 1
 }
