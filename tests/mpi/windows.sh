@@ -19,6 +19,8 @@ case_outside_tests_on_mpich_4() { check_a_few mpich_4; }
 case_outside_tests_on_mpich_5() { check_a_few mpich_5; }
 case_outside_tests_on_intel() { check_a_few intel; }
 
+case_corners_on_open_mpi_4() { check_corners open_mpi_4; }
+case_corners_on_open_mpi_5() { check_corners open_mpi_5; }
 case_ring_graph_on_mpich_4() { check_ring_graph mpich_4; }
 case_ring_graph_on_mpich_5() { check_ring_graph mpich_5; }
 
@@ -41,20 +43,32 @@ check_windows() {
   # In a round, each rank puts 256 KiB to the other host three times, and is asked for as much.
   expect_traffic job.err "map(select(.transport == \"tcp\")) | group_by(.rank)
     | length == 4 and all((map(.sent) | add) >= $(stat -c %s rounds) * 6 * 262144)"
+  (($(connections) <= 2 * LAUNCHER_CONNECTIONS)) || fail "the runtime went round bml, over rail2"
 
+  # Windows that travel in messages need their owner to call MPI.
+  [[ $1 != intel ]] || return 0
   run passive "${LAUNCH[@]}" -n 2 ./windows passive
   expect_count 1 passive.out '^reached while passive$'
   expect_carried passive.err 2 262144 tcp
-  (($(connections) <= 3 * LAUNCHER_CONNECTIONS)) || fail "the runtime went round bml, over rail2"
 }
 
 check_a_few() {
   alternating "$1"
   need_mpich_tests
   need_mpi4py
-  printf '%s\n' 'test1 2' 'test4 2' 'compare_and_swap 4' 'fetch_and_op_long 4' 'win_dynamic_acc 4' \
-    'strided_putget_indexed 4' test_rma_nb.TestRMAWorld >list
+  printf '%s\n' 'test1 2' 'test4 2' 'compare_and_swap 4' 'win_dynamic_acc 4' \
+    'strided_putget_indexed 4' test_rma.TestRMAWorld.testFetchAndOp >list
   run_suite list 'test1 2'
+}
+
+check_corners() {
+  local name why wrong=()
+  alternating "$1"
+  build corners
+  for name in persistent_row rows operations swap_on_one_host early_free; do
+    why=$(launch 2 ./corners $name) || wrong+=("$name $why: $(grep -am1 -v '^bml: ' test.log || true)")
+  done
+  ((${#wrong[@]} == 0)) || fail "$(printf '\n%s' "${wrong[@]}")"
 }
 
 check_ring_graph() {

@@ -1,0 +1,115 @@
+/* What other projects' tests have shown a runtime to get wrong once it is put on libfabric, in brief.
+ * `corners NAME` checks one of them on two ranks, since a failure may be a crash. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CHECK(condition) check(condition, #condition, __LINE__)
+
+enum { SKIPPED = 16, MOST = 8 << 10, INTS = SKIPPED + MOST };
+
+static int rank, own[INTS], out[INTS], in[INTS];
+
+static void check(int holds, const char *condition, int line) {
+    if (holds) return;
+    fprintf(stderr, "rank %d, line %d: %s\n", rank, line, condition);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
+static int counts_from(int first, const int *values, int count) {
+    for (int at = 0; at < count; at++)
+        if (values[at] != first + at) return 0;
+    return 1;
+}
+
+/* Contiguous, but not from the start of its buffer, like one row of an array. */
+static MPI_Datatype row(int count) {
+    MPI_Datatype type;
+    MPI_Type_indexed(1, &count, &(int){SKIPPED}, MPI_INT, &type);
+    MPI_Type_commit(&type);
+    return type;
+}
+
+static MPI_Win open_window(MPI_Comm ranks) {
+    MPI_Win window;
+    MPI_Win_create(own, sizeof own, sizeof *own, MPI_INFO_NULL, ranks, &window);
+    MPI_Win_fence(0, window);
+    return window;
+}
+
+static void close_window(MPI_Win window) {
+    MPI_Win_fence(0, window);
+    MPI_Win_free(&window);
+}
+
+static void persistent_row(void) {
+    MPI_Request request;
+    MPI_Send_init(out, 1, row(8), !rank, 0, MPI_COMM_WORLD, &request);
+    MPI_Start(&request);
+    MPI_Recv(in, 8, MPI_INT, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    MPI_Request_free(&request);
+    CHECK(counts_from(SKIPPED, in, 8));
+}
+
+static void rows(void) {
+    MPI_Win window = open_window(MPI_COMM_WORLD);
+    for (int count = 1; count <= MOST; count *= 2) {
+        MPI_Datatype type = row(count);
+        MPI_Put(out, 1, type, !rank, 0, 1, type, window);
+        MPI_Win_fence(0, window);
+        MPI_Get(in, count, MPI_INT, !rank, 0, 1, type, window);
+        MPI_Win_fence(0, window);
+        CHECK(counts_from(SKIPPED, in, count));
+        memset(in, 0, sizeof in);
+        MPI_Get_accumulate(out, 1, type, in, 1, type, !rank, 0, 1, type, MPI_REPLACE, window);
+        MPI_Win_fence(0, window);
+        CHECK(counts_from(SKIPPED, in + SKIPPED, count));
+    }
+    close_window(window);
+}
+
+static void operations(void) {
+    MPI_Op ops[] = {MPI_SUM, MPI_MAX, MPI_MIN, MPI_BOR, MPI_BAND, MPI_BXOR, MPI_PROD, MPI_LOR, MPI_REPLACE};
+    int operands[] = {3, 12, 10, 5, 6, 3, 2, 0, 7}, before[] = {0, 3, 12, 10, 15, 6, 5, 10, 1};
+    MPI_Win window = open_window(MPI_COMM_WORLD);
+    for (int at = 0; at < 9; at++) {
+        MPI_Fetch_and_op(operands + at, in, MPI_INT, !rank, 0, ops[at], window);
+        MPI_Win_fence(0, window);
+        CHECK(in[0] == before[at]);
+    }
+    close_window(window);
+}
+
+static void swap_on_one_host(void) {
+    MPI_Win window = open_window(MPI_COMM_SELF);
+    in[0] = -1;
+    MPI_Compare_and_swap(out + 5, out, in, MPI_INT, 0, 0, window);
+    close_window(window);
+    CHECK(in[0] == 0 && own[0] == 5);
+}
+
+/* The standard forbids it, but programs do it, MPICH's tests among them. */
+static void early_free(void) {
+    MPI_Win window;
+    void *memory = malloc(4 << 20);
+    MPI_Win_create(memory, 4 << 20, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    free(memory);
+    MPI_Win_free(&window);
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    for (int at = 0; at < INTS; at++) out[at] = at;
+    CHECK(argc == 2);
+    if (strcmp(argv[1], "persistent_row") == 0) persistent_row();
+    else if (strcmp(argv[1], "rows") == 0) rows();
+    else if (strcmp(argv[1], "operations") == 0) operations();
+    else if (strcmp(argv[1], "swap_on_one_host") == 0) swap_on_one_host();
+    else if (strcmp(argv[1], "early_free") == 0) early_free();
+    else CHECK(!"there is such a check");
+    MPI_Barrier(MPI_COMM_WORLD);
+    return MPI_Finalize();
+}
