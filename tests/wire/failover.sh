@@ -4,6 +4,8 @@
 source "$(dirname "$0")/../lib.sh"
 # shellcheck source=tests/faults.sh
 source "$TESTS/faults.sh"
+# shellcheck source=tests/one-sided.sh
+source "$TESTS/one-sided.sh"
 TIME_LIMIT=400
 
 # Runs in each guest, and does what `tell` leaves for it in the shared folder.
@@ -30,7 +32,7 @@ boot() {
   DRIVER=$1
   local reason guest host wire interface setup
   reason=$("$TESTS/rdma-guest" -p 2>&1) || skip "$reason"
-  need jq "$BML_BIN/stream"
+  need jq "$BML_BIN/stream" "$ONE_SIDED"
   spawn a "$TESTS/rdma-guest" -c 1 -t $TIME_LIMIT -w a0:b0 -w a1:b1 -w a2:b2 sh -c "$AGENT" a
   spawn b "$TESTS/rdma-guest" -c 1 -t $TIME_LIMIT -w b0:a0 -w b1:a1 -w b2:a2 sh -c "$AGENT" b
   for guest in a:1 b:2; do
@@ -48,8 +50,8 @@ boot() {
   done
 }
 
-# start_ranks DEVICES. Time in an emulated guest is slow and uneven, so the timeouts are long.
-start_ranks() {
+# launch DEVICES COMMAND. Time in an emulated guest is slow and uneven, so the timeouts are long.
+launch() {
   local guest rank
   rm -f stop rank?.*
   for guest in a:0 b:1; do
@@ -57,17 +59,26 @@ start_ranks() {
     tell "${guest%:*}" "export BML_RANK=$rank BML_SIZE=2 BML_ROOT=198.18.2.1:7400 BML_JOB_KEY=$JOB_KEY
       export BML_MCA_btl=openib,tcp,self BML_MCA_btl_tcp_if_include=eth2 BML_MCA_btl_openib_if_include=$1
       export BML_MCA_bml_suspect_timeout=500ms BML_MCA_bml_connect_timeout=10s
-      (set +e; '$BML_BIN/stream' --sizes 8,5000,40k,300k --window 4 --alloc-mem --period 200 2>rank$rank.err
+      (set +e; $2 --window 4 --alloc-mem --period 200 2>rank$rank.err
         echo \$? >rank$rank.status) &"
   done
   PID[rank0]=${PID[a]} PID[rank1]=${PID[b]}
+}
+
+# start_ranks DEVICES
+start_ranks() {
+  launch "$1" "'$BML_BIN/stream' --sizes 8,5000,40k,300k"
   until_rank 1 '.messages > 0'
 }
 
-stop_ranks() {
+end_ranks() {
   touch stop
   eventually test -s rank0.status -a -s rank1.status
   [[ $(cat rank?.status) == $'0\n0' ]] || fail "a rank failed"
+}
+
+stop_ranks() {
+  end_ranks
   expect_json rank1.json ".messages == $(reading 0 .messages)"
 }
 
@@ -130,6 +141,19 @@ to_tcp_and_back() {
   expect_json rank0.json '.failovers >= 2'
 }
 
+# The drop is silent, so reads and atomics are caught in flight.
+one_sided_to_tcp_and_back() {
+  local rdma=openib:${DRIVER}0:1
+  launch "${DRIVER}0" "'$ONE_SIDED' --sizes 5000,270k"
+  until_carried "$rdma" 1
+  cut_wire drop 0
+  until_carried tcp:eth2 1
+  mend_wire drop 0
+  until_carried "$rdma" 1
+  end_ranks
+  expect_job "moved(\"$rdma\"; \"tcp:eth2\")"
+}
+
 # One packet in twenty is lost. The wire still works, but each loss stalls a queue pair.
 off_a_lossy_wire_and_back() {
   local rdma=openib:${DRIVER}0:1 guest
@@ -167,6 +191,7 @@ to_the_other_device_first() {
 case_soft_roce() {
   boot rxe
   to_tcp_and_back
+  one_sided_to_tcp_and_back
   off_a_lossy_wire_and_back
   to_the_other_device_first
 }
@@ -174,6 +199,7 @@ case_soft_roce() {
 case_soft_iwarp() {
   boot siw
   to_tcp_and_back
+  one_sided_to_tcp_and_back
   to_the_other_device_first
 }
 
