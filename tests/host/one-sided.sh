@@ -23,7 +23,8 @@ fails_over() {
     [[ $(strict_jq job.out --slurp 'all(.rails["sm:memory"].bytes > 1000000)') == true ]]
   do at=$((at * 4)); done
   expect_job 'moved("sm:memory"; "tcp:lo")'
-  expect_text rank0.err 'sm:memory failed'
+  cat rank?.err >job.log
+  expect_text job.log 'sm:memory failed'
 }
 
 case_shared_memory_stalls() { fails_over stall; }
