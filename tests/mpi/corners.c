@@ -9,7 +9,8 @@
 
 enum { SKIPPED = 16, MOST = 8 << 10, INTS = SKIPPED + MOST };
 
-static int rank, own[INTS], out[INTS], in[INTS];
+static _Alignas(long long) int own[INTS];
+static int rank, out[INTS], in[INTS];
 
 static void check(int holds, const char *condition, int line) {
     if (holds) return;
@@ -84,10 +85,11 @@ static void operations(void) {
 
 static void swap_on_one_host(void) {
     MPI_Win window = open_window(MPI_COMM_SELF);
-    in[0] = -1;
-    MPI_Compare_and_swap(out + 5, out, in, MPI_INT, 0, 0, window);
+    long long old = -1, zero = 0, five = 5, now;
+    MPI_Compare_and_swap(&five, &zero, &old, MPI_LONG_LONG, 0, 0, window);
     close_window(window);
-    CHECK(in[0] == 0 && own[0] == 5);
+    memcpy(&now, own, sizeof now);
+    CHECK(old == 0 && now == 5);
 }
 
 /* The standard forbids it, but programs do it, MPICH's tests among them. */
@@ -110,6 +112,6 @@ int main(int argc, char **argv) {
     else if (strcmp(argv[1], "swap_on_one_host") == 0) swap_on_one_host();
     else if (strcmp(argv[1], "early_free") == 0) early_free();
     else CHECK(!"there is such a check");
-    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Allreduce(out, in, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     return MPI_Finalize();
 }

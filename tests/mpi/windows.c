@@ -132,7 +132,13 @@ static void count_and_take_turns(MPI_Win window) {
 
 static MPI_Win allocate(int words, int64_t **own) {
     MPI_Win window;
-    MPI_Win_allocate(words * sizeof **own, sizeof **own, MPI_INFO_NULL, MPI_COMM_WORLD, own, &window);
+    MPI_Info hints;
+    /* Without these, MPICH sends its atomics as messages, which wait for the owner to call MPI. */
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "disable_shm_accumulate", "true");
+    MPI_Info_set(hints, "which_accumulate_ops", "sum,no_op,cswap");
+    MPI_Win_allocate(words * sizeof **own, sizeof **own, hints, MPI_COMM_WORLD, own, &window);
+    MPI_Info_free(&hints);
     memset(*own, 0, words * sizeof **own);
     MPI_Barrier(MPI_COMM_WORLD);
     return window;

@@ -40,9 +40,10 @@ check_windows() {
   stop_flapping
   end_ping_pong
   expect_flapped job.err
-  # In a round, each rank puts 256 KiB to the other host three times, and is asked for as much.
-  expect_traffic job.err "map(select(.transport == \"tcp\")) | group_by(.rank)
-    | length == 4 and all((map(.sent) | add) >= $(stat -c %s rounds) * 6 * 262144)"
+  # In a round, each rank puts 256 KiB to the other host three times, and gets as much. Open MPI
+  # serves some gets from a neighbour of their target.
+  expect_traffic job.err "map(select(.transport == \"tcp\")) | group_by(.rank) | map(map(.sent) | add)
+    | ($(stat -c %s rounds) * 3 * 262144) as \$puts | length == 4 and min >= \$puts and add >= 8 * \$puts"
   (($(connections) <= 2 * LAUNCHER_CONNECTIONS)) || fail "the runtime went round bml, over rail2"
 
   # Windows that travel in messages need their owner to call MPI.
