@@ -130,13 +130,13 @@ static void count_and_take_turns(MPI_Win window) {
     MPI_Barrier(MPI_COMM_WORLD);
 }
 
-static MPI_Win allocate(int words, int64_t **own) {
+static MPI_Win allocate(int words, const char *operations, int64_t **own) {
     MPI_Win window;
     MPI_Info hints;
     /* Without these, MPICH sends its atomics as messages, which wait for the owner to call MPI. */
     MPI_Info_create(&hints);
     MPI_Info_set(hints, "disable_shm_accumulate", "true");
-    MPI_Info_set(hints, "which_accumulate_ops", "sum,no_op,cswap");
+    MPI_Info_set(hints, "which_accumulate_ops", operations);
     MPI_Win_allocate(words * sizeof **own, sizeof **own, hints, MPI_COMM_WORLD, own, &window);
     MPI_Info_free(&hints);
     memset(*own, 0, words * sizeof **own);
@@ -147,7 +147,8 @@ static MPI_Win allocate(int words, int64_t **own) {
 static void play(void) {
     static int64_t fenced[WORDS];
     int64_t *locked, *cells;
-    MPI_Win created, dynamic, allocated = allocate(WORDS, &locked), shared = allocate(CELLS, &cells);
+    MPI_Win created, dynamic, allocated = allocate(WORDS, "replace", &locked);
+    MPI_Win shared = allocate(CELLS, "sum,no_op,cswap", &cells);
     MPI_Win_create(fenced, sizeof fenced, sizeof *fenced, MPI_INFO_NULL, MPI_COMM_WORLD, &created);
     MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &dynamic);
     MPI_Win_lock_all(0, shared);
@@ -173,7 +174,7 @@ static void play(void) {
 /* Odd ranks only watch their memory, until the rank before them has put, got and added there. */
 static void stay_passive(void) {
     int64_t *own;
-    MPI_Win window = allocate(WORDS + 1, &own);
+    MPI_Win window = allocate(WORDS + 1, "sum", &own);
     /* Nobody takes another lock, and a runtime need not ask the owner for this one. */
     MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
     MPI_Barrier(MPI_COMM_WORLD);

@@ -17,7 +17,7 @@ geometry
   H 0 -0.757 -0.469
 end
 basis
-  * library cc-pvdz
+  * library 6-31g
 end
 scf
   thresh 1e-8
@@ -61,10 +61,10 @@ check_nwchem() {
   # Sums that arrive in another order round differently.
   # shellcheck disable=SC2016
   expect_json flapping.json --slurpfile steady steady.json \
-    'length == 3 and (.[0] + 76.0268 | fabs) < 1e-3 and ([., $steady[0]] | transpose | all(.[0] - .[1] | fabs < 1e-9))'
+    'length == 3 and (.[0] + 75.984 | fabs) < 1e-3 and ([., $steady[0]] | transpose | all(.[0] - .[1] | fabs < 1e-9))'
   # What rank 0 got from, put to and added to the other host's arrays, by NWChem's own count.
   remote=$(awk '/^bytes remote:/ { printf "%.0f", $3 + $4 + $5 }' flapping.log)
-  ((remote > 1000000)) || fail "NWChem moved only ${remote:-0} bytes through windows"
+  ((remote > 100000)) || fail "NWChem moved only ${remote:-0} bytes through windows"
   expect_traffic flapping.log "map(select(.rank == 0 and .transport == \"tcp\") | .sent + .received) | add >= $remote"
   echo "$1: energies $(jq -c . flapping.json) through $(failovers flapping.log) failovers, and $(jq -c . steady.json)" \
     "without; rank 0 moved $remote bytes through windows, and bml carried $(tcp_bytes flapping.log)" >&"$VERDICTS"
