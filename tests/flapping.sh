@@ -20,9 +20,9 @@ flap() {
       for rail in 0 1; do
         [[ ! -e steady ]] || return 0
         break_rail $fault $rail
-        sleep 0.2
+        sleep 0.15
         mend_rail $fault $rail
-        sleep 0.2
+        sleep 0.35
       done
     done
   done

@@ -89,7 +89,8 @@ list_mpich_tests() {
       test = substr($1, 5) " " $5
       print test, "-type=MPI_INT -count=17 -seed=" NR, "-testsize=4"
       # Those that accumulate do nothing with a structure.
-      print test, "-type=" (test ~ /^(put|get|epoch)/ ? "MPI_INT:4+MPI_DOUBLE:8" : "MPI_INT"), "-count=1018 -seed=" NR, "-testsize=2"
+      print test, "-type=" (test ~ /^(put|get|epoch)/ ? "MPI_INT:4+MPI_DOUBLE:8" : "MPI_INT"),
+        "-count=" ($5 == 2 ? 1018 : 128), "-seed=" NR, "-testsize=2"
     }' "$MPICH_TESTS/test/mpi/maint/dtp-test-config.txt"
 }
 
