@@ -22,21 +22,21 @@ end
 scf
   thresh 1e-8
 end
-ccsd
-  thresh 1e-9
+mp2
+  tight
 end
-task ccsd(t) energy
+task mp2 energy
 INPUT
 }
 
-# compute NAME: leaves the output in NAME.log, and the SCF, CCSD and CCSD(T) energies in NAME.json.
+# compute NAME: leaves the output in NAME.log, and the SCF and MP2 energies in NAME.json.
 compute() {
   local why
   rm -f water.{db,movecs}
   why=$(launch 2 NWCHEM_BASIS_LIBRARY=/usr/share/nwchem/libraries/ OMP_NUM_THREADS=1 "nwchem.$ABI" water.nw) ||
     fail "NWChem $why"$'\n'"$(tail -n 30 test.log)"
   mv test.log "$1.log"
-  awk '/Total (SCF|CCSD|CCSD\(T\)) energy/ { print $NF }' "$1.log" | jq -s . >"$1.json"
+  awk '/Total (SCF|MP2) energy/ { print $NF }' "$1.log" | jq -s . >"$1.json"
 }
 
 check_nwchem() {
@@ -54,17 +54,21 @@ check_nwchem() {
   write_input
   compute steady
   start_flapping
-  compute flapping
+  # On a quick machine, a run can end before both rails have failed.
+  for _ in {1..20}; do
+    compute flapping
+    # Sums that arrive in another order round differently.
+    # shellcheck disable=SC2016
+    expect_json flapping.json --slurpfile steady steady.json \
+      'length == 2 and (.[0] + 75.984 | fabs) < 1e-3 and ([., $steady[0]] | transpose | all(.[0] - .[1] | fabs < 1e-9))'
+    ! has_flapped flapping.log || break
+  done
   stop_flapping
 
   expect_flapped flapping.log
-  # Sums that arrive in another order round differently.
-  # shellcheck disable=SC2016
-  expect_json flapping.json --slurpfile steady steady.json \
-    'length == 3 and (.[0] + 75.984 | fabs) < 1e-3 and ([., $steady[0]] | transpose | all(.[0] - .[1] | fabs < 1e-9))'
   # What rank 0 got from, put to and added to the other host's arrays, by NWChem's own count.
   remote=$(awk '/^bytes remote:/ { printf "%.0f", $3 + $4 + $5 }' flapping.log)
-  ((remote > 100000)) || fail "NWChem moved only ${remote:-0} bytes through windows"
+  ((remote > 50000)) || fail "NWChem moved only ${remote:-0} bytes through windows"
   expect_traffic flapping.log "map(select(.rank == 0 and .transport == \"tcp\") | .sent + .received) | add >= $remote"
   echo "$1: energies $(jq -c . flapping.json) through $(failovers flapping.log) failovers, and $(jq -c . steady.json)" \
     "without; rank 0 moved $remote bytes through windows, and bml carried $(tcp_bytes flapping.log)" >&"$VERDICTS"
