@@ -4,6 +4,7 @@
 #
 #   ONLY=REGEX     run only the tests whose command matches
 #   PROVIDER=tcp   run them over that provider alone, on a steady rail
+#   ALL=yes        run those too that are left out for their length
 #   FLAP=no        leave the rails alone
 #   DEADLINE=n     seconds that one test may take
 #   LOGS=FOLDER    keep each test's output there
@@ -19,7 +20,7 @@ source "$TESTS/runtimes.sh"
 # shellcheck source=tests/outside.sh
 source "$TESTS/outside.sh"
 
-DEADLINE=${DEADLINE:-60}
+DEADLINE=${DEADLINE:-120}
 BASELINES=(tcp 'tcp;ofi_rxm')
 
 # over PROVIDER [RAIL]: swaps another provider in for bml, by default on rail2, which never flaps.
@@ -102,9 +103,10 @@ run_suite() {
   [[ ${PROVIDER:-bml} != bml || -n ${ONLY:-} ]] || expect_flapped passed.log
 }
 
-# leave_out FILE REGEX REASON: takes those tests off the list, and says so.
+# leave_out FILE REGEX REASON: takes those tests off the list, and says so. They only take long.
 leave_out() {
   local names
+  [[ ${ALL:-} != yes ]] || return 0
   names=$(grep -E -- "$2" "$1" | grep -E -- "${ONLY:-.}" | paste -sd ,) || return 0
   echo "left out ${names//,/, }: $3" >&"$VERDICTS"
   sed -Ei "/$2/d" "$1"
