@@ -117,7 +117,7 @@ check_mpich_tests() {
   need_mpich_tests
   list_mpich_tests >list
   leave_out list '^many|_bench|^contention_|^lockcontention[23]|-iter=10000' 'they are benchmarks and stress loops'
-  leave_out list '^(wincall|window_(creation|.*allocation)) ' 'they make a thousand windows'
+  leave_out list '^(wincall|window_(creation|.*allocation)) ' 'they make hundreds of windows'
   leave_out list '^(fetch_and_op|get_accumulate)_(char|short|int|long_double)|^atomic_get_[^2]' 'they repeat a long test on another type'
   leave_out list '^(put|acc|gacc|fop)_flush_get|_(acc|gacc|fop|cas)_flush_load' 'they repeat a long test with another operation'
   leave_out list '^(large|derived)_acc_flush_local' 'they accumulate gigabytes'

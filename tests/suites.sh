@@ -93,7 +93,11 @@ run_suite() {
   passes_over_tcp "$2" || fail "even $2 fails over tcp: $why"$'\n'"$(tail test.log)"
   touch passed.log
   [[ ${PROVIDER:-bml} != bml ]] || start_flapping
-  for test in "${chosen[@]}"; do judge "$test"; done | tee verdicts >&"$VERDICTS"
+  # A short list can end before both rails have failed under traffic.
+  for _ in {1..10}; do
+    for test in "${chosen[@]}"; do judge "$test"; done
+    [[ ${PROVIDER:-bml} == bml && -z ${ONLY:-} && ${#chosen[@]} -lt 10 ]] && ! has_flapped passed.log || break
+  done | tee verdicts >&"$VERDICTS"
   [[ ${PROVIDER:-bml} != bml ]] || stop_flapping
   echo "$(verdicts ok) ok, $(verdicts excused) excused, $(verdicts 'too slow') too slow, $(verdicts FAILED) FAILED;" \
     "bml carried $(tcp_bytes passed.log) bytes between the hosts, through $(failovers passed.log) failovers" \
