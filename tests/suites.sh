@@ -96,7 +96,7 @@ run_suite() {
   # A short list can end before both rails have failed under traffic.
   for _ in {1..10}; do
     for test in "${chosen[@]}"; do judge "$test"; done
-    [[ ${PROVIDER:-bml} == bml && -z ${ONLY:-} && ${#chosen[@]} -lt 10 ]] && ! has_flapped passed.log || break
+    if [[ ${PROVIDER:-bml} != bml || -n ${ONLY:-} ]] || ((${#chosen[@]} >= 10)) || has_flapped passed.log; then break; fi
   done | tee verdicts >&"$VERDICTS"
   [[ ${PROVIDER:-bml} != bml ]] || stop_flapping
   echo "$(verdicts ok) ok, $(verdicts excused) excused, $(verdicts 'too slow') too slow, $(verdicts FAILED) FAILED;" \
