@@ -2,11 +2,11 @@
 //!
 //! In an MPI launcher it opens MPTCP sockets in place of TCP ones, follows the launcher to its
 //! daemons on other hosts, and stays behind when a rank starts. Only Open MPI 4's ranks keep it,
-//! for their dynamic windows. In any other program it passes every call on.
+//! which it mends where libfabric brings out that release's faults. In any other program it passes every call on.
 //! `docs/mpi-launch.md` is its manual.
 
 mod daemon;
-mod dynamic_windows;
 mod hooks;
+mod open_mpi;
 mod program;
 mod variables;

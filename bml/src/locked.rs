@@ -452,6 +452,11 @@ impl Core<'_> {
         self.worker.begin_confirm(peer.index())
     }
 
+    /// The frames that the peer has yet to confirm. Their numbers hold while a confirmation is pending.
+    pub fn unconfirmed(&mut self, peer: Peer) -> std::ops::Range<u64> {
+        self.worker.unconfirmed(peer.index())
+    }
+
     /// As [`Endpoint::poll_confirm`].
     pub fn poll_confirm(&mut self, asked: &mut ConfirmMark) -> Option<Result<()>> {
         self.worker.poll_flush(asked)

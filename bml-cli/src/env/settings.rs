@@ -11,9 +11,10 @@ const OPEN_MPI: &[(&str, &str)] = &[
     ("OMPI_MCA_osc", "^ucx,portals4"),
     ("OMPI_MCA_btl", "self,ofi"),
     ("OMPI_MCA_osc_rdma_btls", "ofi"),
-    // As in release 5, between sm's and pt2pt's. Over btl/ofi, release 4 crashes on an atomic in
-    // memory that it allocated for ranks of one host.
-    ("OMPI_MCA_osc_rdma_priority", "20"),
+    // Below pt2pt's. Over btl/ofi, release 4's osc/rdma crashes on some atomics, and is slow.
+    ("OMPI_MCA_osc_rdma_priority", "5"),
+    // bml pins nothing, and btl/ofi's cache aborts a program that frees a window's memory early.
+    ("OMPI_MCA_mpi_leave_pinned", "0"),
     // These collectives have transports of their own.
     ("OMPI_MCA_coll_hcoll_enable", "0"),
     ("OMPI_MCA_coll_ucc_enable", "0"),
@@ -35,28 +36,22 @@ const OPEN_MPI: &[(&str, &str)] = &[
 const MPICH: &[(&str, &str)] = &[
     ("MPIR_CVAR_CH4_NETMOD", "ofi"),
     ("MPIR_CVAR_NOLOCAL", "1"),
+    // With its windows in messages, MPICH crashes on large puts.
+    ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "1"),
+    ("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "1"),
     // Intel MPI would keep to its own shared memory within a host.
     ("I_MPI_FABRICS", "ofi"),
-];
-
-/// Whether windows use the provider's own operations, or messages.
-const ONE_SIDED: [&str; 2] = [
-    "MPIR_CVAR_CH4_OFI_ENABLE_RMA",
-    "MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS",
 ];
 
 /// Intel MPI does not start if a site has set this to differ from FI_PROVIDER.
 const INTEL_PROVIDER: (&str, &str) = ("I_MPI_OFI_PROVIDER", "bml");
 
 pub fn of(runtime: Runtime) -> Vec<(&'static str, &'static str)> {
-    let one_sided = match runtime {
-        Runtime::Openmpi => return OPEN_MPI.to_vec(),
-        // In messages, it crashes on large puts.
-        Runtime::Mpich => "1",
-        // With them its sends wait for delivery, and it can then hang in freeing a dynamic window.
-        Runtime::Intelmpi => "0",
-    };
-    let intel = std::env::var_os(INTEL_PROVIDER.0).map(|_| INTEL_PROVIDER);
-    let chosen = ONE_SIDED.map(|name| (name, one_sided));
-    MPICH.iter().copied().chain(chosen).chain(intel).collect()
+    match runtime {
+        Runtime::Openmpi => OPEN_MPI.to_vec(),
+        Runtime::Mpich | Runtime::Intelmpi => {
+            let intel = std::env::var_os(INTEL_PROVIDER.0).map(|_| INTEL_PROVIDER);
+            MPICH.iter().copied().chain(intel).collect()
+        }
+    }
 }

@@ -12,7 +12,7 @@ use super::addresses::Addresses;
 use super::arguments::{OneSided, Receive, Transmit, Verb};
 use super::direction::{CqBinding, UNSETTLED};
 use super::multi::MultiReceives;
-use super::probe::probe;
+use super::probe::Prober;
 use super::receive::Buffer;
 use super::reporter::{NOTICE, Reporter};
 use super::request::{Request, check_parts};
@@ -49,6 +49,7 @@ pub struct State {
     sender: Sender,
     accessor: Accessor,
     multi: MultiReceives,
+    prober: Prober,
     sleepers: Sleepers,
     /// One of the parts above may need [`settle`](Self::settle), though no operation has ended.
     has_chores: bool,
@@ -65,6 +66,7 @@ impl State {
             sender: Sender::new(inject_size),
             accessor: Accessor::default(),
             multi: MultiReceives::new(),
+            prober: Prober::default(),
             sleepers: Sleepers::default(),
             has_chores: false,
         }
@@ -291,7 +293,7 @@ impl State {
                     locked.progress();
                 }
                 let (mut core, state) = locked.parts();
-                probe(
+                state.prober.probe(
                     &mut core,
                     &mut state.reporter,
                     source,
@@ -405,6 +407,10 @@ impl State {
             if completion.token == NOTICE {
                 reporter.notice(core, &completion);
                 continue;
+            }
+            // Intel MPI hangs if it sees the answer to an active message before that one's completion.
+            if matches!(completion.result, Ok(Some(_))) && self.sender.is_confirming() {
+                self.sender.confirmations().collect(core, reporter);
             }
             let record = &mut reporter.records()[completion.token];
             match record.attachment {

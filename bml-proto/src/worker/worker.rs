@@ -1,5 +1,6 @@
 //! The calls that a runtime, or the simulator, makes.
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::task::Waker;
@@ -776,6 +777,16 @@ impl Worker {
     /// If there is no such peer.
     pub fn begin_confirm(&mut self, peer: u32) -> Result<FlushMark> {
         self.mark(peer, true)
+    }
+
+    /// The frames of this epoch that the peer has yet to confirm. It is not asked.
+    pub fn unconfirmed(&mut self, peer: u32) -> Range<u64> {
+        let connection = self
+            .peers
+            .table_mut()
+            .get_current(peer)
+            .map(Channel::connection);
+        connection.map_or(0..0, |it| it.acked()..it.next())
     }
 
     fn mark(&mut self, peer: u32, complete_only: bool) -> Result<FlushMark> {

@@ -1,6 +1,7 @@
 //! An operation as its caller gives it, and as it waits to be sent.
 
 use crate::buffer::{Incoming, Outgoing, Tenure};
+use crate::connection::Connection;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::Pool;
 use crate::protocol::rendezvous::{Fetches, Offers};
@@ -15,6 +16,12 @@ pub(super) const MOST_UNANSWERED: usize = 4096;
 pub(super) const MOST_FETCHING: usize = 1 << 20;
 /// The same for long transfers.
 pub(super) const MOST_LONG: usize = 64;
+
+/// How many bytes of a short operation go in one frame. Both ends can then work on it at once, and
+/// in cache. It is whole cache lines, so that every copy is as aligned as the buffers are.
+pub(super) fn part_len(connection: &Connection, header: usize) -> usize {
+    (connection.longest_body() - header).min(64 << 10) & !63
+}
 
 /// A one-sided operation.
 #[derive(Debug, Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::access::{Bulk, MOST_FETCHING, MOST_LONG, MOST_UNANSWERED, Payload, Prepared};
+use super::access::{Bulk, MOST_FETCHING, MOST_LONG, MOST_UNANSWERED, Payload, Prepared, part_len};
 use crate::buffer::{Incoming, Outgoing};
 use crate::connection::Outbound;
 use crate::error::{Error, Result};
@@ -146,8 +146,7 @@ impl Origin {
         };
         let (verb, left) = (owner.request.verb, owner.request.len as usize - *framed);
         let (unit, stride, payload) = (verb.unit(), verb.stride(), access.payload.bytes());
-        // Whole cache lines, so that every copy is as aligned as the buffers are.
-        let room = (cx.connection.longest_body() - Request::LEN) & !63;
+        let room = part_len(cx.connection, Request::LEN);
         let (len, rest) = match room.checked_div(stride) {
             Some(elements) => {
                 let len = left.min(elements * unit);

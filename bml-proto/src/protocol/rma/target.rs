@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::access::{Bulk, MOST_FETCHING, MOST_LONG, MOST_UNANSWERED};
+use super::access::{Bulk, MOST_FETCHING, MOST_LONG, MOST_UNANSWERED, part_len};
 use crate::connection::Outbound;
 use crate::io::Io;
 use crate::message::{Peer, Received};
@@ -13,6 +13,8 @@ use crate::wire::{Handler, Malformed, PathSet, Reply, Request, Verb};
 
 /// An origin that gives operations up at its exit may send others in their place.
 const SLACK: usize = 2;
+/// Each long put leaves a FIN, which waits with those of messages if the origin acknowledges nothing.
+const MOST_FINS: usize = 1 << 22;
 
 /// What a request is owed.
 enum Answer {
@@ -117,6 +119,9 @@ impl Target {
         cx: &mut Context<'_>,
     ) -> Result<(), Malformed> {
         self.check_room(0)?;
+        if cx.connection.queued_control() > MOST_FINS {
+            return Err(Malformed::Credit);
+        }
         // The origin fails its long puts when it hears that we are closing.
         if request.verb == Verb::Put && cx.connection.close().has_said_closing() {
             return Ok(());
@@ -156,7 +161,7 @@ impl Target {
                     send(reply, &[], cx, io)
                 }
                 Answer::Bytes(bytes, framed) => {
-                    let room = (cx.connection.longest_body() - Reply::LEN) & !63;
+                    let room = part_len(cx.connection, Reply::LEN);
                     let mut parts = bytes[*framed..].chunks(room);
                     parts.all(|part| {
                         let is_sent = send(reply, part, cx, io);

@@ -1,0 +1,6 @@
+//! What Open MPI 4.1 gets wrong once it is put on libfabric, and no setting can mend.
+
+mod dynamic_windows;
+mod library;
+mod persistent_sends;
+mod start;
