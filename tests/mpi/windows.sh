@@ -47,7 +47,7 @@ check_windows() {
   (($(connections) <= 2 * LAUNCHER_CONNECTIONS)) || fail "the runtime went round bml, over rail2"
 
   # Windows that travel in messages need their owner to call MPI.
-  [[ $1 != intel ]] || return 0
+  [[ $1 != open_mpi_4 ]] || return 0
   run passive "${LAUNCH[@]}" -n 2 ./windows passive
   expect_count 1 passive.out '^reached while passive$'
   expect_carried passive.err 2 262144 tcp

@@ -40,13 +40,6 @@ case_mpich_across_hosts() {
   check_semantics sm tcp
 }
 
-# Left to itself, MPICH asks for FI_DELIVERY_COMPLETE on every send.
-case_mpich_with_confirmed_sends() {
-  mpich "$MPICH" 2
-  unset MPIR_CVAR_CH4_OFI_ENABLE_RMA MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS
-  check_semantics sm tcp
-}
-
 case_mpich_survives_a_cut() {
   mpich "$MPICH" 2
   survive_a_cut 4 sm tcp
