@@ -5,6 +5,7 @@
  * Prints one JSON object a line, each the median over about a tenth of a second:
  *   round_trip_us                  a ping-pong, there and back
  *   put_us, get_us, fetch_add_us   one operation and a flush, under MPI_Win_lock_all
+ *   hinted_fetch_add_us            the same, on a window whose info says that only single sums are used
  *   put_mbps, get_mbps             10^6 bytes a second, in bursts of 32 closed by a flush
  *   windowed_mbps, blocking_mbps   the same for bursts of MPI_Isend or MPI_Send, closed by a reply
  * The target of a window waits in a broadcast, so a library that needs its help gets it.
@@ -101,13 +102,33 @@ static void measure(const char *metric, void (*step)(int, int), int size, int co
     if (rank == 0) printf("{\"metric\":\"%s\",\"bytes\":%d,\"value\":%.4f}\n", metric, size, value);
 }
 
-static void measure_windows(void) {
+static void open_window(MPI_Info hints) {
     char *memory;
     MPI_Aint length = BURST * LARGEST + sizeof additions;
-    MPI_Win_allocate(length, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &window);
+    MPI_Win_allocate(length, 1, hints, MPI_COMM_WORLD, &memory, &window);
     memset(memory, 0, length);
+    additions = 0;
     MPI_Barrier(MPI_COMM_WORLD);
     MPI_Win_lock_all(0, window);
+}
+
+static void close_window(void) {
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+}
+
+static void measure_windows(void) {
+    MPI_Info hints;
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "acc_single_intrinsic", "true");
+    MPI_Info_set(hints, "disable_shm_accumulate", "true");
+    MPI_Info_set(hints, "which_accumulate_ops", "sum");
+    open_window(hints);
+    MPI_Info_free(&hints);
+    measure("hinted_fetch_add_us", fetch_add, 8, 1);
+    close_window();
+
+    open_window(MPI_INFO_NULL);
     measure("fetch_add_us", fetch_add, 8, 1);
     measure("put_us", put, 8, 1);
     measure("get_us", get, 8, 1);
@@ -115,8 +136,7 @@ static void measure_windows(void) {
         measure("put_mbps", put, size, BURST);
         measure("get_mbps", get, size, BURST);
     }
-    MPI_Win_unlock_all(window);
-    MPI_Win_free(&window);
+    close_window();
 }
 
 static void measure_messages(void) {

@@ -58,9 +58,9 @@ windows() {
   prepare "$1"
   MODE=windows take_turns results bml "${@:2}"
   for peer in "${@:2}"; do print_ratios results bml "$peer"; done
-  jq -rs "$STATISTICS"'map(select(.who == "bml")) | group_by(.round)
-    | map(map({(.metric): .value}) | add | .fetch_add_us / .round_trip_us)
-    | "On bml, a fetch-and-add takes \(median | short) round trips (\(min | short)-\(max | short))."' results
+  jq -rs "$STATISTICS"'map(select(.who == "bml")) | group_by(.round) | map(map({(.metric): .value}) | add)
+    | ("fetch_add_us", "hinted_fetch_add_us") as $metric | map(.[$metric] / .round_trip_us)
+    | "On bml, \($metric) is \(median | short) round trips (\(min | short)-\(max | short))."' results
 }
 
 cost_of_rma() {

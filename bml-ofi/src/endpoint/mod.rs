@@ -86,7 +86,7 @@ impl Endpoint {
         let found = self.state.poll(
             #[inline(always)]
             |core, state| {
-                state.settle(core);
+                state.settle_spinning(core);
                 look(core, state)
             },
         );

@@ -391,15 +391,24 @@ impl State {
     #[inline(always)]
     pub fn settle(&mut self, core: &mut Core<'_>) {
         if core.completions().count(UNSETTLED) > 0 || self.has_chores {
-            self.settle_operations(core);
+            self.settle_operations(core, false);
+        }
+    }
+
+    /// The same, for a caller that will look again at once.
+    #[inline(always)]
+    pub fn settle_spinning(&mut self, core: &mut Core<'_>) {
+        if core.completions().count(UNSETTLED) > 0 || self.has_chores {
+            self.settle_operations(core, true);
         }
     }
 
     #[inline(never)]
-    fn settle_operations(&mut self, core: &mut Core<'_>) {
+    fn settle_operations(&mut self, core: &mut Core<'_>, is_spinning: bool) {
         if self.phase != Phase::Enabled {
             return;
         }
+        self.sender.confirmations().set_spinning(is_spinning);
         let reporter = &mut self.reporter;
         self.multi.place_messages(core, reporter);
         self.accessor.send_notices(core);
@@ -477,7 +486,7 @@ impl State {
 
     /// Ends all reporting, ahead of bml's close.
     pub fn begin_close(&mut self, core: &mut Core<'_>) {
-        self.settle_operations(core);
+        self.settle_operations(core, false);
         (self.phase, self.usable_caps) = (Phase::Closed, 0);
         self.reporter.begin_close(core);
         self.sleepers = Sleepers::default();

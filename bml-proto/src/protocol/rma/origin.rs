@@ -112,7 +112,7 @@ impl Origin {
     /// Sends the queued operations, in order.
     pub fn transmit(&mut self, bulk: &mut Bulk<'_>, cx: &mut Context<'_>, io: &mut dyn Io) {
         while let Some(Queued { access, framed, .. }) = self.queue.front() {
-            let sent = match *framed == 0 && is_long(&access.request, cx) {
+            let sent = match *framed == 0 && self.is_long(&access.request, cx) {
                 true => self.may_join_long(&access.request) && self.send_long(bulk, cx, io),
                 false => self.long.is_empty() && self.send_part(cx, io),
             };
@@ -123,15 +123,25 @@ impl Origin {
         self.queue.shrink_to(128);
     }
 
-    /// Whether nobody could tell if this ran before the long transfers under way.
-    fn may_join_long(&self, new: &Request) -> bool {
-        let ends_by = |a: &Request, b: &Request| a.at.offset.saturating_add(a.len) <= b.at.offset;
-        // Two keys may name the same memory.
-        let is_apart = |old: &Request| {
-            (old.verb == Verb::Get && new.verb == Verb::Get)
-                || (old.at.key == new.at.key && (ends_by(old, new) || ends_by(new, old)))
+    /// A rendezvous saves copies, and costs a round trip. In a stream, the one before hides that.
+    fn is_long(&self, new: &Request, cx: &Context<'_>) -> bool {
+        let route = cx.connection.route();
+        let is_large = |it: &Request| {
+            matches!(it.verb, Verb::Put | Verb::Get) && it.len > route.eager_limit() as u64
         };
-        self.long.len() < MOST_LONG && self.long.iter().all(|it| is_apart(&it.owner.request))
+        let is_read =
+            (route.primary()).is_some_and(|(path, _)| route[path].limits().reads_changing);
+        let previous =
+            (self.long.last().map(|it| &it.owner)).or(self.unanswered.back().map(|it| &it.owner));
+        let streams =
+            previous.is_some_and(|it| is_large(&it.request) && are_apart(&it.request, new));
+        let is_too_long = new.len > cx.settings.longest_short_access as u64;
+        matches!(new.verb, Verb::Put | Verb::Get)
+            && (is_too_long || (is_large(new) && (is_read || streams)))
+    }
+
+    fn may_join_long(&self, new: &Request) -> bool {
+        self.long.len() < MOST_LONG && self.long.iter().all(|it| are_apart(&it.owner.request, new))
     }
 
     /// Sends the next frame of the first operation.
@@ -377,14 +387,11 @@ impl Origin {
     }
 }
 
-fn is_long(request: &Request, cx: &Context<'_>) -> bool {
-    let route = cx.connection.route();
-    let is_read = (route.primary()).is_some_and(|(path, _)| route[path].limits().reads_changing);
-    let longest = match is_read {
-        true => route.eager_limit().min(cx.settings.longest_short_access),
-        false => cx.settings.longest_short_access,
-    };
-    matches!(request.verb, Verb::Put | Verb::Get) && request.len > longest as u64
+/// Whether nobody could tell which of two ran first. Two keys may name the same memory.
+fn are_apart(a: &Request, b: &Request) -> bool {
+    let ends_by = |a: &Request, b: &Request| a.at.offset.saturating_add(a.len) <= b.at.offset;
+    (a.verb == Verb::Get && b.verb == Verb::Get)
+        || (a.at.key == b.at.key && (ends_by(a, b) || ends_by(b, a)))
 }
 
 /// Gives the frame's number, or `None` if it has to wait.

@@ -192,7 +192,7 @@ fn revoking_stops_a_long_transfer_at_every_stage() {
 fn a_target_that_cannot_send_holds_few_answers() {
     for (count, len) in [
         (2 * MOST_UNANSWERED, 1),
-        (4 * MOST_FETCHING / 50_000, 50_000),
+        (4 * MOST_FETCHING / 10_000, 10_000),
     ] {
         let mut pair = Pair::new();
         expose(&mut pair.b, pattern(len));
