@@ -28,6 +28,8 @@ over() {
   [[ $1 != bml ]] || return 0
   unset "${!OMPI_MCA_@}" I_MPI_OFI_PROVIDER
   export FI_PROVIDER=$1 FI_TCP_IFACE=${2:-rail2}
+  # Intel MPI must be left to find out what that provider has.
+  [[ ${RUNTIME:-} != intel ]] || unset MPIR_CVAR_CH4_OFI_ENABLE_RMA MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS
   [[ ${RUNTIME:-} == open_mpi_* ]] || return 0
   # Open MPI's btl/ofi refuses `tcp`: it has no atomics alone, and no delivery completions under
   # ofi_rxm. So release 4 carries windows in its messages, and release 5 on TCP of its own.
@@ -94,7 +96,7 @@ run_suite() {
   touch passed.log
   [[ ${PROVIDER:-bml} != bml ]] || start_flapping
   # A short list can end before both rails have failed under traffic.
-  for _ in {1..10}; do
+  for _ in {1..15}; do
     for test in "${chosen[@]}"; do judge "$test"; done
     if [[ ${PROVIDER:-bml} != bml || -n ${ONLY:-} ]] || ((${#chosen[@]} >= 10)) || has_flapped passed.log; then break; fi
   done | tee verdicts >&"$VERDICTS"

@@ -64,6 +64,10 @@ static void rows(void) {
         MPI_Win_fence(0, window);
         CHECK(counts_from(SKIPPED, in, count));
         memset(in, 0, sizeof in);
+#if OMPI_MAJOR_VERSION == 4
+        /* A longer one overruns a buffer in osc/pt2pt, over Open MPI's own TCP too. */
+        if (count > 1024) continue;
+#endif
         MPI_Get_accumulate(out, 1, type, in, 1, type, !rank, 0, 1, type, MPI_REPLACE, window);
         MPI_Win_fence(0, window);
         CHECK(counts_from(SKIPPED, in + SKIPPED, count));

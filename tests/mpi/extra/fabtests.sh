@@ -88,6 +88,7 @@ case_fabtests() {
     printf '%s\n' 'fi_rma_pingpong -e rdm -I 5 -o '{write,writedata} 'fi_rdm_bw -I 5 -v' \
       'fi_rma_bw -e rdm -I 5 -v -o '{write,read} 'fi_rdm_tagged_pingpong -I 5 -c '{sread,fd} \
       'fi_rdm_cntr_pingpong -I 5 -c sread' fi_loopback fi_unmap_mem fi_rdm_multi_domain >>list
+    leave_out list '^fi_av_test' 'it needs socket addresses, which have no room for an endpoint'\''s secret'
   fi
   run_suite list fi_rdm
 }
