@@ -134,8 +134,8 @@ fn atomics_are_atomic_with_the_owner_s_own() {
         let (counter, done) = (region.atomic_u64(0).unwrap(), AtomicBool::new(false));
         let own = std::thread::scope(|scope| {
             let owner = scope.spawn(|| {
-                let going = std::iter::from_fn(|| (!done.load(Relaxed)).then_some(()));
-                going.map(|()| counter.fetch_add(1, Relaxed)).count() as u64
+                let add = || (!done.load(Relaxed)).then(|| counter.fetch_add(1, Relaxed));
+                std::iter::from_fn(add).count() as u64
             });
             let adds =
                 Vec::from_iter((0..5000).map(|_| remote.ifetch_atomic(0, Atomic::Add(1u64))));

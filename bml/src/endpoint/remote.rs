@@ -62,10 +62,8 @@ impl<'e> RemoteRegion<'e> {
     pub fn fetch_atomic<T: Number>(&self, offset: u64, atomic: Atomic<T>) -> Result<T> {
         let mut old = T::new_zeroed();
         // SAFETY: `old` is left alone until `run` has seen the operation end.
-        self.run(
-            offset,
-            one(&atomic, Some(unsafe { room(old.as_mut_bytes()) }))?,
-        )?;
+        let into = unsafe { room(old.as_mut_bytes()) };
+        self.run(offset, one(&atomic, Some(into))?)?;
         Ok(old)
     }
 
@@ -124,11 +122,8 @@ impl<'e> RemoteRegion<'e> {
     pub fn iget<B: BufferMut>(&self, offset: u64, buffer: B) -> Request<'e, B> {
         Request::access(self.runtime, self.peer, buffer, |buffer| {
             // SAFETY: as in `iput`, and the request gives no access to the buffer meanwhile.
-            self.begin(
-                offset,
-                Access::Get(unsafe { room(buffer.bytes_mut()) }),
-                Notify::Hold,
-            )
+            let into = unsafe { room(buffer.bytes_mut()) };
+            self.begin(offset, Access::Get(into), Notify::Hold)
         })
     }
 
@@ -147,11 +142,8 @@ impl<'e> RemoteRegion<'e> {
     ) -> Request<'e, Fetched<T>> {
         Request::access(self.runtime, self.peer, Fetched::new(), |old| {
             // SAFETY: as in `iget`.
-            self.begin(
-                offset,
-                one(&atomic, Some(unsafe { room(old.bytes_mut()) }))?,
-                Notify::Hold,
-            )
+            let into = unsafe { room(old.bytes_mut()) };
+            self.begin(offset, one(&atomic, Some(into))?, Notify::Hold)
         })
     }
 
