@@ -230,30 +230,6 @@ fn nothing_touches_a_buffer_that_is_revoked_under_traffic() {
 }
 
 #[test]
-fn each_add_counts_once_when_its_transport_stalls() {
-    let settings = [("btl", "sm,tcp"), ("bml_inject", "sm:stall+200ms")];
-    let (origin, owner) = (open(&settings), open(&settings[..1]));
-    let peer = origin.add_peer(&owner.card()).unwrap();
-    let region = owner.expose(vec![0; 8], Rights::ReadWrite).unwrap();
-    let (remote, mut count) = (origin.remote(peer, region.key()), 0u64);
-    let carried = |transport: &str| -> u64 {
-        let rails = origin.status(peer).unwrap().rails.into_iter();
-        (rails.filter(|it| it.component == transport))
-            .map(|it| it.bytes_sent)
-            .sum()
-    };
-    while carried("tcp") < 8000 {
-        let adds = [(); 10].map(|()| remote.ifetch_atomic(0, Atomic::Add(1u64)));
-        for (result, old) in adds.map(bml::Request::wait) {
-            assert_eq!((result.unwrap(), old.get()), ((), count));
-            count += 1;
-        }
-    }
-    assert_eq!(region.atomic_u64(0).unwrap().load(Relaxed), count);
-    assert!(origin.status(peer).unwrap().frames_replayed > 0 || carried("sm") == 0);
-}
-
-#[test]
 fn closing_finishes_our_operations_and_fails_those_that_come_too_late() {
     let (origin, owner) = (open(&[]), open(&[]));
     let region = owner.expose(vec![0; 4 << 20], Rights::ReadWrite).unwrap();

@@ -53,14 +53,12 @@ pub struct Accessor {
     stalled: Vec<(u64, Notice)>,
 }
 
-impl Verb<'_> {
-    /// The bytes that bml will copy, if it does.
-    fn copied(&self, flags: u64) -> Option<usize> {
-        match self {
-            Self::Write(parts) if flags & FI_INJECT != 0 => Some(total_len(parts)),
-            Self::Write(_) | Self::Read(_) => None,
-            Self::Atomic(it) => Some(total_len(it.operands).saturating_add(total_len(it.expected))),
-        }
+/// The bytes that bml will copy, if it does.
+fn copied_of(verb: &Verb<'_>, flags: u64) -> Option<usize> {
+    match verb {
+        Verb::Write(parts) if flags & FI_INJECT != 0 => Some(total_len(parts)),
+        Verb::Write(_) | Verb::Read(_) => None,
+        Verb::Atomic(it) => Some(total_len(it.operands).saturating_add(total_len(it.expected))),
     }
 }
 
@@ -106,7 +104,7 @@ impl Accessor {
             data,
             ..
         } = call;
-        let copied = verb.copied(flags);
+        let copied = copied_of(&verb, flags);
         require(copied.is_none() || !self.is_full(), FI_EAGAIN)?;
         let (first, second);
         // SAFETY: the caller's promise. A staged buffer is kept until the completion is taken.

@@ -8,19 +8,19 @@ use super::atomic::{self, Atomic, Fetched, Number};
 use super::buffer::{Buffer, BufferMut};
 use super::request::Request;
 use super::{receive, send};
+#[cfg(doc)]
+use crate::ErrorKind;
 use crate::runtime::{Guard, Runtime};
 use crate::{AtomicOp, Operation, Peer, RegionKey, Result};
-#[cfg(doc)]
-use crate::{Endpoint, ErrorKind};
 
-/// A region that a peer has exposed. See [`Endpoint::remote`].
+/// A region that a peer has exposed. See [`Endpoint::remote`](crate::Endpoint::remote).
 ///
 /// Each operation takes effect exactly once, through any failover, and ends only when it has. The
 /// peer's program need not call bml meanwhile.
 ///
 /// **Order.** The operations of one endpoint on one peer take effect in the order in which they were
 /// begun, in all its regions. Only long puts and gets that cannot overlap run side by side. They have
-/// no order with messages, so wait for a put, or [flush](Endpoint::flush_peer), before telling of it.
+/// no order with messages, so wait for a put, or [flush](crate::Endpoint::flush_peer), before telling of it.
 ///
 /// **Errors.** The peer refuses an operation with [`ErrorKind::UnknownKey`], [`ErrorKind::OutOfRange`],
 /// [`ErrorKind::Misaligned`] or [`ErrorKind::Denied`], and touches nothing. Later ones go on. If the
@@ -162,12 +162,12 @@ impl<'e> RemoteRegion<'e> {
 
 /// # Raw calls
 ///
-/// [`Endpoint::poll`] gives each one's completion, with its token. After an error there is none.
+/// [`Endpoint::poll`](crate::Endpoint::poll) gives each one's completion, with its token. After an error there is none.
 impl RemoteRegion<'_> {
     /// Starts a put from memory that Rust does not track.
     ///
     /// # Safety
-    /// As for [`Endpoint::send_raw`].
+    /// As for [`Endpoint::send_raw`](crate::Endpoint::send_raw).
     pub unsafe fn put_raw(
         &self,
         offset: u64,
@@ -183,7 +183,7 @@ impl RemoteRegion<'_> {
     /// Starts a get into memory that Rust does not track.
     ///
     /// # Safety
-    /// As for [`Endpoint::recv_raw`].
+    /// As for [`Endpoint::recv_raw`](crate::Endpoint::recv_raw).
     pub unsafe fn get_raw(
         &self,
         offset: u64,
@@ -199,7 +199,7 @@ impl RemoteRegion<'_> {
     /// Starts an atomic, whose old value goes to `old` unless that is null.
     ///
     /// # Safety
-    /// As for [`Endpoint::recv_raw`], with `old` as the buffer.
+    /// As for [`Endpoint::recv_raw`](crate::Endpoint::recv_raw), with `old` as the buffer.
     pub unsafe fn atomic_raw<T: Number>(
         &self,
         offset: u64,

@@ -37,10 +37,12 @@ fn fail_over_under(subscriber: fn(&Pair)) {
         counted.fetch_add(1, SeqCst);
         subscriber(&seen);
     });
+    let heard = Arc::clone(&warnings);
     let worker = std::thread::spawn(move || {
         let _subscribed = tracing::subscriber::set_default(on_warning);
         let (sent, mut buffer) = (pattern(LARGE, 1), vec![0; LARGE]);
-        while pair.b.status(pair.to_a).unwrap().failovers == 0 {
+        // On a busy machine an earlier failover can come, of which only `a` warns.
+        while pair.b.status(pair.to_a).unwrap().failovers == 0 || heard.load(SeqCst) == 0 {
             let send = pair.a.isend(pair.to_b, 1, sent.clone());
             pair.b.recv(pair.to_a, 1, &mut buffer).unwrap();
             assert!(buffer == sent && send.wait().0.is_ok());

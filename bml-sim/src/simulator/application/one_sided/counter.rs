@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering;
 
 use bml_proto::{AtomicOp, Datatype};
 
+use super::book::{Book, atomic};
 use super::record::{Draft, Fate, Purpose, Record};
 use super::region::Region;
-use super::{Accesses, atomic};
 use crate::simulator::clock::Micros;
 use crate::simulator::random::one_in;
 use crate::simulator::tally::Count;
@@ -23,56 +23,54 @@ fn draw(purpose: Purpose) -> Draft<'static> {
     )
 }
 
-impl Accesses {
-    pub(super) fn count(&mut self, world: &mut World, n: usize, index: usize) {
-        let region = &self.regions[index];
-        if n == region.owner && region.is_exposed() && world.rng.bool() {
-            let mut record = Record::new(n, index, &draw(Purpose::Count), Vec::new());
-            let view = region.view();
-            let old = (view.word(0).expect("it is aligned")).fetch_add(1, Ordering::SeqCst);
-            (record.fate, record.fetched) = (Fate::Done, old.to_le_bytes().into());
-            self.records.push(record);
-        } else if one_in(&mut world.rng, 4) {
-            self.add_to_sums(world, n, index, Purpose::Count);
-        } else {
-            self.begin(world, n, index, draw(Purpose::Count));
-        }
+pub fn count(book: &mut Book, world: &mut World, n: usize, index: usize) {
+    let region = &book.regions[index];
+    if n == region.owner && region.is_exposed() && world.rng.bool() {
+        let mut record = Record::new(n, index, &draw(Purpose::Count), Vec::new());
+        let view = region.view();
+        let old = (view.word(0).expect("it is aligned")).fetch_add(1, Ordering::SeqCst);
+        (record.fate, record.fetched) = (Fate::Done, old.to_le_bytes().into());
+        book.records.push(record);
+    } else if one_in(&mut world.rng, 4) {
+        add_to_sums(book, world, n, index, Purpose::Count);
+    } else {
+        book.begin(world, n, index, draw(Purpose::Count));
     }
+}
 
-    pub(super) fn count_unwatched(
-        &mut self,
-        world: &mut World,
-        n: usize,
-        index: usize,
-    ) -> Option<usize> {
-        self.add_to_sums(world, n, index, Purpose::Unwatched)
-    }
+pub fn count_unwatched(
+    book: &mut Book,
+    world: &mut World,
+    n: usize,
+    index: usize,
+) -> Option<usize> {
+    add_to_sums(book, world, n, index, Purpose::Unwatched)
+}
 
-    /// Counts once more, unless it is time to stop.
-    pub(super) fn stream(&mut self, world: &mut World, n: usize, index: usize, until: Micros) {
-        if world.now() < until {
-            self.begin(world, n, index, draw(Purpose::Stream(until)));
-        }
+/// Counts once more, unless it is time to stop.
+pub fn stream(book: &mut Book, world: &mut World, n: usize, index: usize, until: Micros) {
+    if world.now() < until {
+        book.begin(world, n, index, draw(Purpose::Stream(until)));
     }
+}
 
-    fn add_to_sums(
-        &mut self,
-        world: &mut World,
-        n: usize,
-        index: usize,
-        purpose: Purpose,
-    ) -> Option<usize> {
-        let ones = 1_u32
-            .to_le_bytes()
-            .repeat(self.regions[index].len() / 4 - 2);
-        let verb = atomic(AtomicOp::Add, Datatype::U32, false);
-        self.begin(
-            world,
-            n,
-            index,
-            Draft::new(purpose, verb, (8, ones.len()), &ones),
-        )
-    }
+fn add_to_sums(
+    book: &mut Book,
+    world: &mut World,
+    n: usize,
+    index: usize,
+    purpose: Purpose,
+) -> Option<usize> {
+    let ones = 1_u32
+        .to_le_bytes()
+        .repeat(book.regions[index].len() / 4 - 2);
+    let verb = atomic(AtomicOp::Add, Datatype::U32, false);
+    book.begin(
+        world,
+        n,
+        index,
+        Draft::new(purpose, verb, (8, ones.len()), &ones),
+    )
 }
 
 /// The least and the most that these may have added.

@@ -1,49 +1,54 @@
 //! The programs' puts, gets and atomics, from their start until their buffers are handed back.
 
+mod book;
 mod counter;
 mod lock;
 mod plan;
 mod record;
 mod region;
 mod script;
+mod turn;
 
-use bml_proto::{Access, AtomicOp, Completion, Datatype, Error, Location, Notify, Update};
+use bml_proto::{Completion, Error};
 
-use self::record::{Draft, Fate, Purpose, Record, Verb};
+use self::book::{Book, TOKEN};
+use self::record::{Fate, Purpose, Record};
 use self::region::{Region, Role};
 use super::peers::Peers;
 use crate::simulator::agenda::Task;
 use crate::simulator::checks;
 use crate::simulator::clock::Micros;
-use crate::simulator::memory::{self, Buffer};
-use crate::simulator::random::one_in;
+use crate::simulator::memory;
 use crate::simulator::tally::Count;
 use crate::simulator::world::World;
 
-/// Marks the tokens of accesses. The rest of one is its record's place.
-const TOKEN: u64 = 1 << 63;
-
 #[derive(Default)]
 pub struct Accesses {
-    regions: Vec<Region>,
-    /// Every access of the run, in the order in which they were begun.
-    records: Vec<Record>,
-    /// The places of the unfinished ones.
-    open: Vec<usize>,
+    book: Book,
 }
 
 impl Accesses {
+    /// Plans programs that begin within `span` from now.
+    pub fn plan(&mut self, world: &mut World, span: Micros) {
+        plan::plan(&mut self.book, world, span);
+    }
+
+    /// Gives its region.
+    pub fn add_counter(&mut self, world: &mut World, owner: usize) -> usize {
+        plan::add_counter(&mut self.book, world, owner)
+    }
+
     pub fn owns(completion: &Completion) -> bool {
         completion.token & TOKEN != 0
     }
 
     pub fn all_ended(&self) -> bool {
-        self.open.is_empty() && !self.regions.iter().any(|it| it.deadline().is_some())
+        self.book.open.is_empty() && !self.book.regions.iter().any(|it| it.deadline().is_some())
     }
 
     /// When a node must run, for a revocation that is about to lose patience.
     pub fn deadline(&self, n: usize) -> Option<Micros> {
-        let own = self.regions.iter().filter(|it| it.owner == n);
+        let own = self.book.regions.iter().filter(|it| it.owner == n);
         own.filter_map(Region::deadline).min()
     }
 
@@ -55,26 +60,39 @@ impl Accesses {
         n: usize,
         (region, task): (usize, Task),
     ) -> Option<(usize, usize)> {
-        let owner = self.regions[region].owner;
+        let owner = self.book.regions[region].owner;
         peers.resolve(world, n, owner);
         match task {
-            Task::Script(count) => (0..count).for_each(|_| self.begin_scripted(world, n, region)),
-            Task::Count(times) => (0..times).for_each(|_| self.count(world, n, region)),
-            Task::CountUnwatched => return Some((owner, self.count_unwatched(world, n, region)?)),
-            Task::Stream(until) => self.stream(world, n, region, until),
-            Task::Lock(rounds) => self.lock(world, n, region, rounds),
-            Task::Revoke => self.regions[region].begin_revoke(world),
+            Task::Script(count) => {
+                (0..count).for_each(|_| script::begin_scripted(&mut self.book, world, n, region))
+            }
+            Task::Count(times) => {
+                (0..times).for_each(|_| counter::count(&mut self.book, world, n, region))
+            }
+            Task::CountUnwatched => {
+                return Some((
+                    owner,
+                    counter::count_unwatched(&mut self.book, world, n, region)?,
+                ));
+            }
+            Task::Stream(until) => counter::stream(&mut self.book, world, n, region, until),
+            Task::Lock(rounds) => lock::lock(&mut self.book, world, n, region, rounds),
+            Task::Revoke => self.book.regions[region].begin_revoke(world),
         }
         None
     }
 
     /// What an owner does after each call or poll.
     pub fn observe(&mut self, world: &mut World, n: usize) {
-        for (index, region) in self.regions.iter_mut().enumerate() {
+        for (index, region) in self.book.regions.iter_mut().enumerate() {
             if region.owner == n {
-                let in_use = self.open.iter().any(|it| self.records[*it].region == index);
+                let in_use = self
+                    .book
+                    .open
+                    .iter()
+                    .any(|it| self.book.records[*it].region == index);
                 if region.may_show_altered_bytes(world) {
-                    script::check_visible(region, index, &self.records);
+                    script::check_visible(region, index, &self.book.records);
                     world.tally.note(Count::ExposedScan);
                 }
                 region.observe(world, in_use);
@@ -84,20 +102,22 @@ impl Accesses {
 
     /// The accesses that a flush begun now answers for.
     pub fn scope(&self, n: usize, to: usize) -> Vec<usize> {
-        let is_for = |it: &Record| it.node == n && self.regions[it.region].owner == to;
-        Vec::from_iter((self.open.iter().copied()).filter(|it| is_for(&self.records[*it])))
+        let is_for = |it: &Record| it.node == n && self.book.regions[it.region].owner == to;
+        Vec::from_iter(
+            (self.book.open.iter().copied()).filter(|it| is_for(&self.book.records[*it])),
+        )
     }
 
     /// A flush has succeeded, so each of these must have been carried out or refused.
     pub fn confirm(&mut self, world: &mut World, scope: &[usize]) {
         for &place in scope {
-            let record = &mut self.records[place];
-            let region = &self.regions[record.region];
+            let record = &mut self.book.records[place];
+            let region = &self.book.regions[record.region];
             if record.fate == Fate::Unwatched {
                 // Its refusal would have gone to only one flush.
                 if region.is_exposed() {
                     record.fate = Fate::Done;
-                    counter::check_sums(region, record.region, &self.records);
+                    counter::check_sums(region, record.region, &self.book.records);
                 }
                 continue;
             }
@@ -111,63 +131,19 @@ impl Accesses {
         world.tally.add(Count::AccessFlushed, scope.len() as u64);
     }
 
-    /// Gives the record's place, unless the worker would not take it.
-    fn begin(
-        &mut self,
-        world: &mut World,
-        n: usize,
-        region: usize,
-        draft: Draft<'_>,
-    ) -> Option<usize> {
-        let (place, target) = (self.records.len(), &self.regions[region]);
-        let mut record = Record::new(n, region, &draft, target.causes_to_refuse(&draft));
-        let at = Location {
-            key: (draft.wrong_key).unwrap_or_else(|| target.any_key(&mut world.rng)),
-            offset: target.base.wrapping_add_signed(draft.offset as i64),
-        };
-        let room = draft.verb.fetches().then(|| Buffer::blank(draft.len));
-        let into = room.map(|room| record.lend(world, room).incoming());
-        let access = match draft.verb {
-            Verb::Put if one_in(&mut world.rng, 3) => Access::PutCopy(draft.bytes),
-            Verb::Put => Access::Put(record.lend(world, Buffer::holding(draft.bytes)).outgoing()),
-            Verb::Get => Access::Get(into.expect("it fetches")),
-            Verb::Atomic(update, _) => Access::Atomic {
-                update,
-                count: draft.len / update.datatype().size(),
-                operands: draft.bytes,
-                expected: draft.expected,
-                fetched: into,
-            },
-        };
-        let notify = match draft.purpose {
-            Purpose::Unwatched => Notify::Nobody,
-            _ => Notify::queue(TOKEN | place as u64),
-        };
-        let node = &mut world.nodes[n];
-        let peer = node.peer_of(target.owner).expect("it was resolved");
-        let result = node.worker().access(peer, at, access, notify);
-        trace!(world.clock, "n{n}: access {place} is {record:?}");
-        match &result {
-            Ok(_) if notify == Notify::Nobody => record.fate = Fate::Unwatched,
-            Ok(_) => self.open.push(place),
-            Err(error) => {
-                checks::error(world, n, error);
-                record.fate = Fate::Refused;
-                record.hand_back(world);
-            }
-        }
-        self.records.push(record);
-        result.is_ok().then_some(place)
-    }
-
     pub fn complete(&mut self, world: &mut World, n: usize, completion: Completion) {
         let (place, result) = ((completion.token & !TOKEN) as usize, completion.result);
         trace!(world.clock, "n{n}: access {place} ends with {result:?}");
-        let at = self.open.iter().position(|it| *it == place);
+        let at = self.book.open.iter().position(|it| *it == place);
         require!(ExactlyOnce, at.is_some(), "access {place} ended twice");
-        self.open.retain(|it| *it != place);
-        let record = &mut self.records[place];
-        record.fate = judge(world, record, &self.regions[record.region], result.err());
+        self.book.open.retain(|it| *it != place);
+        let record = &mut self.book.records[place];
+        record.fate = judge(
+            world,
+            record,
+            &self.book.regions[record.region],
+            result.err(),
+        );
         record.hand_back(world);
         if record.fate != Fate::Done {
             return;
@@ -175,9 +151,11 @@ impl Accesses {
         world.tally.note(Count::Access);
         let (region, purpose) = (record.region, record.purpose);
         match purpose {
-            Purpose::Script => script::check_landed(&self.regions[region], &self.records[place..]),
-            Purpose::Stream(until) => self.stream(world, n, region, until),
-            Purpose::Lock(turn) => self.take_turn(world, place, turn),
+            Purpose::Script => {
+                script::check_landed(&self.book.regions[region], &self.book.records[place..])
+            }
+            Purpose::Stream(until) => counter::stream(&mut self.book, world, n, region, until),
+            Purpose::Lock(turn) => lock::take_turn(&mut self.book, world, place, turn),
             Purpose::Count | Purpose::Unwatched => {}
         }
     }
@@ -185,10 +163,10 @@ impl Accesses {
     /// The process begins to exit. Its worker must let go of all that it would write, and of every region.
     pub fn let_go(&mut self, world: &mut World, n: usize) {
         let own = |it: &&mut Region| it.owner == n;
-        (self.regions.iter_mut().filter(own)).for_each(|it| it.finish_revoke(world));
+        (self.book.regions.iter_mut().filter(own)).for_each(|it| it.finish_revoke(world));
         world.nodes[n].worker().let_go_of_buffers();
-        for &place in &self.open {
-            let record = &mut self.records[place];
+        for &place in &self.book.open {
+            let record = &mut self.book.records[place];
             if record.node == n && record.verb.fetches() {
                 record.hand_back(world);
             }
@@ -198,18 +176,22 @@ impl Accesses {
 
     /// The node will see no more completions, and its regions are gone.
     pub fn forget(&mut self, world: &mut World, n: usize) {
-        let own = Vec::from_iter(self.open.extract_if(.., |it| self.records[*it].node == n));
+        let own = Vec::from_iter(
+            self.book
+                .open
+                .extract_if(.., |it| self.book.records[*it].node == n),
+        );
         for place in own {
-            self.records[place].fate = Fate::Lost;
+            self.book.records[place].fate = Fate::Lost;
         }
-        (self.regions.iter_mut().filter(|it| it.owner == n)).for_each(|it| it.seal(world));
+        (self.book.regions.iter_mut().filter(|it| it.owner == n)).for_each(|it| it.seal(world));
     }
 
     /// Revokes what the node still exposes, once nothing is under way.
     pub fn revoke_all(&mut self, world: &mut World, n: usize) {
         // A transfer with a peer that is gone lasts until the peer timeout.
         let is_settled = world.nodes.iter().all(|it| it.is_open()) && !world.scenario.uneven;
-        for region in self.regions.iter_mut().filter(|it| it.owner == n) {
+        for region in self.book.regions.iter_mut().filter(|it| it.owner == n) {
             if is_settled {
                 region.check_idle(world);
             }
@@ -220,16 +202,16 @@ impl Accesses {
 
     /// With every endpoint gone, each region must hold what its accesses add up to.
     pub fn check_outcome(&self, world: &mut World) {
-        for (index, region) in self.regions.iter().enumerate() {
+        for (index, region) in self.book.regions.iter().enumerate() {
             region.check_untouched();
             match region.role {
-                Role::Private => script::check_history(world, region, index, &self.records),
-                Role::Churned => script::check_churned(world, region, index, &self.records),
-                Role::Counter => counter::check(world, region, index, &self.records),
+                Role::Private => script::check_history(world, region, index, &self.book.records),
+                Role::Churned => script::check_churned(world, region, index, &self.book.records),
+                Role::Counter => counter::check(world, region, index, &self.book.records),
                 Role::Lock { .. } | Role::Guarded => {}
             }
         }
-        for (place, record) in self.records.iter().enumerate() {
+        for (place, record) in self.book.records.iter().enumerate() {
             require!(
                 HandedBack,
                 record.returned().is_none_or(memory::is_poison),
@@ -259,9 +241,4 @@ fn judge(world: &mut World, record: &Record, region: &Region, error: Option<Erro
     }
     world.tally.note(count);
     Fate::Refused
-}
-
-fn atomic(op: AtomicOp, datatype: Datatype, fetches: bool) -> Verb {
-    let update = Update::new(op, datatype).expect("integers take every operation");
-    Verb::Atomic(update, fetches)
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bml_proto::{ErrorKind, RegionKey, Update};
 
-use super::lock::Turn;
+use super::turn::Turn;
 use crate::simulator::application::lending;
 use crate::simulator::clock::Micros;
 use crate::simulator::memory::Buffer;

@@ -2,46 +2,44 @@
 
 use bml_proto::{AtomicOp, Datatype};
 
+use super::book::{Book, atomic};
 use super::record::{Draft, Fate, Purpose, Record, Verb};
 use super::region::{Region, Role};
-use super::{Accesses, atomic};
 use crate::simulator::memory;
 use crate::simulator::random::{one_in, pick};
 use crate::simulator::tally::Count;
 use crate::simulator::world::World;
 
-impl Accesses {
-    pub(super) fn begin_scripted(&mut self, world: &mut World, n: usize, index: usize) {
-        let (rng, region) = (&mut world.rng, &self.regions[index]);
-        let datatype = pick(rng, &[Datatype::U32, Datatype::U64]);
-        let (verb, unit, writes) = match rng.u32(..12) {
-            0 => (
-                atomic(AtomicOp::Load, datatype, true),
-                datatype.size(),
-                false,
-            ),
-            1 => (
-                atomic(AtomicOp::Swap, datatype, rng.bool()),
-                datatype.size(),
-                true,
-            ),
-            2..8 if region.role == Role::Private => (Verb::Put, 1, true),
-            _ => (Verb::Get, 1, false),
-        };
-        let longest = pick(rng, &[8, 100, region.len() / 3, region.len(), region.len()]);
-        let len = rng.usize(..=longest.min(region.len())) / unit * unit;
-        let mut offset = rng.usize(..=region.len() - len) as isize;
-        if !one_in(rng, 8) {
-            offset -= (offset + region.skew as isize) % unit as isize;
-        }
-        if one_in(rng, 20) {
-            offset = pick(rng, &[-1, (region.len() - len) as isize + 1, 1 << 50]);
-        }
-        let bytes = memory::payload(self.records.len(), len * usize::from(writes));
-        let mut draft = Draft::new(Purpose::Script, verb, (offset, len), bytes);
-        draft.wrong_key = one_in(rng, 30).then(|| rng.u64(..).into());
-        self.begin(world, n, index, draft);
+pub fn begin_scripted(book: &mut Book, world: &mut World, n: usize, index: usize) {
+    let (rng, region) = (&mut world.rng, &book.regions[index]);
+    let datatype = pick(rng, &[Datatype::U32, Datatype::U64]);
+    let (verb, unit, writes) = match rng.u32(..12) {
+        0 => (
+            atomic(AtomicOp::Load, datatype, true),
+            datatype.size(),
+            false,
+        ),
+        1 => (
+            atomic(AtomicOp::Swap, datatype, rng.bool()),
+            datatype.size(),
+            true,
+        ),
+        2..8 if region.role == Role::Private => (Verb::Put, 1, true),
+        _ => (Verb::Get, 1, false),
+    };
+    let longest = pick(rng, &[8, 100, region.len() / 3, region.len(), region.len()]);
+    let len = rng.usize(..=longest.min(region.len())) / unit * unit;
+    let mut offset = rng.usize(..=region.len() - len) as isize;
+    if !one_in(rng, 8) {
+        offset -= (offset + region.skew as isize) % unit as isize;
     }
+    if one_in(rng, 20) {
+        offset = pick(rng, &[-1, (region.len() - len) as isize + 1, 1 << 50]);
+    }
+    let bytes = memory::payload(book.records.len(), len * usize::from(writes));
+    let mut draft = Draft::new(Purpose::Script, verb, (offset, len), bytes);
+    draft.wrong_key = one_in(rng, 30).then(|| rng.u64(..).into());
+    book.begin(world, n, index, draft);
 }
 
 fn on(region: usize, records: &[Record]) -> impl Iterator<Item = &Record> {
