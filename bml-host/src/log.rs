@@ -56,8 +56,9 @@ impl Line {
         // A subscriber's panic must not unwind through a call that has lent a buffer to a transport.
         let taken = !BYPASS.load(Ordering::Relaxed)
             && std::panic::catch_unwind(|| {
-                (self.event)(&self.text);
-                !tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>())
+                let is_heard = !tracing::dispatcher::get_default(|it| it.is::<NoSubscriber>());
+                // An event from a thread with no subscriber can switch its call site off for all.
+                is_heard.then(|| (self.event)(&self.text)).is_some()
             })
             .unwrap_or(false);
         if !taken && self.level <= level() {
