@@ -4,6 +4,8 @@
 # shellcheck source=tests/suites.sh
 source "$TESTS/suites.sh"
 
+REFUSED='Open MPI 4 refuses dynamic windows between hosts in threaded programs'
+
 # alternating RUNTIME: open_mpi_4, open_mpi_5, mpich_4, mpich_5 or intel, with even ranks on host a and
 # odd ones on b, since most tests pair a rank with the next.
 alternating() {
@@ -40,6 +42,9 @@ count_connections() {
 
 connections() { on b nft list table inet launcher | sed -n 's/.*counter packets \([0-9]*\).*/\1/p'; }
 
+# Over tcp, Open MPI 4 refuses every window of a threaded program, which would excuse all tests.
+is_threaded() { [[ -n ${THREADED:-} && $FI_PROVIDER == bml ]]; }
+
 # launch RANKS PROGRAM...: an attempt, as suites.sh means it.
 launch() {
   local status=0 before settings=(OMPI_MCA_mpi_yield_when_idle=1 MPIR_CVAR_ENABLE_HEAVY_YIELD=1)
@@ -48,6 +53,7 @@ launch() {
   local napping=(sh -c 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"' "$PWD/nap.so")
   before=$(connections)
   [[ $LIBMPI != /* ]] || settings+=("LD_LIBRARY_PATH=${LIBMPI%/*}")
+  ! is_threaded || settings+=(MPITEST_THREADLEVEL_DEFAULT=multiple)
   [[ $FI_PROVIDER == bml ]] || settings+=("FI_PROVIDER=$FI_PROVIDER" "FI_TCP_IFACE=$FI_TCP_IFACE")
   # Killing a launcher can leave its ranks spinning, and nothing outlives a namespace's first process.
   timeout --foreground -s KILL "$DEADLINE" unshare --pid --mount-proc --kill-child \
@@ -65,11 +71,12 @@ launch() {
 
 # attempt 'NAME RANKS ARGUMENT...' for MPICH's tests, and 'MODULE.CLASS[.METHOD]' for mpi4py's.
 attempt() {
-  local words compiler=(mpicc.openmpi)
+  local words compiler=(mpicc.openmpi) threads=--no-threads
+  ! is_threaded || threads=--thread-level=multiple
   read -ra words <<<"$1"
   if ((${#words[@]} == 1)); then
     launch 2 PYTHONPATH="$MPI4PY/site" MPI4PY_LIBMPI="$LIBMPI" \
-      "$PYTHON" -B "$MPI4PY/test/main.py" --no-builddir --no-numpy --no-cupy --no-numba --no-threads -f "$1" || return
+      "$PYTHON" -B "$MPI4PY/test/main.py" --no-builddir --no-numpy --no-cupy --no-numba $threads -f "$1" || return
     [[ $(grep -Eo 'Ran [1-9][0-9]* test' test.log | wc -l) == 2 ]] || { echo "ran no test" && return 1; }
     return
   fi
@@ -116,6 +123,7 @@ check_mpich_tests() {
   alternating "$1"
   need_mpich_tests
   list_mpich_tests >list
+  [[ -z ${THREADED:-} ]] || ALL='' leave_out list '^(aint|get_struct|linked_list|win_dynamic|win_flavors|window_attach)' "$REFUSED"
   leave_out list '^many|_bench|^contention_|^lockcontention[23]|-iter=10000' 'they are benchmarks and stress loops'
   leave_out list '^(wincall|window_(creation|.*allocation)) ' 'they make hundreds of windows'
   leave_out list '^(fetch_and_op|get_accumulate)_(char|short|int|long_double)|^atomic_get_[^2]' 'they repeat a long test on another type'
@@ -131,5 +139,6 @@ check_mpi4py() {
   # One class can make a hundred thousand round trips.
   DEADLINE=$((DEADLINE * 3))
   list_mpi4py_tests >list
+  [[ -z ${THREADED:-} ]] || ALL='' leave_out list 'DynamicWorld' "$REFUSED"
   run_suite list test_rma.TestRMAWorld.testFence
 }

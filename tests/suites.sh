@@ -109,7 +109,7 @@ run_suite() {
   [[ ${PROVIDER:-bml} != bml || -n ${ONLY:-} ]] || expect_flapped passed.log
 }
 
-# leave_out FILE REGEX REASON: takes those tests off the list, and says so. They only take long.
+# leave_out FILE REGEX REASON: takes those tests off the list, and says so.
 leave_out() {
   local names
   [[ ${ALL:-} != yes ]] || return 0

@@ -1,5 +1,5 @@
 /* What other projects' tests have shown a runtime to get wrong once it is put on libfabric, in brief.
- * `corners NAME` checks one of them on two ranks, since a failure may be a crash. */
+ * `corners NAME [threaded]` checks one of them on two ranks, since a failure may be a crash. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -64,15 +64,51 @@ static void rows(void) {
         MPI_Win_fence(0, window);
         CHECK(counts_from(SKIPPED, in, count));
         memset(in, 0, sizeof in);
-#if OMPI_MAJOR_VERSION == 4
-        /* A longer one overruns a buffer in osc/pt2pt, over Open MPI's own TCP too. */
-        if (count > 1024) continue;
-#endif
         MPI_Get_accumulate(out, 1, type, in, 1, type, !rank, 0, 1, type, MPI_REPLACE, window);
         MPI_Win_fence(0, window);
         CHECK(counts_from(SKIPPED, in + SKIPPED, count));
     }
     close_window(window);
+}
+
+/* Every other word, on both sides. */
+static void columns(void) {
+    MPI_Win window = open_window(MPI_COMM_WORLD);
+    for (int count = 1; count <= MOST / 2; count *= 2) {
+        MPI_Datatype type;
+        MPI_Type_vector(count, 1, 2, MPI_INT, &type);
+        MPI_Type_commit(&type);
+        for (int at = 0; at < INTS; at++) own[at] = 3 * at, in[at] = -1;
+        MPI_Win_fence(0, window);
+        MPI_Get_accumulate(out, 1, type, in, 1, type, !rank, 0, 1, type, MPI_SUM, window);
+        MPI_Win_fence(0, window);
+        for (int at = 0; at < INTS; at++) {
+            int touched = at % 2 == 0 && at < 2 * count;
+            CHECK(in[at] == (touched ? 3 * at : -1) && own[at] == (touched ? 4 : 3) * at);
+        }
+    }
+    close_window(window);
+}
+
+/* One rank counts with swaps while the other counts with sums, as the locks of some libraries do. */
+static void swaps_among_sums(void) {
+    enum { EACH = 200 };
+    long long one = 1, seen = 0, old, next;
+    MPI_Win window = open_window(MPI_COMM_WORLD);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    MPI_Win_lock_all(0, window);
+    for (int done = 0; done < EACH; seen = old) {
+        next = seen + 1;
+        if (rank == 0) MPI_Compare_and_swap(&next, &seen, &old, MPI_LONG_LONG, 1, 0, window);
+        else MPI_Fetch_and_op(&one, &old, MPI_LONG_LONG, 1, 0, MPI_SUM, window);
+        MPI_Win_flush(1, window);
+        done += rank == 1 || old == seen;
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(MPI_COMM_WORLD);
+    close_window(window);
+    memcpy(&old, own, sizeof old);
+    CHECK(rank == 0 || old == 2 * EACH);
 }
 
 static void operations(void) {
@@ -106,12 +142,15 @@ static void early_free(void) {
 }
 
 int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
+    int level;
+    MPI_Init_thread(&argc, &argv, argc > 2 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     for (int at = 0; at < INTS; at++) out[at] = at;
-    CHECK(argc == 2);
+    CHECK(argc >= 2);
     if (strcmp(argv[1], "persistent_row") == 0) persistent_row();
     else if (strcmp(argv[1], "rows") == 0) rows();
+    else if (strcmp(argv[1], "columns") == 0) columns();
+    else if (strcmp(argv[1], "swaps_among_sums") == 0) swaps_among_sums();
     else if (strcmp(argv[1], "operations") == 0) operations();
     else if (strcmp(argv[1], "swap_on_one_host") == 0) swap_on_one_host();
     else if (strcmp(argv[1], "early_free") == 0) early_free();

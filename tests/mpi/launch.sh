@@ -83,13 +83,8 @@ case_open_mpi_4_windows() {
   build dynamic-window
   run one_host "${LAUNCH[@]}" -n 2 ./dynamic-window
   across_hosts 2
-  check_dynamic_window
-  # Only osc/rdma takes threaded programs, and it can give wrong results, so the user must choose it.
-  build threaded-windows
-  run_expecting failure refused "${LAUNCH[@]}" -n 4 ./threaded-windows
-  expect_text refused.err 'does not support MPI_THREAD_MULTIPLE'
-  export OMPI_MCA_osc_rdma_priority=20
   check_threaded_windows
+  check_dynamic_window
 }
 
 case_open_mpi_5_windows() {

@@ -20,6 +20,7 @@ case_outside_tests_on_mpich_5() { check_a_few mpich_5; }
 case_outside_tests_on_intel() { check_a_few intel; }
 
 case_corners_on_open_mpi_4() { check_corners open_mpi_4; }
+case_corners_on_threaded_open_mpi_4() { check_corners open_mpi_4 threaded swaps_among_sums; }
 case_corners_on_open_mpi_5() { check_corners open_mpi_5; }
 case_ring_graph_on_mpich_4() { check_ring_graph mpich_4; }
 case_ring_graph_on_mpich_5() { check_ring_graph mpich_5; }
@@ -62,12 +63,13 @@ check_a_few() {
   run_suite list 'test1 2'
 }
 
+# check_corners RUNTIME [threaded NAME...]
 check_corners() {
   local name why wrong=()
   alternating "$1"
   build corners
-  for name in persistent_row rows operations swap_on_one_host early_free; do
-    why=$(launch 2 ./corners $name) || wrong+=("$name $why: $(grep -am1 -v '^bml: ' test.log || true)")
+  for name in persistent_row rows columns operations swap_on_one_host early_free "${@:3}"; do
+    why=$(launch 2 ./corners "$name" "${@:2:1}") || wrong+=("$name $why: $(grep -am1 -v '^bml: ' test.log || true)")
   done
   ((${#wrong[@]} == 0)) || fail "$(printf '\n%s' "${wrong[@]}")"
 }

@@ -1,8 +1,8 @@
 //! Keeps dynamic windows between hosts off `osc/rdma` in Open MPI 4.1.4 and the releases before it.
 //!
 //! There, the first access to such a window waits for a lock that it holds itself, over any network
-//! (open-mpi/ompi#10518). A user may have preferred `osc/rdma` for a threaded program, which `osc/pt2pt`
-//! refuses. That program then gets an error in place of a hang.
+//! (open-mpi/ompi#10518). `osc/rdma` is chosen only under `MPI_THREAD_MULTIPLE`, which `osc/pt2pt`
+//! refuses, so the program gets an error in place of a hang.
 
 #![allow(unsafe_code)]
 

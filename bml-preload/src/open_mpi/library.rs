@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 
 pub type Handle = *mut c_void;
 
@@ -15,6 +15,15 @@ pub struct OpenMpi(Handle);
 
 impl OpenMpi {
     pub fn find() -> Option<Self> {
+        Self::defining(c"ompi_mpi_comm_world")
+    }
+
+    /// The plug-in with this name in it. It stays loaded, so that its functions may be remembered.
+    pub fn component(name: &CStr) -> Option<ManuallyDrop<Self>> {
+        Self::defining(name).map(ManuallyDrop::new)
+    }
+
+    fn defining(name: &CStr) -> Option<Self> {
         unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, paths: Handle) -> c_int {
             // SAFETY: the loader passes a record with a name, and the vector below.
             unsafe {
@@ -31,7 +40,7 @@ impl OpenMpi {
                 .map(|path| libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))
                 .filter(|library| !library.is_null())
                 .map(Self)
-                .find(|library| library.get::<Handle>(c"ompi_mpi_comm_world").is_some())
+                .find(|library| library.get::<Handle>(name).is_some())
         }
     }
 

@@ -2,5 +2,7 @@
 
 mod dynamic_windows;
 mod library;
+mod locked_swaps;
+mod long_accumulates;
 mod persistent_sends;
 mod start;

@@ -5,7 +5,14 @@
 use std::ffi::c_int;
 
 use super::library::{Handle, OMPI_ERROR, OpenMpi};
-use super::persistent_sends;
+use super::{locked_swaps, persistent_sends};
+
+const MPI_THREAD_MULTIPLE: c_int = 3;
+const RDMA_PRIORITY: &str = "OMPI_MCA_osc_rdma_priority";
+/// As `bml env` sets it.
+const BELOW_PT2PT: &str = "5";
+/// Still below that of `osc/sm`.
+const ABOVE_PT2PT: &str = "20";
 
 /// What every binding of `MPI_Init` calls in Open MPI.
 #[unsafe(no_mangle)]
@@ -27,13 +34,24 @@ unsafe extern "C" fn ompi_mpi_init(
         let Some(init) = library.get::<Init>(c"ompi_mpi_init") else {
             return OMPI_ERROR;
         };
-        // Its btl/ofi aborts on an atomic such as a minimum. Release 5 has them all, and is faster so.
+        // With the network's atomics, its osc/rdma leaves the result of a derived type unfilled, and
+        // btl/ofi aborts on a minimum. Release 5 has neither fault, and is faster with them.
         if is_affected {
-            libc::setenv(c"OMPI_MCA_osc_rdma_acc_use_amo".as_ptr(), c"0".as_ptr(), 0);
+            libc::setenv(
+                c"OMPI_MCA_osc_rdma_network_max_amo".as_ptr(),
+                c"0".as_ptr(),
+                0,
+            );
+        }
+        // Its osc/pt2pt refuses this level only after it has been chosen.
+        let is_ours = std::env::var_os(RDMA_PRIORITY).is_some_and(|it| it == BELOW_PT2PT);
+        if is_affected && requested == MPI_THREAD_MULTIPLE && is_ours {
+            std::env::set_var(RDMA_PRIORITY, ABOVE_PT2PT);
         }
         let status = init(count, arguments, requested, provided, may_repeat);
         if is_affected && status == 0 {
             persistent_sends::mend(&library);
+            locked_swaps::mend(&library);
         }
         status
     }
