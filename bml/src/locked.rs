@@ -53,7 +53,7 @@ struct Polling {
     empty: usize,
     /// The last call was a poll that found something, so the next probably only ends the batch.
     in_batch: bool,
-    /// How many polls were to return at once after the last that lingered, and how many still are.
+    /// How many polls return at once after one that lingers in vain, and how many still are to.
     pause: u32,
     pause_left: u32,
 }
@@ -67,12 +67,15 @@ impl Polling {
         due && !self.in_batch
     }
 
+    /// A linger in vain can cost far more than one that pays saves, since the caller may not be waiting
+    /// at all. So it takes many that pay to forget one.
     fn note_linger(&mut self, paid: bool) {
-        self.pause = match paid {
-            true => 0,
-            false => LONGEST_PAUSE.min(2 * self.pause + 1),
-        };
-        self.pause_left = self.pause;
+        if paid {
+            self.pause = self.pause.saturating_sub(1);
+        } else {
+            self.pause = LONGEST_PAUSE.min(2 * self.pause + 1);
+            self.pause_left = self.pause;
+        }
     }
 }
 
@@ -513,5 +516,16 @@ mod tests {
         assert_eq!(lingers_among(100, &mut polling, true), 100);
         polling.in_batch = true;
         assert_eq!(lingers_among(100, &mut polling, true), 0);
+    }
+
+    /// As in MPICH's flush, which polls once more when it has its answer.
+    #[test]
+    fn a_linger_that_pays_does_not_excuse_one_in_vain() {
+        let mut polling = Polling::default();
+        let mut round = |_| {
+            lingers_among(1, &mut polling, true);
+            lingers_among(1, &mut polling, false)
+        };
+        assert!((0..1000).map(&mut round).sum::<usize>() < 20);
     }
 }
