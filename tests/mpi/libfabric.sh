@@ -71,7 +71,7 @@ case_the_manual() {
   local transport
   for transport in sm tcp; do
     run $transport BML_MCA_btl=$transport ./manual
-    expect_count 19 $transport.out '^ok '
+    expect_count 20 $transport.out '^ok '
     expect_carried $transport.err 1 $((8 << 20)) $transport
   done
 }

@@ -280,6 +280,19 @@ static void more_is_only_a_hint(void) {
     }
 }
 
+static void multi_receive_is_reported_before_a_later_tagged_message(void) {
+    open_pair(0);
+    post_multi(in + 100, 4000, first);
+    for (int round = 0; round < 50; round++) {
+        OK(fi_trecv(b.ep, in, 8, NULL, FI_ADDR_UNSPEC, 1, 0, second));
+        OK(fi_send(a.ep, out, 8, NULL, 0, first));
+        OK(fi_tsend(a.ep, out, 8, NULL, 0, 1, second));
+        completion(&a, first), completion(&a, second);
+        CHECK(completion(&b, first).flags & FI_MSG);
+        CHECK(completion(&b, second).flags & FI_TAGGED);
+    }
+}
+
 /* The message is too long to go before its receive, which only progress on b can start. */
 static void multi_receive_needs_no_read_of_its_own_queue(void) {
     struct fi_cq_tagged_entry entry;
@@ -468,6 +481,7 @@ int main(void) {
     RUN(each_direction_has_its_own_queue);
     RUN(endpoints_share_a_queue_and_a_counter);
     RUN(more_is_only_a_hint);
+    RUN(multi_receive_is_reported_before_a_later_tagged_message);
     RUN(multi_receive_needs_no_read_of_its_own_queue);
     RUN(sources);
     RUN(receives_in_several_parts);

@@ -84,22 +84,24 @@ impl MultiReceives {
         Ok(())
     }
 
-    /// Starts to receive the untagged messages that are waiting.
-    pub fn place_messages(&mut self, core: &mut Core<'_>, reporter: &mut Reporter) {
+    /// Starts to receive the untagged messages that are waiting. True if a buffer has changed.
+    pub fn place_messages(&mut self, core: &mut Core<'_>, reporter: &mut Reporter) -> bool {
+        let mut placed = false;
         while let Some(&first) = self.posted.front() {
             match first {
-                Posted::Multi(key) if self.place_one(core, reporter, key) => {}
-                Posted::Multi(_) => return,
+                Posted::Multi(key) if self.place_one(core, reporter, key) => placed = true,
+                Posted::Multi(_) => break,
                 Posted::Single(source, buffer) => {
                     match buffer.post(core, reporter, source, Match::untagged()) {
                         Ok(()) => {}
-                        Err(Errno(FI_EAGAIN)) => return,
+                        Err(Errno(FI_EAGAIN)) => break,
                         Err(errno) => reporter.fail(core, buffer.request(), errno),
                     }
                     self.posted.pop_front();
                 }
             }
         }
+        placed
     }
 
     /// Deals with the oldest waiting message. False if there is none, or it must wait.

@@ -38,6 +38,8 @@ pub struct Record {
     pub operation: Operation,
     pub status: Status,
     pub if_peer_finishes: IfPeerFinishes,
+    /// Its entry is in a CQ, and no later one may pass it.
+    pub keeps_its_place: bool,
     /// The key of what a send or an access holds, or of the multi-receive buffer that a receive is a
     /// part of.
     pub attachment: Option<u32>,
@@ -54,6 +56,7 @@ impl Record {
             operation,
             status: Status::Normal,
             if_peer_finishes: IfPeerFinishes::Fail,
+            keeps_its_place: false,
             attachment: None,
         }
     }

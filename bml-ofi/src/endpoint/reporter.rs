@@ -157,6 +157,21 @@ impl Reporter {
         }
     }
 
+    /// Moves the newest entries of tagged receives behind those of multi-receives, which are made only
+    /// after the poll that brought both. Intel MPI must see an active message before a later barrier.
+    pub fn put_tagged_last(&mut self, core: &mut Core<'_>) {
+        let (Some(queue), records) = (self.rx.queue(), &mut self.records) else {
+            return;
+        };
+        let unread = core.completions().unread_mut(queue);
+        let kept = (unread.iter()).rposition(|it| records[it.token].keeps_its_place);
+        let newest = &mut unread[kept.map_or(0, |at| at + 1)..];
+        newest.sort_by_key(|it| !records[it.token].request.flags & (FI_TAGGED | FI_RECV) == 0);
+        if let Some(last) = newest.last() {
+            records[last.token].keeps_its_place = true;
+        }
+    }
+
     /// Reports a peer's write that came with data.
     pub fn notice(&mut self, core: &mut Core<'_>, completion: &Completion) {
         let request = Request {

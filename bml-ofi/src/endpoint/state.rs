@@ -410,7 +410,7 @@ impl State {
         }
         self.sender.confirmations().set_spinning(is_spinning);
         let reporter = &mut self.reporter;
-        self.multi.place_messages(core, reporter);
+        let placed = self.multi.place_messages(core, reporter);
         self.accessor.send_notices(core);
         while let Some(completion) = core.completions().pop(UNSETTLED) {
             if completion.token == NOTICE {
@@ -438,6 +438,9 @@ impl State {
                 _ => {}
             }
             reporter.finish(core, completion);
+        }
+        if placed {
+            reporter.put_tagged_last(core);
         }
         self.sender.confirmations().collect(core, reporter);
         self.sleepers.wake_due(core, reporter);

@@ -98,6 +98,12 @@ impl CompletionQueue {
         (self.queues.get(usize::from(queue.0))).map_or(&[], Queue::unread)
     }
 
+    /// The same, to put them in another order.
+    pub fn unread_mut(&mut self, queue: QueueId) -> &mut [Completion] {
+        let queue = self.queues.get_mut(usize::from(queue.0));
+        (queue.and_then(|it| it.entries.get_mut(it.head..))).unwrap_or_default()
+    }
+
     /// Removes up to this many of the oldest.
     #[inline(always)]
     pub fn consume(&mut self, queue: QueueId, count: usize) {
