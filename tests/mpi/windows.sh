@@ -59,7 +59,7 @@ check_a_few() {
   need_mpich_tests
   need_mpi4py
   printf '%s\n' 'test1 2' 'test4 2' 'compare_and_swap 4' 'win_dynamic_acc 4' \
-    'strided_putget_indexed 4' test_rma.TestRMAWorld.test{FetchAndOp,Accumulate} >list
+    'strided_putget_indexed'{,_shared}' 4' test_rma.TestRMAWorld.test{FetchAndOp,Accumulate} >list
   run_suite list 'test1 2'
 }
 

@@ -39,8 +39,8 @@ const MPICH: &[(&str, &str)] = &[
     // With its windows in messages, MPICH crashes on large puts.
     ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "1"),
     ("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "1"),
-    // Intel MPI would keep to its own shared memory within a host.
-    ("I_MPI_FABRICS", "ofi"),
+    // Without its own shared memory, Intel MPI crashes on strided puts to a shared window.
+    ("I_MPI_FABRICS", "shm:ofi"),
 ];
 
 /// Intel MPI does not start if a site has set this to differ from FI_PROVIDER.

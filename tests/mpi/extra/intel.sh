@@ -9,12 +9,14 @@ TIME_LIMITS=([mpich_tests]=3600 [mpi4py]=3600)
 
 case_habits() {
   intel
+  # By default it keeps the messages within a host to itself.
+  export I_MPI_FABRICS=ofi
   check_habits sm
 }
 
 case_across_hosts() {
   intel 2
-  check_semantics sm tcp
+  check_semantics tcp
 }
 
 case_survives_a_cut() {
