@@ -1,6 +1,8 @@
 //! CRC32C, for transports whose network has no check that lasts from end to end.
 #![allow(unsafe_code)]
 
+use crc_fast::{CrcAlgorithm, Digest};
+
 use crate::{Fault, FaultKind};
 
 /// The CRC32C of some bytes.
@@ -39,7 +41,9 @@ fn of_word_and_long(word: [u8; 4], bytes: &[u8]) -> (u32, u32) {
 
 #[inline(never)]
 fn append_long(sum: u32, bytes: &[u8]) -> u32 {
-    crc32c::crc32c_append(sum, bytes)
+    let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, (!sum).into());
+    digest.update(bytes);
+    digest.finalize() as u32
 }
 
 /// What to report when the checksum of `what` is wrong.
@@ -98,4 +102,7 @@ fn every_way_of_computing_it_agrees() {
         let (first, second) = bytes[..len].split_at(random.usize(..=len));
         assert_eq!(append(of(first), second), append_long(0, &bytes[..len]));
     }
+    // The crate folds long runs by another method.
+    let long: Vec<u8> = (0..100_000).map(|_| random.u8(..)).collect();
+    assert_eq!(of(&long[1..]), long[1..].chunks(99).fold(0, append));
 }
