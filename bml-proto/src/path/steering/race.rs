@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::context::SteeringContext;
-use super::tolerance::outranks;
+use super::tolerance::{HOPELESS_DELAY, outranks};
 use crate::bits::bits;
 use crate::path::diagnosis::{Lag, Symptom};
 use crate::path::event::PathId;
@@ -142,7 +142,10 @@ impl Race {
         // Padding would only delay the leader's word on a path that may have stalled.
         let padded =
             races > 1 || path.gauge().pending_since().is_none() || path.gauge().is_padded();
-        Some((cx.tolerance.unit * (1 << (races - 1).min(3)), padded))
+        // Where every path queues, padding makes others lag, whose races then add more.
+        let has_room = route.select(|it| it.is_up() && it.gauge().delay(cx.now) < HOPELESS_DELAY);
+        let pause = cx.tolerance.unit * (1 << (races - 1).min(3));
+        Some((pause, padded && has_room != 0))
     }
 }
 

@@ -11,22 +11,17 @@ use crate::settings::Settings;
 use crate::testing::{Script, link};
 use crate::time::Time;
 
-#[test]
-fn an_echo_that_waited_for_an_older_one_gets_as_long_as_the_leader() {
+fn two_paths() -> Route {
     let local = fixtures::module_list(0, [fixtures::sm(), fixtures::lo()]);
     let plans = pairing::plan((EndpointId::new(1), &local), (EndpointId::new(2), &local));
     let mut route = Route::default();
     route.plan(Plan::new(plans, &local, local.clone()), &local);
     (0..2).for_each(|id| route[id].connect(link(id)));
-    let at = Time::from_micros;
+    route
+}
 
-    route[0].send_echo(at(0), [false; 2]);
-    let race = Race::new(at(1000), 0b11, 0);
-    race.start(&mut route, at(1000));
-    route[0].handle_echo(at(1400), 1, 0);
-    race.start(&mut route, at(1400));
-    route[1].handle_echo(at(2000), 1, 0);
-
+/// Lends the context of a channel that nothing waits on.
+fn when_idle<T>(now: Time, work: impl FnOnce(&SteeringContext<'_>) -> T) -> T {
     let settings = Settings::new(&mca_params::Params::default());
     let load = Load {
         holding: 0,
@@ -37,6 +32,41 @@ fn an_echo_that_waited_for_an_older_one_gets_as_long_as_the_leader() {
         defers: false,
     };
     let (watchdog, io) = (Watchdog::default(), Script::default());
-    let cx = SteeringContext::new((at(2000), &settings), load, &watchdog, &io);
-    assert_eq!(race.ends_at(&route, &cx), Some(at(1400 + 2300)));
+    work(&SteeringContext::new(
+        (now, &settings),
+        load,
+        &watchdog,
+        &io,
+    ))
+}
+
+#[test]
+fn a_lagging_path_is_raced_with_padding_only_if_some_path_has_room() {
+    for (lead, is_padded) in [(1, true), (200, true), (300, false)] {
+        let (mut route, at) = (two_paths(), Time::from_millis);
+        let race = Race::new(at(1), 0b11, 0);
+        race.start(&mut route, at(1));
+        route[0].handle_echo(at(1 + lead), 1, 0);
+        route[1].handle_echo(at(1000), 1, 0);
+        let next = when_idle(at(1000), |cx| {
+            assert!(race.judge(0b11, &mut route, cx).is_empty());
+            Race::follow_up(&route, cx)
+        });
+        assert_eq!(next.map(|(_, padded)| padded), Some(is_padded), "{lead} ms");
+    }
+}
+
+#[test]
+fn an_echo_that_waited_for_an_older_one_gets_as_long_as_the_leader() {
+    let (mut route, at) = (two_paths(), Time::from_micros);
+
+    route[0].send_echo(at(0), [false; 2]);
+    let race = Race::new(at(1000), 0b11, 0);
+    race.start(&mut route, at(1000));
+    route[0].handle_echo(at(1400), 1, 0);
+    race.start(&mut route, at(1400));
+    route[1].handle_echo(at(2000), 1, 0);
+
+    let ends_at = when_idle(at(2000), |cx| race.ends_at(&route, cx));
+    assert_eq!(ends_at, Some(at(1400 + 2300)));
 }

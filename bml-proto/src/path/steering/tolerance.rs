@@ -9,6 +9,8 @@ use crate::settings::Settings;
 const SLOWER: u32 = 3;
 /// The ranking stands, unless a path is also this many times slower than it has been.
 const BELOW_PAST: u32 = 8;
+/// No queue of a working cluster is this long.
+pub(super) const HOPELESS_DELAY: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Tolerance {

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::context::SteeringContext;
+use super::tolerance::HOPELESS_DELAY;
 use crate::path::diagnosis::{Outcome, Sickness};
 use crate::path::event::PathId;
 use crate::path::gauge::{Echo, PADDING, rate_of};
@@ -22,8 +23,6 @@ const LATE_TO_EXAMINE: u32 = 10;
 const FEWEST_LATE: u32 = 3;
 const LONGEST_LATE: u32 = 120;
 const BARE_ECHOES: u32 = 4;
-/// No queue of a working cluster is this long.
-const HOPELESS_DELAY: Duration = Duration::from_millis(250);
 /// An echo that waits this long behind what the path was left with shows that the path is slow.
 const HOPELESS_BACKLOG: Duration = Duration::from_secs(1);
 /// In units of the tolerance.
