@@ -59,13 +59,12 @@ case_without_checksums_the_damage_is_delivered() {
 case_a_rail_that_goes_on_altering_stays_out_and_returns_once_mended() {
   two_hosts 2
   start_stream --sizes 200,1M
+  local start=${EPOCHREALTIME/,/.} rank
   alter_rail0 b 100 "$SMALL"
   until_rank 1 '.failovers > 0'
-  local start=$SECONDS
   sleep 2.5
   # Challenges pass, so only the hold keeps it out. That starts at a second, and doubles.
-  expect_json rank1.json ".failovers <= 2 + $((SECONDS - start)) / 3"
-  expect_json rank0.json ".failovers <= 2 + $((SECONDS - start)) / 3"
+  for rank in 0 1; do expect_json rank$rank.json "pow(2; .failovers - 1) - 1 <= now - $start"; done
   expect_altered b
   stop_altering b
   until_all_rails_active
