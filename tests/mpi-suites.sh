@@ -124,6 +124,7 @@ check_mpich_tests() {
   need_mpich_tests
   list_mpich_tests >list
   [[ -z ${THREADED:-} ]] || ALL='' leave_out list '^(aint|get_struct|linked_list|win_dynamic|win_flavors|window_attach)' "$REFUSED"
+  [[ -z ${THREADED:-} ]] || leave_out list '^transpose5' 'it accumulates a million pieces, each by itself'
   leave_out list '^many|_bench|^contention_|^lockcontention[23]|-iter=10000' 'they are benchmarks and stress loops'
   leave_out list '^(wincall|window_(creation|.*allocation)) ' 'they make hundreds of windows'
   leave_out list '^(fetch_and_op|get_accumulate)_(char|short|int|long_double)|^atomic_get_[^2]' 'they repeat a long test on another type'

@@ -67,6 +67,9 @@ fn start(call: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: a preloaded library stays loaded.
     WATCH.call_once(|| _ = unsafe { libc::atexit(exiting) });
 
+    if let Some(objection) = verdict::early_objection(&Loaded::list()) {
+        refuse(&objection);
+    }
     let is_nested = IS_STARTING.swap(true, Ordering::Relaxed);
     let status = call();
     IS_STARTING.store(is_nested, Ordering::Relaxed);

@@ -11,6 +11,8 @@ pub trait Rank {
     fn is_open_mpi(&self) -> bool;
 }
 
+const PROVIDER: &str = "FI_PROVIDER";
+
 /// Open MPI's components that reach other hosts by themselves, and what they would carry.
 const BYPASSES: [(&str, &[&str], &str); 3] = [
     ("osc", &["ucx", "portals4"], "windows"),
@@ -26,6 +28,20 @@ const BYPASSES: [(&str, &[&str], &str); 3] = [
 pub fn objection(rank: &impl Rank) -> Option<String> {
     let open_mpi = rank.is_open_mpi().then(|| open_mpi_objection(rank));
     open_mpi.flatten().or_else(|| libfabric_objection(rank))
+}
+
+/// The same before MPI starts, as a runtime may abort over another provider and not say why.
+pub fn early_objection(rank: &impl Rank) -> Option<String> {
+    provider_objection(&rank.variable(PROVIDER)?)
+}
+
+fn provider_objection(provider: &str) -> Option<String> {
+    (provider != "bml").then(|| {
+        format!(
+            "FI_PROVIDER is {provider:?}, which lets libfabric use another provider; do not \
+             override what `bml env` sets"
+        )
+    })
 }
 
 fn open_mpi_objection(rank: &impl Rank) -> Option<String> {
@@ -53,12 +69,8 @@ fn libfabric_objection(rank: &impl Rank) -> Option<String> {
     if !rank.has_library("libfabric.so") {
         return Some("this MPI library does not use libfabric; use one that is built with it, such as MPICH with ch4:ofi".into());
     }
-    let provider = rank.variable("FI_PROVIDER").unwrap_or_default();
-    if provider != "bml" {
-        return Some(format!(
-            "FI_PROVIDER is {provider:?}, which lets libfabric use another provider; do not \
-             override what `bml env` sets"
-        ));
+    if let Some(objection) = provider_objection(&rank.variable(PROVIDER).unwrap_or_default()) {
+        return Some(objection);
     }
     // libfabric loads its providers when it is first asked for one.
     (!rank.has_library("libbml-fi.so")).then(|| {

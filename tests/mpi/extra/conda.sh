@@ -52,7 +52,7 @@ case_the_manual_under_libfabric_2() {
   build manual -L "$PEERS/lib" "-Wl,-rpath,$PEERS/lib" -lfabric
   expect_text <(ldd manual) "$PEERS/lib/libfabric"
   run manual ./manual
-  expect_count 19 manual.out '^ok '
+  expect_count 20 manual.out '^ok '
   expect_carried manual.err 1 $((8 << 20)) sm
 }
 
