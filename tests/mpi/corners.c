@@ -111,6 +111,23 @@ static void swaps_among_sums(void) {
     CHECK(rank == 0 || old == 2 * EACH);
 }
 
+/* A flush of one target, while an operation on the other has not left. */
+static void local_flush(void) {
+    own[0] = 40 + rank;
+    MPI_Win window = open_window(MPI_COMM_WORLD);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    MPI_Win_lock_all(0, window);
+    if (rank == 0) {
+        MPI_Get_accumulate(out + 2, 1, MPI_INT, in, 1, MPI_INT, 1, 0, 1, MPI_INT, MPI_SUM, window);
+        MPI_Win_flush_local(0, window);
+        MPI_Win_flush(1, window);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(MPI_COMM_WORLD);
+    close_window(window);
+    CHECK(rank == 0 ? in[0] == 41 : own[0] == 43);
+}
+
 static void operations(void) {
     MPI_Op ops[] = {MPI_SUM, MPI_MAX, MPI_MIN, MPI_BOR, MPI_BAND, MPI_BXOR, MPI_PROD, MPI_LOR, MPI_REPLACE};
     int operands[] = {3, 12, 10, 5, 6, 3, 2, 0, 7}, before[] = {0, 3, 12, 10, 15, 6, 5, 10, 1};
@@ -151,6 +168,7 @@ int main(int argc, char **argv) {
     else if (strcmp(argv[1], "rows") == 0) rows();
     else if (strcmp(argv[1], "columns") == 0) columns();
     else if (strcmp(argv[1], "swaps_among_sums") == 0) swaps_among_sums();
+    else if (strcmp(argv[1], "local_flush") == 0) local_flush();
     else if (strcmp(argv[1], "operations") == 0) operations();
     else if (strcmp(argv[1], "swap_on_one_host") == 0) swap_on_one_host();
     else if (strcmp(argv[1], "early_free") == 0) early_free();
