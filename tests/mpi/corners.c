@@ -128,6 +128,20 @@ static void local_flush(void) {
     CHECK(rank == 0 ? in[0] == 41 : own[0] == 43);
 }
 
+static void unchecked_locks(void) {
+    MPI_Win window = open_window(MPI_COMM_WORLD);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    MPI_Win_lock(MPI_LOCK_SHARED, !rank, MPI_MODE_NOCHECK, window);
+    MPI_Put(out, MOST / 2, MPI_INT, !rank, 0, MOST / 2, MPI_INT, window);
+    MPI_Win_unlock(!rank, window);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+    MPI_Put(out + MOST / 2, MOST / 2, MPI_INT, !rank, MOST / 2, MOST / 2, MPI_INT, window);
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(MPI_COMM_WORLD);
+    close_window(window);
+    CHECK(counts_from(0, own, MOST));
+}
+
 static void operations(void) {
     MPI_Op ops[] = {MPI_SUM, MPI_MAX, MPI_MIN, MPI_BOR, MPI_BAND, MPI_BXOR, MPI_PROD, MPI_LOR, MPI_REPLACE};
     int operands[] = {3, 12, 10, 5, 6, 3, 2, 0, 7}, before[] = {0, 3, 12, 10, 15, 6, 5, 10, 1};
@@ -169,6 +183,7 @@ int main(int argc, char **argv) {
     else if (strcmp(argv[1], "columns") == 0) columns();
     else if (strcmp(argv[1], "swaps_among_sums") == 0) swaps_among_sums();
     else if (strcmp(argv[1], "local_flush") == 0) local_flush();
+    else if (strcmp(argv[1], "unchecked_locks") == 0) unchecked_locks();
     else if (strcmp(argv[1], "operations") == 0) operations();
     else if (strcmp(argv[1], "swap_on_one_host") == 0) swap_on_one_host();
     else if (strcmp(argv[1], "early_free") == 0) early_free();

@@ -68,7 +68,7 @@ check_corners() {
   local name why wrong=()
   alternating "$1"
   build corners
-  for name in persistent_row rows columns local_flush operations swap_on_one_host early_free "${@:3}"; do
+  for name in persistent_row rows columns local_flush unchecked_locks operations swap_on_one_host early_free "${@:3}"; do
     why=$(launch 2 ./corners "$name" "${@:2:1}") || wrong+=("$name $why: $(grep -am1 -v '^bml: ' test.log || true)")
   done
   ((${#wrong[@]} == 0)) || fail "$(printf '\n%s' "${wrong[@]}")"

@@ -2,7 +2,7 @@
 
 mod dynamic_windows;
 mod library;
-mod local_flushes;
+mod lock_epochs;
 mod locked_swaps;
 mod long_accumulates;
 mod persistent_sends;
