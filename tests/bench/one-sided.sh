@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Windows on the provider, beside libfabric's `tcp` and Open MPI's own TCP path, under one MPI library
 # and over one rail between two hosts. Name a case to measure one runtime.
+# CONGESTION=reno gives both hosts that congestion control, for every contender.
 # shellcheck source=tests/bench/common.bash
 source "$(dirname "$0")/common.bash"
 # shellcheck source=tests/lib.sh
@@ -9,10 +10,11 @@ source "$BENCH/../lib.sh"
 source "$TESTS/mpi-suites.sh"
 export VERBOSE=1
 TIME_LIMIT=1800
-ROUNDS=${ROUNDS:-5}
 
 prepare() {
+  local host
   alternating "$1"
+  for host in ${CONGESTION:+a b}; do on "$host" sysctl -qw "net.ipv4.tcp_congestion_control=$CONGESTION"; done
   "${MPICC[@]}" -O2 -o mpi_one_sided "$BENCH/mpi_one_sided.c"
   # The hosts share the machine's cores, and each launcher would bind its rank to the first.
   cat >pin <<EOF
