@@ -22,6 +22,7 @@ use self::system::Signals;
 pub use self::system::{die_with_parent, raise_descriptor_limit, signal_name};
 use crate::args::{Parameters, Run};
 use crate::failure::Told;
+use crate::program;
 
 /// For `check`, `bench` and `qualify`, whose ranks have nothing to save.
 const SHORT_GRACE: Duration = Duration::from_secs(2);
@@ -45,9 +46,9 @@ pub fn run(args: &Run) -> Result<()> {
 /// Runs this same command line as each of `size` ranks.
 pub fn copies(size: u32, parameters: &Parameters, binding: Binding) -> Result<()> {
     load(parameters)?;
-    let mut command: Vec<_> = std::env::args_os().collect();
-    command[0] = (std::env::current_exe().context("cannot find this command's file")?).into();
-    command.insert(2, "--as-rank".into());
+    let mut arguments = program::arguments();
+    arguments.insert(1, "--as-rank".into());
+    let command = [program::words()?, arguments].concat();
     launch(&Plan {
         size,
         command,

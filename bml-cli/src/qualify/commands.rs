@@ -1,18 +1,20 @@
 //! The command lines of the steps that are `bml` itself.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bml::Params;
 
 use crate::args::Parameters;
+use crate::program;
 
 /// For `bml check`. By default they take each receive queue, and a read.
 pub const LENGTHS: &str = "8,5000,40k,300k";
 
 pub struct Commands {
-    program: PathBuf,
+    program: Vec<OsString>,
     tune: Vec<PathBuf>,
     /// The user's `--mca`, each under its declared name.
     settings: Vec<(String, String)>,
@@ -25,7 +27,7 @@ impl Commands {
             (name.to_owned(), value.to_owned())
         };
         Ok(Self {
-            program: std::env::current_exe().context("cannot find this command's file")?,
+            program: program::words()?,
             tune: parameters.tune.clone(),
             settings: parameters.settings().map(declared).collect(),
         })
@@ -33,7 +35,8 @@ impl Commands {
 
     /// `bml` with these plain words, and the user's parameters except where the step has its own.
     pub fn bml(&self, words: &str, own: &[(&str, &str)]) -> Command {
-        let mut command = Command::new(&self.program);
+        let mut command = Command::new(&self.program[0]);
+        command.args(&self.program[1..]);
         command.args(words.split_whitespace());
         for file in &self.tune {
             command.arg("--tune").arg(file);

@@ -1,0 +1,1 @@
+"""Messages and collectives between the processes of a parallel job, with failover."""
