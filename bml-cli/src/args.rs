@@ -107,6 +107,9 @@ pub struct Run {
     /// Pin each rank to one core
     #[arg(long)]
     pub bind: bool,
+    /// Let the other ranks go on when one fails. The status is still 1
+    #[arg(long)]
+    pub keep_going: bool,
     /// How long ranks have to exit after a signal or a failure, and what they leave running has
     /// after their end, before being killed
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration)]

@@ -8,7 +8,6 @@ use bml::locked::{Access, Incoming, Location, Notify, Outgoing};
 use crate::argument::bytes;
 use crate::endpoint::bml_peer;
 use crate::handle::{bml_endpoint, endpoint_of};
-use crate::nonblocking::QUEUE;
 use crate::region::bml_key;
 use crate::result::{BML_OK, Result, bml_result, guard, ok};
 
@@ -24,7 +23,7 @@ pub(crate) fn perform(
     token: Option<u64>,
 ) -> Result {
     let (peer, key) = (Peer::from_index(peer), key.into());
-    let notify = token.map_or(Notify::Hold, |token| Notify::Queue(QUEUE, token));
+    let notify = token.map_or(Notify::Hold, |token| Notify::Queue(endpoint.queue(), token));
     endpoint.state().lock(|locked| {
         let operation =
             (locked.parts().0).access(peer, Location { key, offset }, access, notify)?;

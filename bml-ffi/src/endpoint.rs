@@ -8,7 +8,7 @@ use bml::{Card, Endpoint, Peer};
 use crate::argument::{bytes, handle_slot, required, text};
 use crate::handle::{Owner, bml_endpoint, endpoint_of, is_inherited};
 use crate::params::{self, bml_params};
-use crate::result::{BML_OK, Failure, bml_result, guard, ok};
+use crate::result::{BML_OK, Failure, Result, bml_result, guard, ok};
 
 /// The length of a card in bytes.
 pub const BML_CARD_LEN: usize = 64;
@@ -26,8 +26,8 @@ pub extern "C" fn bml_endpoint_open(
 ) -> bml_result {
     guard(|| {
         let slot = handle_slot(endpoint, "endpoint")?;
-        let opened = Box::new(Endpoint::with_params(&params::load(params)?)?);
-        *slot = Box::into_raw(Box::new(bml_endpoint::new(Owner::Alone(opened))));
+        let opened = Endpoint::with_params(&params::load(params)?)?;
+        *slot = Box::into_raw(Box::new(bml_endpoint::new(opened, Owner::Caller)));
         Ok(BML_OK)
     })
 }
@@ -55,13 +55,16 @@ pub extern "C" fn bml_endpoint_close(endpoint: Option<&bml_endpoint>) -> bml_res
 pub unsafe extern "C" fn bml_endpoint_free(endpoint: *mut bml_endpoint) -> bml_result {
     // SAFETY: the header's contract.
     guard(
-        || match unsafe { endpoint.as_ref() }.map(bml_endpoint::belongs_to_job) {
+        || match unsafe { endpoint.as_ref() }.map(bml_endpoint::owner) {
             None => Ok(BML_OK),
-            Some(true) => Err(Failure::argument(
+            Some(Owner::Job) => Err(Failure::argument(
                 "the endpoint is a job's; call bml_job_free",
             )),
-            // SAFETY: `bml_endpoint_open` boxed it, and the caller gives it up.
-            Some(false) => ok(unsafe { Box::from_raw(endpoint) }.close()),
+            Some(Owner::Group) => Err(Failure::argument(
+                "the endpoint is a group's; call bml_group_free",
+            )),
+            // SAFETY: it was boxed when it was opened, and the caller gives it up.
+            Some(Owner::Caller) => ok(unsafe { Box::from_raw(endpoint) }.close()),
         },
     )
 }
@@ -76,19 +79,23 @@ pub unsafe extern "C" fn bml_endpoint_card(
 ) -> bml_result {
     guard(|| {
         let (endpoint, room) = (endpoint_of(endpoint)?, bytes(card, capacity, "card")?);
-        if capacity < Card::LEN {
-            return Err(Failure::argument(format_args!(
-                "a card needs {} bytes, not {capacity}",
-                Card::LEN
-            )));
-        }
-        // SAFETY: the header's contract, and the room suffices.
-        unsafe {
-            room.cast::<[u8; Card::LEN]>()
-                .write(endpoint.card().to_bytes())
-        };
-        Ok(BML_OK)
+        // SAFETY: the header's contract.
+        unsafe { write_card(room, || Ok(endpoint.card())) }
     })
+}
+
+/// # Safety
+/// The room is writable.
+pub(crate) unsafe fn write_card(room: *mut [u8], card: impl FnOnce() -> Result<Card>) -> Result {
+    if room.len() < Card::LEN {
+        let (needed, given) = (Card::LEN, room.len());
+        return Err(Failure::argument(format_args!(
+            "a card needs {needed} bytes, not {given}"
+        )));
+    }
+    // SAFETY: the caller's promise, and the room suffices.
+    unsafe { room.cast::<[u8; Card::LEN]>().write(card()?.to_bytes()) };
+    Ok(BML_OK)
 }
 
 /// Makes a card's endpoint a peer, without connecting. The same card always gives the same peer,

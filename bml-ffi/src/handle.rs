@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::ops::{Deref, Range};
-use std::sync::Arc;
 
-use bml::locked::Embedded;
-use bml::{Endpoint, Job, Memory, Region, Registration};
+use bml::locked::{Embedded, QueueId};
+use bml::{Endpoint, Memory, Region, Registration};
 use bml_host::Process;
 
 use crate::argument::required;
@@ -14,14 +13,18 @@ use crate::result::{BML_ERR_CLOSED, Failure, Result};
 /// One end of any number of channels.
 pub struct bml_endpoint {
     // First, so that it has closed, and reported any leaks, before the memory goes.
+    endpoint: Endpoint,
     owner: Owner,
     process: Process,
     state: Embedded<State>,
 }
 
+/// Who frees the handle.
+#[derive(Clone, Copy)]
 pub(crate) enum Owner {
-    Alone(Box<Endpoint>),
-    Job(Arc<Job>),
+    Caller,
+    Job,
+    Group,
 }
 
 /// What the C API keeps under the endpoint's lock.
@@ -48,9 +51,10 @@ pub(crate) enum Held {
 }
 
 impl bml_endpoint {
-    pub(crate) fn new(owner: Owner) -> Self {
+    pub(crate) fn new(endpoint: Endpoint, owner: Owner) -> Self {
         Self {
-            state: Embedded::new(owner.endpoint(), State::default()),
+            state: Embedded::new(&endpoint, State::default()),
+            endpoint,
             owner,
             process: Process::current(),
         }
@@ -61,18 +65,14 @@ impl bml_endpoint {
         &self.state
     }
 
-    pub(crate) fn belongs_to_job(&self) -> bool {
-        matches!(self.owner, Owner::Job(_))
-    }
-}
-
-impl Owner {
+    /// Where its completions go.
     #[inline]
-    fn endpoint(&self) -> &Endpoint {
-        match self {
-            Self::Alone(endpoint) => endpoint,
-            Self::Job(job) => job,
-        }
+    pub(crate) fn queue(&self) -> QueueId {
+        self.scope().1
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        self.owner
     }
 }
 
@@ -81,7 +81,7 @@ impl Deref for bml_endpoint {
 
     #[inline]
     fn deref(&self) -> &Endpoint {
-        self.owner.endpoint()
+        &self.endpoint
     }
 }
 

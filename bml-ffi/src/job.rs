@@ -2,11 +2,11 @@
 
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::Arc;
 
 use bml::Job;
 
-use crate::argument::{Growable, Out, field, handle_slot, limit, required};
+use crate::argument::{Growable, Out, bytes, field, handle_slot, limit, required};
+use crate::endpoint::write_card;
 use crate::handle::{Owner, bml_endpoint};
 use crate::params::{self, BML_NAME_MAX, BML_TEXT_MAX, bml_params};
 use crate::result::{BML_END, BML_OK, Failure, Result, bml_result, guard, ok};
@@ -14,7 +14,13 @@ use crate::result::{BML_END, BML_OK, Failure, Result, bml_result, guard, ok};
 /// One process of a parallel job. Each rank is the `bml_peer` with that number.
 pub struct bml_job {
     endpoint: bml_endpoint,
-    job: Arc<Job>,
+    job: Job,
+}
+
+impl bml_job {
+    pub(crate) fn job(&self) -> &Job {
+        &self.job
+    }
 }
 
 /// A host runtime's all-gather, shaped like `MPI_Allgather`. Every rank passes the same `len`. It
@@ -80,13 +86,16 @@ impl Growable for bml_fallback_info {
 }
 
 /// Joins the job that this process was launched in, or makes a job of one. Every rank must call
-/// it. If it fails on one rank it fails on all.
+/// it. If it fails on one rank it fails on all. A process has one such job open at a time: libraries share it
+/// through `bml_job_join`.
 #[unsafe(no_mangle)]
 pub extern "C" fn bml_job_init(
     params: Option<&bml_params>,
     job: Option<&mut MaybeUninit<*mut bml_job>>,
 ) -> bml_result {
-    guard(|| start(params, handle_slot(job, "job")?, Job::init_with))
+    // Without parameters it can take a job that a library has started.
+    let init = |sources| params.map_or_else(Job::init, |_| Job::init_with(sources));
+    guard(|| start(params, handle_slot(job, "job")?, init))
 }
 
 /// Starts a job through a host runtime's own all-gather, instead of a launcher. That is called up
@@ -118,8 +127,8 @@ fn start(
     slot: &mut *mut bml_job,
     init: impl FnOnce(bml::mca_params::Builder) -> bml::Result<Job>,
 ) -> Result {
-    let job = Arc::new(init(params::sources(params))?);
-    let endpoint = bml_endpoint::new(Owner::Job(Arc::clone(&job)));
+    let job = init(params::sources(params))?;
+    let endpoint = bml_endpoint::new(job.endpoint().clone(), Owner::Job);
     *slot = Box::into_raw(Box::new(bml_job { endpoint, job }));
     Ok(BML_OK)
 }
@@ -212,15 +221,35 @@ pub unsafe extern "C" fn bml_job_describe_rank(
         let job = &required(job, "job")?.job;
         // SAFETY: the header's contract.
         let info = unsafe { Out::required(info, "info") }?;
-        let (hostname, reason) = job.hostname(rank).zip(job.reason(rank)).ok_or_else(|| {
-            Failure::argument(format_args!("a job of {} has no rank {rank}", job.size()))
-        })?;
+        let (hostname, reason) = job
+            .hostname(rank)
+            .zip(job.reason(rank))
+            .ok_or_else(|| no_rank(job, rank))?;
         info.fill(bml_rank_info {
             size: 0,
             hostname: field(hostname),
             reason: field(reason),
         })
     })
+}
+
+/// As `bml_endpoint_card`, for any rank. With it, a process outside the job can reach that rank.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bml_job_card(
+    job: Option<&bml_job>,
+    rank: u32,
+    card: *mut c_void,
+    capacity: usize,
+) -> bml_result {
+    guard(|| {
+        let (job, room) = (&required(job, "job")?.job, bytes(card, capacity, "card")?);
+        // SAFETY: the header's contract.
+        unsafe { write_card(room, || job.card_of(rank).ok_or_else(|| no_rank(job, rank))) }
+    })
+}
+
+fn no_rank(job: &Job, rank: u32) -> Failure {
+    Failure::argument(format_args!("a job of {} has no rank {rank}", job.size()))
 }
 
 /// Describes each failure that the job started in spite of, from index 0 until `BML_END`.

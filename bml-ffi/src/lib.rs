@@ -20,6 +20,8 @@ pub mod job;
 
 pub mod endpoint;
 
+pub mod group;
+
 pub mod message;
 
 pub mod nonblocking;

@@ -319,7 +319,10 @@ pub unsafe extern "C" fn bml_claim_message(
         let out = unsafe { Out::required(message, "message") }?;
         let found = endpoint.state().lock(|locked| {
             locked.progress();
-            locked.parts().0.claim(source, wanted)
+            locked
+                .parts()
+                .0
+                .claim(source, wanted.within(endpoint.scope().0))
         })?;
         let Some((id, message)) = found? else {
             return Ok(BML_AGAIN);

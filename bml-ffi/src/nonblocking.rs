@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 
-use bml::locked::{Notify, QueueId};
+use bml::locked::Notify;
 use bml::{Completion, Operation, Peer, Wait};
 
 use crate::argument::{Growable, Out, bytes, required, timeout};
@@ -43,9 +43,6 @@ pub struct bml_completion {
 impl Growable for bml_completion {
     const FIRST_SIZE: usize = std::mem::offset_of!(Self, len) + size_of::<u64>();
 }
-
-/// Where the raw calls of `bml::Endpoint` put their completions.
-pub(crate) const QUEUE: QueueId = QueueId(0);
 
 fn hand_over(completion: Completion, out: Out<bml_completion>) -> Result {
     let (message, peer, result) = match completion.result {
@@ -141,7 +138,7 @@ pub unsafe extern "C" fn bml_irecv_claimed(
         let (endpoint, buffer) = (endpoint_of(endpoint)?, bytes(buffer, capacity, "buffer")?);
         endpoint.state().with(|core, _| {
             // SAFETY: the caller keeps the buffer as for `bml_irecv`.
-            unsafe { start_claimed(core, claim, buffer, Notify::Queue(QUEUE, token)) }
+            unsafe { start_claimed(core, claim, buffer, Notify::Queue(endpoint.queue(), token)) }
         })??;
         Ok(BML_OK)
     })
@@ -171,10 +168,15 @@ pub unsafe extern "C" fn bml_poll(
         // SAFETY: the header's contract.
         let out = unsafe { Out::required(completion, "completion") }?;
         let next = endpoint.state().lock(|locked| {
-            locked.parts().0.completions().pop(QUEUE).or_else(|| {
-                locked.progress();
-                locked.parts().0.completions().pop(QUEUE)
-            })
+            locked
+                .parts()
+                .0
+                .completions()
+                .pop(endpoint.queue())
+                .or_else(|| {
+                    locked.progress();
+                    locked.parts().0.completions().pop(endpoint.queue())
+                })
         })?;
         next.map_or(Ok(BML_AGAIN), |next| hand_over(next, out))
     })
@@ -198,7 +200,8 @@ pub unsafe extern "C" fn bml_wait(
             |_| false,
             |core, state| {
                 let woken = *wakes_before.get_or_insert(state.wakes) != state.wakes;
-                let (next, closed) = (core.completions().pop(QUEUE), core.is_closed());
+                let next = core.completions().pop(endpoint.queue());
+                let closed = core.is_closed() || !core.is_context_open(endpoint.scope().0);
                 (next.is_some() || closed || woken).then_some((next, closed))
             },
         )?;
@@ -223,7 +226,7 @@ pub extern "C" fn bml_wake(endpoint: Option<&bml_endpoint>) -> bml_result {
 }
 
 /// Gives a descriptor for the caller's own event loop to watch for reading. It is always the same
-/// one, and the endpoint closes it.
+/// one, and the endpoint closes it. Only one of an endpoint's contexts can have it.
 #[unsafe(no_mangle)]
 pub extern "C" fn bml_descriptor(
     endpoint: Option<&bml_endpoint>,

@@ -53,6 +53,8 @@ pub const BML_ERR_OUT_OF_RANGE: bml_result = -16;
 pub const BML_ERR_MISALIGNED: bml_result = -17;
 /// The region was not exposed with the right that this needs.
 pub const BML_ERR_DENIED: bml_result = -18;
+/// A member has revoked the group.
+pub const BML_ERR_REVOKED: bml_result = -19;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -123,6 +125,7 @@ impl<E: Into<bml::Error>> From<E> for Failure {
             ErrorKind::OutOfRange => BML_ERR_OUT_OF_RANGE,
             ErrorKind::Misaligned => BML_ERR_MISALIGNED,
             ErrorKind::Denied => BML_ERR_DENIED,
+            ErrorKind::Revoked => BML_ERR_REVOKED,
             _ => BML_ERR_INTERNAL,
         };
         Self::new(code, error)

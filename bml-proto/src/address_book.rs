@@ -187,6 +187,11 @@ impl AddressBook {
         self.own_name().map_or(String::new(), |own| own + ": ")
     }
 
+    /// This endpoint as the subject of a sentence, with its space.
+    pub fn own_subject(&self) -> String {
+        self.own_name().unwrap_or_else(|| "a member".to_owned()) + " "
+    }
+
     /// Both ends of the channel to a peer, as people know them.
     pub fn pair_name(&self, peer: u32) -> String {
         match self.own_name() {

@@ -48,6 +48,8 @@ pub enum ErrorKind {
     Misaligned,
     /// The peer's region was not exposed for that.
     Denied,
+    /// A member has revoked the group.
+    Revoked,
 }
 
 /// A failure, with its cause and remedy in its text.
@@ -64,7 +66,7 @@ struct Details {
 }
 
 impl Error {
-    #[doc(hidden)]
+    /// An error of a layer that is built on bml.
     pub fn new(kind: ErrorKind, text: impl fmt::Display) -> Self {
         Self(Arc::new(Details {
             kind,
@@ -75,7 +77,7 @@ impl Error {
         }))
     }
 
-    #[doc(hidden)]
+    /// The same, about a peer.
     pub fn about(peer: Peer, kind: ErrorKind, text: impl fmt::Display) -> Self {
         Self(Arc::new(Details {
             kind,
@@ -116,6 +118,16 @@ impl Error {
             message: Some(message),
             finished: false,
         }))
+    }
+
+    #[cold]
+    pub(crate) fn no_memory_for(message: Received) -> Self {
+        let text = format_args!(
+            "there was no memory for a message of {} bytes, and it is lost; peek first to learn a \
+             length, or raise `ulimit -v`",
+            message.len
+        );
+        Self::about(message.peer, ErrorKind::Exhausted, text)
     }
 
     pub(crate) fn with_peer_finished(mut self, finished: bool) -> Self {

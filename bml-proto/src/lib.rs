@@ -13,9 +13,10 @@
 //! | `connection` | One peer's reliable stream: numbers, replay, credit, closing | `path` |
 //! | `request` | Unfinished operations, the completion queue and wakers | Nothing |
 //! | `matching` | Posted receives, waiting messages, claims and their budget | Nothing |
+//! | `contexts` | Which contexts and groups are open, and which are revoked | Nothing |
 //! | `memory` | Registrations | Nothing |
 //! | `region` | Exposed memory: keys, rights, and copies and atomics on it | Nothing |
-//! | `protocol` | One peer's transfers: eager, rendezvous, loopback and one-sided | The five above |
+//! | `protocol` | One peer's transfers: eager, rendezvous, loopback and one-sided | The six above |
 //! | `introductions` | Which first contacts need the help of a common peer, and whom to ask | Nothing |
 //! | `channel` | One peer's connection and protocols, and the end of their epoch | `shared` |
 //! | `peers` | The table of channels, wire-up and the timers | `shared` |
@@ -35,6 +36,7 @@ mod buffer;
 pub mod card;
 mod channel;
 mod connection;
+mod contexts;
 #[cfg(test)]
 mod counting;
 mod discovery;
@@ -69,12 +71,13 @@ pub use bits::bits;
 pub use buffer::{Incoming, Outgoing, Tenure};
 pub use card::{Card, CardError};
 pub use channel::FlushMark;
+pub use contexts::Members;
 pub use discovery::{DISCOVERY, Discovery};
 pub use environment::{Environment, LogLease, SAME_FAULT};
 pub use error::{Error, ErrorKind, Result};
 pub use matching::{ClaimId, Filter};
 pub use memory::Lasting;
-pub use message::{Envelope, Match, Operation, Peer, Received, Source, Space};
+pub use message::{ContextKey, Envelope, Match, Operation, Peer, Received, Source, Space};
 pub use protocol::{Access, MOST_ATOMIC_BYTES};
 pub use region::{
     AtomicOp, Datatype, Exposure, Location, Refusal, RegionKey, Revocation, Rights, Update, View,

@@ -20,7 +20,8 @@ impl Peer {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Source {
     /// Anyone, even a peer that was never added. The receive fails only in a job that has given no
-    /// card to outsiders, once all its other ranks have ended and one of them has failed.
+    /// card to outsiders, once all its other ranks have ended and one of them has failed. In a group
+    /// the same goes for its other members.
     Any,
     /// This peer only. The receive fails if the peer does.
     Peer(Peer),
@@ -32,26 +33,80 @@ impl From<Peer> for Source {
     }
 }
 
-/// Messages match only within their space. On the wire it is a frame's context.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Space {
-    /// The usual one.
-    Tagged = 0,
-    /// For messages without a tag.
-    Untagged = 1,
-    /// bml's own, such as a job's barrier.
-    Internal = 2,
+/// Names a context. Its two low bits are clear.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ContextKey(u64);
+
+impl ContextKey {
+    /// The context that an endpoint is opened with.
+    pub const DEFAULT: Self = Self(0);
+
+    pub(crate) fn from_hash(hash: u64) -> Self {
+        Self((hash & !Space::KIND).max(Space::KIND + 1))
+    }
+
+    pub(crate) fn from_bits(bits: u64) -> Option<Self> {
+        (bits & Space::KIND == 0).then_some(Self(bits))
+    }
+
+    pub(crate) const fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// Whether it is [`DEFAULT`](Self::DEFAULT).
+    #[inline(always)]
+    pub const fn is_default(self) -> bool {
+        self.0 == 0
+    }
 }
 
+/// Messages match only within their space: a context's key, and in the low bits their kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Space(pub(crate) u64);
+
 impl Space {
+    /// The usual one.
+    pub const TAGGED: Self = Self(0);
+    /// For messages without a tag.
+    pub const UNTAGGED: Self = Self(1);
+    /// bml's own, such as a job's barrier.
+    pub const INTERNAL: Self = Self(2);
+
+    const KIND: u64 = 3;
+    /// A frame's context field has a space of the default context, or else this, and the space is in its body.
+    pub(crate) const IN_BODY: u8 = 3;
+
+    /// `None` if these bits are no space.
     #[inline(always)]
-    pub(crate) fn from_context(context: u16) -> Option<Self> {
-        match context {
-            0 => Some(Self::Tagged),
-            1 => Some(Self::Untagged),
-            2 => Some(Self::Internal),
-            _ => None,
-        }
+    pub(crate) fn from_bits(bits: u64) -> Option<Self> {
+        (bits & Self::KIND != Self::KIND).then_some(Self(bits))
+    }
+
+    /// What a frame's context field says for it.
+    #[inline(always)]
+    pub(crate) fn field(self) -> u8 {
+        self.0.min(Self::IN_BODY.into()) as u8
+    }
+
+    /// Whether it is outside the default context.
+    #[inline(always)]
+    pub(crate) fn is_named(self) -> bool {
+        self.0 > Self::KIND
+    }
+
+    pub(crate) fn is_internal(self) -> bool {
+        self.0 & Self::KIND == Self::INTERNAL.0
+    }
+
+    /// The context that it belongs to.
+    #[inline(always)]
+    pub const fn context(self) -> ContextKey {
+        ContextKey(self.0 & !Self::KIND)
+    }
+
+    #[inline(always)]
+    const fn within(self, context: ContextKey) -> Self {
+        Self(self.0 & Self::KIND | context.0)
     }
 }
 
@@ -67,7 +122,7 @@ impl Envelope {
     /// A message with this tag.
     pub const fn tagged(tag: u64) -> Self {
         Self {
-            space: Space::Tagged,
+            space: Space::TAGGED,
             tag,
             data: None,
         }
@@ -76,7 +131,7 @@ impl Envelope {
     /// A message that only [`Match::untagged`] receives.
     pub const fn untagged() -> Self {
         Self {
-            space: Space::Untagged,
+            space: Space::UNTAGGED,
             tag: 0,
             data: None,
         }
@@ -85,7 +140,7 @@ impl Envelope {
     #[doc(hidden)]
     pub const fn internal(tag: u64) -> Self {
         Self {
-            space: Space::Internal,
+            space: Space::INTERNAL,
             tag,
             data: None,
         }
@@ -100,6 +155,16 @@ impl Envelope {
     #[inline(always)]
     pub const fn parts(&self) -> (Space, u64, Option<u64>) {
         (self.space, self.tag, self.data)
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    #[must_use]
+    pub const fn within(self, context: ContextKey) -> Self {
+        Self {
+            space: self.space.within(context),
+            ..self
+        }
     }
 
     /// Adds 64 bits that reach the receiver and play no part in matching.
@@ -136,7 +201,7 @@ impl Match {
     /// Any tag that equals `tag` outside the bits set in `ignore`.
     pub const fn masked(tag: u64, ignore: u64) -> Self {
         Self {
-            space: Space::Tagged,
+            space: Space::TAGGED,
             tag: tag & !ignore,
             ignore,
         }
@@ -150,7 +215,7 @@ impl Match {
     /// Any untagged message.
     pub const fn untagged() -> Self {
         Self {
-            space: Space::Untagged,
+            space: Space::UNTAGGED,
             tag: 0,
             ignore: 0,
         }
@@ -159,7 +224,7 @@ impl Match {
     #[doc(hidden)]
     pub const fn internal(tag: u64) -> Self {
         Self {
-            space: Space::Internal,
+            space: Space::INTERNAL,
             tag,
             ignore: 0,
         }
@@ -174,6 +239,16 @@ impl Match {
     #[inline(always)]
     pub const fn parts(&self) -> (Space, u64, u64) {
         (self.space, self.tag, self.ignore)
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    #[must_use]
+    pub const fn within(self, context: ContextKey) -> Self {
+        Self {
+            space: self.space.within(context),
+            ..self
+        }
     }
 
     #[doc(hidden)]

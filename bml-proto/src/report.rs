@@ -18,7 +18,7 @@ use crate::path::{Cause, PathChange, Sickness};
 use crate::route::module_list::ModuleList;
 use crate::status::{Event, EventKind};
 
-/// Beyond this many unread events, the oldest are dropped.
+/// Beyond this many events, the oldest are dropped.
 const MOST_EVENTS: usize = 4096;
 
 /// What a line needs besides its subject.
@@ -65,15 +65,46 @@ struct Warning {
 
 #[derive(Default)]
 pub(crate) struct Reporter {
+    /// Each context reads them at its own pace.
     events: VecDeque<Event>,
+    /// The number of the oldest, and of the first that the default context has not seen.
+    first: u64,
+    unseen: u64,
     path_warnings: FxHashMap<(u8, EventKind), Warning>,
     peer_warning: Option<LogLease>,
     advised: [bool; 3],
 }
 
 impl Reporter {
-    pub fn next_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+    /// The default context's next event. With `is_shared`, it is kept for other contexts.
+    #[inline]
+    pub fn next_event(&mut self, is_shared: bool) -> Option<Event> {
+        (self.unseen < self.end_of_events()).then_some(())?;
+        let mut next = self.unseen;
+        let event = self.event_from(&mut next, |_| true);
+        self.unseen = next;
+        if !is_shared {
+            self.events.drain(..(next - self.first) as usize);
+            self.first = next;
+        }
+        event
+    }
+
+    /// The first event from number `next` on that is about a wanted peer. `next` moves past it.
+    pub fn event_from(&self, next: &mut u64, is_wanted: impl Fn(u32) -> bool) -> Option<Event> {
+        *next = self.first.max(*next);
+        let mut unseen = self.events.range((*next - self.first) as usize..);
+        let found = unseen.find(|event| {
+            *next += 1;
+            is_wanted(event.peer.0)
+        });
+        found.cloned()
+    }
+
+    /// The number that the next event will get.
+    #[inline]
+    pub fn end_of_events(&self) -> u64 {
+        self.first + self.events.len() as u64
     }
 
     pub fn path_changed(&mut self, peer: u32, report: PathChange, scene: Scene<'_>) {
@@ -219,6 +250,7 @@ impl Reporter {
     fn push(&mut self, event: Event) {
         if self.events.len() == MOST_EVENTS {
             self.events.pop_front();
+            self.first += 1;
         }
         self.events.push_back(event);
     }

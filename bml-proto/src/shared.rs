@@ -7,6 +7,7 @@ use btl_core::wireup::Link;
 
 use crate::address_book::AddressBook;
 use crate::any_source::AnySource;
+use crate::contexts::Contexts;
 use crate::discovery::PortNews;
 use crate::environment::Environment;
 use crate::error::Error;
@@ -14,6 +15,7 @@ use crate::introductions::Introductions;
 use crate::losses::Ledger;
 use crate::matching::{Arrival, Budget, Filter, Matcher};
 use crate::memory::Registry;
+use crate::message::{ContextKey, Operation};
 use crate::path::{Evidence, PathId, ProbeBudget};
 use crate::pool::Pool;
 use crate::protocol::Recipient;
@@ -53,6 +55,9 @@ pub(crate) struct Shared {
     pub now: Time,
     pub requests: Requests,
     pub matcher: Matcher,
+    pub contexts: Contexts,
+    /// The operations that end with the next event.
+    pub event_waits: Vec<Operation>,
     /// The peer whose frame the fast path took last.
     pub last_sender: u32,
     pub pool: Pool,
@@ -96,6 +101,8 @@ impl Shared {
             now: Time::ZERO,
             requests: Requests::new(settings.max_operations, id.get() as u32),
             matcher: Matcher::new(budget, id.get()),
+            contexts: Contexts::default(),
+            event_waits: Vec::new(),
             last_sender: 0,
             pool: Pool::default(),
             memory: Registry::default(),
@@ -124,6 +131,26 @@ impl Shared {
         let (reporter, scene) = self.reporter();
         call(reporter, scene);
         self.requests.make_news();
+        self.end_event_waits();
+    }
+
+    /// Has those who wait for an event look again.
+    pub fn end_event_waits(&mut self) {
+        for operation in std::mem::take(&mut self.event_waits) {
+            if !self.requests.has_ended(operation) {
+                self.requests.end(operation.slot, Ok(()));
+            }
+        }
+    }
+
+    /// Fails a group's receives, and has its messages discarded and its other members told.
+    pub fn revoke(&mut self, key: ContextKey, error: Error) {
+        if !self.matcher.is_barred(key) {
+            self.fail_posted(|it| it.wanted.space.context() == key, &error);
+            self.contexts.revoke(key, error);
+            self.matcher.bar(key);
+            self.requests.make_news();
+        }
     }
 
     pub fn advise(&mut self, peer: u32, advice: &Advice<'_>) {

@@ -206,7 +206,7 @@ impl Side {
     /// Sends by the fast path, or else starts an operation.
     pub fn send(&mut self, envelope: impl Into<Envelope>, bytes: &[u8]) -> Option<Operation> {
         let envelope = envelope.into();
-        let word = (self.fast).prepare(false, envelope.space as u8, bytes.len());
+        let word = (self.fast).prepare(false, envelope.space.field(), bytes.len());
         if let Some(word) = word.filter(|_| self.fast.fits(bytes.len())) {
             let (first, second) = (word.0, envelope.tag);
             let header = ShortHeader { first, second };
@@ -301,7 +301,7 @@ impl Side {
     }
 
     pub fn events(&mut self) -> Vec<EventKind> {
-        let events = std::iter::from_fn(|| self.shared.reporter.next_event());
+        let events = std::iter::from_fn(|| self.shared.reporter.next_event(false));
         events.map(|event| event.kind).collect()
     }
 

@@ -9,5 +9,7 @@ pub fn has_progress_thread(params: &crate::Params) -> bool {
 
 /// Has the progress thread take over now, and not after its nap. Call it without the lock.
 pub fn hand_over(endpoint: &Endpoint) {
-    endpoint.runtime().summon_progress_thread();
+    if let Ok(mut worker) = endpoint.runtime().inspect() {
+        worker.summon_progress_thread();
+    }
 }

@@ -8,13 +8,15 @@
 //! - [`Job::init`] joins the job that a launcher started, and agrees on routes with the other
 //!   ranks. A `Job` dereferences to its endpoint.
 //! - [`Endpoint`] needs no launcher: a host runtime swaps [`Card`]s by its own means.
+//! - A library that shares the job with others calls [`Job::join`], and gets a [`Group`] of its own.
 //!
-//! # Three ways to send and receive
+//! # Four ways to send and receive
 //!
 //! | | Calls | The buffer |
 //! |---|---|---|
 //! | Blocking | [`send`](Endpoint::send), [`recv`](Endpoint::recv) | Is borrowed |
 //! | Non-blocking | [`isend`](Endpoint::isend), [`irecv`](Endpoint::irecv) | Is owned by a [`Request`] |
+//! | Async | [`send_async`](Endpoint::send_async), [`recv_async`](Endpoint::recv_async) | The same, and a request is a future |
 //! | Raw | [`send_raw`](Endpoint::send_raw), [`recv_raw`](Endpoint::recv_raw), [`poll`](Endpoint::poll) | Is the caller's to keep valid |
 //!
 //! A small send completes when it is copied. [`flush`](Endpoint::flush) and
@@ -55,8 +57,9 @@ pub use bml_proto::{
     Result, Rights, Source,
 };
 pub use endpoint::{
-    Activity, Atomic, Buffer, BufferMut, Claim, Confirmation, Endpoint, Fetched, Memory, Number,
-    Part, Region, Registered, Registration, RemoteRegion, Request, Transport, Wait, transports,
+    Activity, AnyRequest, Atomic, Buffer, BufferMut, Claim, Confirmation, Endpoint, Fetched,
+    Memory, Number, Numbers, Part, Plain, Region, Registered, Registration, RemoteRegion, Request,
+    Transport, Wait, transports,
 };
-pub use job::Job;
+pub use job::{Group, Job};
 pub use mca_params::{self, Params};

@@ -11,12 +11,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use bml_proto::{
-    Access, ClaimId, CompletionQueue, Exposure, FlushMark as ConfirmMark, Incoming, Location,
-    MOST_ATOMIC_BYTES, Notify, Outgoing, QueueId, Tenure, Update, View,
+    Access, ClaimId, CompletionQueue, ContextKey, Exposure, FlushMark as ConfirmMark, Incoming,
+    Location, MOST_ATOMIC_BYTES, Notify, Outgoing, QueueId, Tenure, Update, View,
 };
 use bml_proto::{Filter, Outcome, Worker};
 
-use crate::runtime::{Guard, Interest, Runtime, after, back_off, wait};
+use crate::runtime::{Backoff, Guard, Interest, Runtime, after, back_off, wait};
 use crate::{
     Card, Completion, Endpoint, Envelope, Event, Match, Operation, Peer, Received, RegionKey,
     Result, Source,
@@ -25,8 +25,6 @@ use crate::{
 /// How long a poll may stay for a message. That is a round trip to a peer that is itself yielding.
 const LINGER: Duration = Duration::from_micros(5);
 const POLLS_PER_CLOCK_READING: usize = 4;
-/// The most polls that return at once between two that linger in vain.
-const LONGEST_PAUSE: u32 = 255;
 
 /// An embedder's state, guarded by an endpoint's lock.
 ///
@@ -53,29 +51,14 @@ struct Polling {
     empty: usize,
     /// The last call was a poll that found something, so the next probably only ends the batch.
     in_batch: bool,
-    /// How many polls return at once after one that lingers in vain, and how many still are to.
-    pause: u32,
-    pause_left: u32,
+    lingers: Backoff,
 }
 
 impl Polling {
     /// Asked by each poll that has found nothing.
     #[inline]
     fn should_linger(&mut self) -> bool {
-        let due = self.pause_left == 0;
-        self.pause_left = self.pause_left.saturating_sub(1);
-        due && !self.in_batch
-    }
-
-    /// A linger in vain can cost far more than one that pays saves, since the caller may not be waiting
-    /// at all. So it takes many that pay to forget one.
-    fn note_linger(&mut self, paid: bool) {
-        if paid {
-            self.pause = self.pause.saturating_sub(1);
-        } else {
-            self.pause = LONGEST_PAUSE.min(2 * self.pause + 1);
-            self.pause_left = self.pause;
-        }
+        self.lingers.is_due() && !self.in_batch
     }
 }
 
@@ -168,7 +151,7 @@ impl<T> Embedded<T> {
                     locked.guard.news() == news && locked.guard.completions().total() == 0;
                 if is_idle && locked.polling().should_linger() && locked.guard.direct_tries() > 1 {
                     let paid = linger(locked.guard);
-                    locked.polling().note_linger(paid);
+                    locked.polling().lingers.note(paid);
                 }
                 let (mut core, state) = locked.parts();
                 let (result, found) = look(&mut core, state);
@@ -486,6 +469,11 @@ impl Core<'_> {
         self.worker.card().secret() == card.secret()
     }
 
+    /// Whether the context has not been closed.
+    pub fn is_context_open(&self, context: ContextKey) -> bool {
+        self.worker.is_context_open(context)
+    }
+
     /// Whether a close has finished, after which no buffer is touched.
     pub fn is_closed(&self) -> bool {
         self.worker.is_shut()
@@ -500,7 +488,7 @@ mod tests {
         let lingers = |_: &u32| {
             let lingers = polling.should_linger();
             if lingers {
-                polling.note_linger(paid);
+                polling.lingers.note(paid);
             }
             lingers
         };
@@ -511,8 +499,8 @@ mod tests {
     fn polls_linger_only_while_that_pays() {
         let mut polling = Polling::default();
         assert_eq!(lingers_among(100, &mut polling, true), 100);
-        assert!(lingers_among(10 * LONGEST_PAUSE, &mut polling, false) < 20);
-        lingers_among(LONGEST_PAUSE, &mut polling, true);
+        assert!(lingers_among(10 * Backoff::LONGEST_PAUSE, &mut polling, false) < 20);
+        lingers_among(Backoff::LONGEST_PAUSE, &mut polling, true);
         assert_eq!(lingers_among(100, &mut polling, true), 100);
         polling.in_batch = true;
         assert_eq!(lingers_among(100, &mut polling, true), 0);

@@ -40,6 +40,7 @@ pub fn run(args: &Run) -> Result<()> {
             Binding::Never
         },
         grace: args.grace,
+        keep_going: args.keep_going,
     })
 }
 
@@ -55,6 +56,7 @@ pub fn copies(size: u32, parameters: &Parameters, binding: Binding) -> Result<()
         environment: Vec::new(),
         binding,
         grace: SHORT_GRACE,
+        keep_going: false,
     })
 }
 

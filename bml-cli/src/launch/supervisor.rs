@@ -28,6 +28,8 @@ pub(super) struct Plan {
     pub environment: Vec<(OsString, Option<OsString>)>,
     pub binding: Binding,
     pub grace: Duration,
+    /// A rank's failure does not end the others.
+    pub keep_going: bool,
 }
 
 pub(super) fn supervise(plan: &Plan, front: Pid, signals: &Signals) -> Result<()> {
@@ -41,6 +43,7 @@ pub(super) fn supervise(plan: &Plan, front: Pid, signals: &Signals) -> Result<()
         mailbox: Mailbox::new().context("cannot start the job")?,
         running: HashMap::new(),
         failure: None,
+        outlived: Vec::new(),
         stopped_by: None,
         kill_at: None,
     };
@@ -64,6 +67,8 @@ struct Supervisor<'a> {
     running: HashMap<Pid, u32>,
     /// The first thing that went wrong.
     failure: Option<Error>,
+    /// The ranks that failed while the job went on.
+    outlived: Vec<u32>,
     stopped_by: Option<Signal>,
     kill_at: Option<Instant>,
 }
@@ -168,6 +173,14 @@ impl Supervisor<'_> {
                 failed.extend((status.exit_status() != Some(0)).then_some((rank, status)));
             }
         }
+        if self.plan.keep_going && self.kill_at.is_none() {
+            for (rank, status) in failed {
+                let (ended, left) = (how_it_ended(rank, status), self.running.len());
+                output::note(&format!("bml: warning: {ended}; {left} still running\n"));
+                self.outlived.push(rank);
+            }
+            return;
+        }
         // Of ranks that ended together, one that was killed is the likely cause of the rest.
         let cause = failed
             .into_iter()
@@ -182,17 +195,8 @@ impl Supervisor<'_> {
     }
 
     fn explain(&self, rank: u32, status: WaitStatus) -> Error {
-        let host = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
-        let how = if status.signaled() {
-            "was killed by"
-        } else {
-            "failed with"
-        };
         let letter = self.letter().filter(|_| !status.signaled());
-        letter.unwrap_or_else(|| anyhow!("rank {rank} on {host} {how} {}", describe(status)))
+        letter.unwrap_or_else(|| anyhow!(how_it_ended(rank, status)))
     }
 
     fn letter(&self) -> Option<Error> {
@@ -228,6 +232,11 @@ impl Supervisor<'_> {
                 )
             }
             (Some(failure), None) => Err(failure),
+            (None, _) if !self.outlived.is_empty() => {
+                self.letter().as_ref().map(announce);
+                let (count, size, first) = (self.outlived.len(), self.plan.size, self.outlived[0]);
+                bail!("{count} of {size} ranks failed, rank {first} first")
+            }
             (None, _) => {
                 // A script went on after one of its bml commands failed.
                 self.letter().as_ref().map(announce);
@@ -235,6 +244,16 @@ impl Supervisor<'_> {
             }
         }
     }
+}
+
+fn how_it_ended(rank: u32, status: WaitStatus) -> String {
+    let system = rustix::system::uname();
+    let host = system.nodename().to_string_lossy();
+    let how = match status.signaled() {
+        true => "was killed by",
+        false => "failed with",
+    };
+    format!("rank {rank} on {host} {how} {}", describe(status))
 }
 
 fn describe(status: WaitStatus) -> String {

@@ -292,6 +292,14 @@ impl Channel {
         }
     }
 
+    /// Queues the news that a group is revoked, if the peer still listens. It needs no credit.
+    pub fn tell_revoked(&mut self, body: &[u8], shared: &mut Shared) {
+        if !self.is_self && self.refusal.is_none() && self.connection.close().is_open() {
+            (self.connection).queue_control(Handler::Revoke, body.to_vec());
+            self.engage(true, shared);
+        }
+    }
+
     /// Fails if a new send cannot be taken.
     pub fn check_sendable(&self, shared: &mut Shared) -> Result<()> {
         let closing = self.heard_closing.as_ref().map(|(_, error)| error);

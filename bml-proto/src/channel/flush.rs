@@ -3,6 +3,16 @@
 use super::channel::Channel;
 use crate::error::Result;
 use crate::losses::Ledger;
+use crate::message::ContextKey;
+
+/// Which sends a mark is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Covers {
+    /// Those that are complete, which no receive can hold up.
+    Complete,
+    /// Also the large messages of this context, which must have been taken.
+    All(ContextKey),
+}
 
 /// The sends that a flush of one peer waits for.
 #[derive(Debug)]
@@ -11,29 +21,27 @@ pub struct FlushMark {
     epoch: u32,
     losses: u64,
     sends: u64,
-    /// The one-sided operations before this must have ended, if `taken`.
+    /// The one-sided operations before this must have ended, if it covers all.
     accesses: u64,
     /// The frame after the last of those sends, once they are all in frames.
     end: Option<u64>,
-    /// Large messages that are announced before `end` must have been taken too.
-    taken: bool,
+    covers: Covers,
 }
 
 impl FlushMark {
-    /// Marks every send so far, or with `complete_only` those that no receive can hold up.
-    pub(crate) fn new(channel: &Channel, complete_only: bool, losses: &mut Ledger) -> Self {
+    pub(crate) fn new(channel: &Channel, covers: Covers, losses: &mut Ledger) -> Self {
         Self {
             peer: channel.peer(),
             epoch: channel.epoch(),
             losses: losses.with(channel.peer(), |losses| losses.mark()),
-            sends: if complete_only {
+            sends: if covers == Covers::Complete {
                 0
             } else {
                 channel.protocols().mark()
             },
             accesses: channel.protocols().access_mark(),
             end: None,
-            taken: !complete_only,
+            covers,
         }
     }
 
@@ -60,11 +68,13 @@ impl FlushMark {
         }
         let (connection, end) = (channel.connection(), self.end?);
         let acked = !connection.has_unconfirmed_messages() || connection.acked() >= end;
-        if !self.taken {
+        let Covers::All(context) = self.covers else {
             return acked.then_some(Ok(()));
-        }
+        };
         let protocols = channel.protocols();
-        (acked && !protocols.has_offer_before(end) && protocols.has_accessed(self.accesses))
-            .then(|| losses.with(self.peer, |losses| losses.report_refusal()))
+        (acked
+            && !protocols.has_offer_before(end, context)
+            && protocols.has_accessed(self.accesses))
+        .then(|| losses.with(self.peer, |losses| losses.report_refusal()))
     }
 }

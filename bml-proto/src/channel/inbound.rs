@@ -1,8 +1,10 @@
 //! Parses the frames that arrive from a peer, and gives each to the part of its channel that it is for.
 
 use super::{Channel, replanning};
+use crate::error::{Error, ErrorKind};
 use crate::path::{self, Cause, PathId};
 use crate::protocol::Inbound;
+use crate::route::text::neutralise;
 use crate::shared::Shared;
 use crate::wire::{Body, Data, Frame, Malformed, Numbered, Signal};
 
@@ -110,6 +112,11 @@ fn handle_in_order(
         Body::Goodbye => channel.handle_goodbye(shared),
         Body::Introduction(frame) => {
             (shared.introductions.mailbox).receive(channel.peer(), frame)?
+        }
+        Body::Revoke(news) => {
+            let mut text = String::from_utf8_lossy(news.cause).into_owned();
+            neutralise(&mut text);
+            shared.revoke(news.key, Error::new(ErrorKind::Revoked, text));
         }
         body => dispatch(channel, &Inbound::Numbered(seq, body), shared)?,
     }

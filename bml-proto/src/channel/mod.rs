@@ -12,4 +12,5 @@ mod modules;
 pub(crate) mod replanning;
 
 pub(crate) use channel::Channel;
+pub(crate) use flush::Covers;
 pub use flush::FlushMark;

@@ -320,7 +320,7 @@ impl Connection {
 
     /// The longest eager message that fits one frame with any header.
     pub fn longest_whole_message(&self) -> usize {
-        (self.route().eager_limit()).min(self.longest_body() - 16)
+        (self.route().eager_limit()).min(self.longest_body() - 24)
     }
 
     pub fn longest_body(&self) -> usize {

@@ -15,14 +15,14 @@ use crate::path::{PathId, Paths, Route};
 use crate::pool::Pool;
 use crate::wire::{self, FIRST_SEQ, Handler, LongHeader, Malformed, PathSet, cost};
 
-const LONGEST_PREFIX: usize = 32;
+const LONGEST_PREFIX: usize = 40;
 
 /// A numbered frame to be sent. Its body is `prefix` and then `rest`.
 #[derive(Clone, Copy)]
 pub(crate) struct Outbound<'a> {
     pub handler: Handler,
     pub context: u16,
-    /// At most 32 bytes.
+    /// At most 40 bytes.
     pub prefix: &'a [u8],
     pub rest: &'a [u8],
 }
@@ -203,7 +203,10 @@ impl Sender {
                 return false;
             }
             self.keep_on(path);
-            paths.count_sent(path, frame.handler.payload_len(body_len) as u64);
+            paths.count_sent(
+                path,
+                frame.handler.payload_len(frame.context, body_len) as u64,
+            );
         } else {
             self.hold(seq, [header, frame.rest], pool);
         }

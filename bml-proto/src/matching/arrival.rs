@@ -8,7 +8,7 @@ use crate::wire::Credit;
 const INLINE: usize = 15;
 
 /// What a waiting message costs besides its payload's own allocation, if no other has its tag.
-pub(super) const HEADER_COST: u64 = 112;
+pub(super) const HEADER_COST: u64 = 120;
 
 pub(crate) enum Payload {
     Inline(u8, [u8; INLINE]),

@@ -30,7 +30,7 @@ impl Filter {
 
 #[inline]
 pub(super) fn hash(source: Option<u32>, space: Space, tag: u64) -> u32 {
-    let source = source.map_or(0, |source| u64::from(source) + 1) | (space as u64) << 33;
+    let source = source.map_or(0, |source| u64::from(source) + 1) ^ space.0.rotate_left(33);
     let mixed =
         u128::from(tag ^ source.wrapping_mul(0xD6E8_FEB8_6659_FD93)) * 0x9E37_79B9_7F4A_7C15;
     let folded = (mixed >> 64) as u64 ^ mixed as u64;

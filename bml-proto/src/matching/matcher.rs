@@ -1,6 +1,6 @@
 //! Posted receives, unexpected messages and claims, under one budget.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::arrival::{Arrival, Payload};
 use super::budget::Budget;
@@ -8,7 +8,7 @@ use super::filter::Filter;
 use super::posted::{Posted, Posting};
 use super::unexpected::Unexpected;
 use crate::error::Error;
-use crate::message::{Envelope, Received};
+use crate::message::{ContextKey, Envelope, Received};
 
 /// Names a message that was taken out of matching, until it is received or put back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,8 +26,18 @@ impl ClaimId {
     }
 }
 
+/// What the matcher leaves for the worker, since it takes other parts.
+pub(crate) enum Errand {
+    /// This message has come in a context that is barred.
+    Discard(ClaimId),
+    /// This context has been barred.
+    Barred(ContextKey),
+}
+
 pub(crate) struct Matcher {
     posted: Posted,
+    /// Like receives, but they leave the message where it is.
+    probes: Posted,
     unexpected: Unexpected,
     /// Counts the messages that have come.
     arrivals: u64,
@@ -36,6 +46,9 @@ pub(crate) struct Matcher {
     claims_by_key: FxHashMap<u64, ClaimId>,
     last_claim: ClaimId,
     budget: Budget,
+    /// The contexts whose messages nobody will ever receive.
+    barred: FxHashSet<ContextKey>,
+    errands: Vec<Errand>,
 }
 
 impl Matcher {
@@ -43,12 +56,15 @@ impl Matcher {
     pub fn new(budget: Budget, seed: u64) -> Self {
         Self {
             posted: Posted::default(),
+            probes: Posted::default(),
             unexpected: Unexpected::default(),
             arrivals: 0,
             claims: FxHashMap::default(),
             claims_by_key: FxHashMap::default(),
             last_claim: ClaimId(seed >> 1),
             budget,
+            barred: FxHashSet::default(),
+            errands: Vec::new(),
         }
     }
 
@@ -106,17 +122,29 @@ impl Matcher {
     }
 
     pub fn unpost(&mut self, slot: u32) -> Option<Filter> {
-        self.posted.remove(slot)
+        (self.posted.remove(slot)).or_else(|| self.probes.remove(slot))
     }
 
-    /// Every posted receive, oldest first.
+    /// Has a probe wait. No waiting message may match it.
+    pub fn post_probe(&mut self, slot: u32, filter: Filter) {
+        self.probes.insert(slot, filter);
+    }
+
+    /// Takes a probe that accepts the message.
+    #[inline]
+    pub fn take_probe(&mut self, arrival: &Arrival) -> Option<u32> {
+        (!self.probes.is_empty()).then_some(())?;
+        Some((self.probes.take_match(arrival.peer(), &arrival.envelope()))?.0)
+    }
+
+    /// Every posted receive, oldest first, and then the probes.
     pub fn posted(&self) -> Vec<(u32, Filter)> {
-        self.posted.all()
+        [self.posted.all(), self.probes.all()].concat()
     }
 
-    /// Whether a posted receive names this peer, or with `None` accepts anyone.
+    /// Whether a posted receive or probe names this peer, or with `None` accepts anyone.
     pub fn awaits(&mut self, source: Option<u32>) -> bool {
-        self.posted.names(source)
+        self.posted.names(source) || self.probes.names(source)
     }
 
     /// Takes the receive that a message belongs to in the usual case, where that is the oldest.
@@ -144,7 +172,40 @@ impl Matcher {
     /// Puts a message that no receive accepts back where it was in line.
     pub fn restore(&mut self, arrival: Arrival) {
         self.budget.add(&arrival);
-        self.unexpected.insert(arrival);
+        let space = arrival.envelope().space;
+        match space.is_named() && self.is_barred(space.context()) {
+            true => self.doom(arrival),
+            false => self.unexpected.insert(arrival),
+        }
+    }
+
+    /// Has a context's messages discarded, both those that wait and those to come.
+    pub fn bar(&mut self, context: ContextKey) {
+        self.barred.insert(context);
+        let is_doomed = |arrival: &Arrival| arrival.envelope().space.context() == context;
+        for arrival in self.unexpected.take_all(is_doomed) {
+            self.doom(arrival);
+        }
+        self.errands.push(Errand::Barred(context));
+    }
+
+    pub fn is_barred(&self, context: ContextKey) -> bool {
+        self.barred.contains(&context)
+    }
+
+    fn doom(&mut self, arrival: Arrival) {
+        let claim = self.hide(arrival, None);
+        self.errands.push(Errand::Discard(claim));
+    }
+
+    /// Whether there are errands, or peers to grant more credit.
+    #[inline(always)]
+    pub fn has_work(&self) -> bool {
+        self.budget.has_relieved() || !self.errands.is_empty()
+    }
+
+    pub fn next_errand(&mut self) -> Option<Errand> {
+        self.errands.pop()
     }
 
     #[inline(always)]
@@ -180,11 +241,16 @@ impl Matcher {
     /// Hides the oldest message that the filter accepts from receives.
     pub fn claim(&mut self, filter: &Filter, key: Option<u64>) -> Option<(ClaimId, Received)> {
         let arrival = self.unexpected.take(self.unexpected.find(filter)?);
-        let (id, message) = (ClaimId(self.last_claim.0 + 1), arrival.message());
+        let message = arrival.message();
+        Some((self.hide(arrival, key), message))
+    }
+
+    fn hide(&mut self, arrival: Arrival, key: Option<u64>) -> ClaimId {
+        let id = ClaimId(self.last_claim.0 + 1);
         self.last_claim = id;
         self.claims.insert(id, (arrival, key));
         self.claims_by_key.extend(key.map(|key| (key, id)));
-        Some((id, message))
+        id
     }
 
     pub fn claimed(&self, claim: ClaimId) -> Option<Received> {
@@ -283,5 +349,6 @@ impl Matcher {
 
     pub fn shrink(&mut self, spare: usize) {
         self.posted.shrink(spare);
+        self.probes.shrink(spare);
     }
 }

@@ -14,5 +14,5 @@ pub(crate) use arrival::{Arrival, Payload};
 pub(crate) use budget::Budget;
 pub use filter::Filter;
 pub use matcher::ClaimId;
-pub(crate) use matcher::Matcher;
+pub(crate) use matcher::{Errand, Matcher};
 pub(crate) use posted::Posting;

@@ -81,16 +81,35 @@ impl Unexpected {
     }
 
     pub fn take(&mut self, slot: u32) -> Arrival {
+        let arrival = self.unlink(slot);
+        self.compact_if_sparse();
+        arrival
+    }
+
+    pub fn take_all(&mut self, is_wanted: impl Fn(&Arrival) -> bool) -> Vec<Arrival> {
+        let slots = self.in_order.iter(self.all);
+        let slots: Vec<_> = slots.filter(|slot| is_wanted(self.get(*slot))).collect();
+        let taken = slots.into_iter().map(|slot| self.unlink(slot)).collect();
+        self.compact_if_sparse();
+        taken
+    }
+
+    #[inline]
+    fn unlink(&mut self, slot: u32) -> Arrival {
         let arrival = self.arrivals.remove(slot as usize);
         self.by_tag.remove(slot, hash_of(&arrival));
         self.in_order.remove(&mut self.all, slot);
         if let Some(list) = self.peers.get_mut(&arrival.peer()) {
             self.by_peer.remove(list, slot);
         }
+        arrival
+    }
+
+    #[inline]
+    fn compact_if_sparse(&mut self) {
         if self.arrivals.capacity() > SPARE.max(16 * self.arrivals.len()) {
             self.compact();
         }
-        arrival
     }
 
     pub fn forget(&mut self, peer: u32) {

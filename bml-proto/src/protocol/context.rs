@@ -95,8 +95,9 @@ impl Context<'_> {
     /// Keeps a message that no receive accepts.
     pub fn store(&mut self, envelope: &Envelope, payload: Payload) {
         let order = self.matcher.next_order();
-        (self.matcher).store(Arrival::new(self.peer, envelope, order, payload));
-        self.requests.make_news();
+        let arrival = Arrival::new(self.peer, envelope, order, payload);
+        announce(&arrival, self.matcher, self.requests);
+        self.matcher.store(arrival);
     }
 }
 
@@ -115,9 +116,18 @@ pub(crate) fn deliver(
         let message = Received::new(peer, envelope, bytes.len() as u64);
         return requests.fill(slot, message, order, bytes);
     }
-    let payload = Payload::copy_of(bytes, pool);
-    matcher.store(Arrival::new(peer, envelope, order, payload));
+    let arrival = Arrival::new(peer, envelope, order, Payload::copy_of(bytes, pool));
+    announce(&arrival, matcher, requests);
+    matcher.store(arrival);
+}
+
+/// Tells those who wait that a message is about to be stored.
+#[inline]
+pub(crate) fn announce(arrival: &Arrival, matcher: &mut Matcher, requests: &mut Requests) {
     requests.make_news();
+    while let Some(slot) = matcher.take_probe(arrival) {
+        requests.end_probe(slot, arrival.message());
+    }
 }
 
 /// Gives a message that has waited to its recipient. It comes back if its payload must be fetched.

@@ -8,7 +8,7 @@ use crate::connection::Outbound;
 use crate::error::Error;
 use crate::io::Io;
 use crate::matching::Payload;
-use crate::message::{Envelope, Received, Space};
+use crate::message::{Envelope, Received};
 use crate::request::Stage;
 use crate::wire::{Body, Credit, Handler, LongMessage, Malformed};
 
@@ -21,12 +21,17 @@ pub(super) fn send_frame(
     io: &mut dyn Io,
 ) -> Option<usize> {
     let room = cx.connection.longest_body();
-    let words = [envelope.tag, envelope.data.unwrap_or(0)].map(U64::new);
+    let (tag, space, data) = (envelope.tag, envelope.space, envelope.data.unwrap_or(0));
+    let (words, count) = match space.is_named() {
+        true => ([tag, space.0, data].map(U64::new), 3),
+        false => ([tag, data, 0].map(U64::new), 2),
+    };
+    let words = &words[..count];
     let descriptor = LongMessage::new(envelope, bytes.len() as u64, 0);
     let (handler, prefix) = match (framed, envelope.data) {
         (Some(_), _) => (Handler::More, &[][..]),
         _ if words.as_bytes().len() + bytes.len() > room => (Handler::First, descriptor.as_bytes()),
-        (None, None) => (Handler::Message, words[0].as_bytes()),
+        (None, None) => (Handler::Message, words[..count - 1].as_bytes()),
         (None, Some(_)) => (Handler::MessageWithData, words.as_bytes()),
     };
     let start = framed.unwrap_or(0);
@@ -37,7 +42,7 @@ pub(super) fn send_frame(
     }
     let frame = Outbound {
         handler,
-        context: envelope.space as u16,
+        context: space.field().into(),
         prefix,
         rest: &bytes[start..end],
     };
@@ -138,8 +143,8 @@ impl Assembler {
         match whole.copy {
             None => cx.requests.end_receive(slot, message, order),
             Some(copy) => {
-                cx.requests.fill(slot, message, order, &copy);
-                cx.pool.give(copy);
+                let spare = cx.requests.fill_from(slot, message, order, copy);
+                spare.into_iter().for_each(|it| cx.pool.give(it));
             }
         }
     }
@@ -155,7 +160,7 @@ impl Protocol for Assembler {
                 Err(Malformed::Interleaved)
             }
             Body::Message(envelope, bytes) => {
-                let (len, internal) = (bytes.len() as u64, envelope.space == Space::Internal);
+                let (len, internal) = (bytes.len() as u64, envelope.space.is_internal());
                 cx.connection.check_credit(len, internal)?;
                 cx.connection.note_received(Credit::message(len));
                 cx.deliver(&envelope, bytes);

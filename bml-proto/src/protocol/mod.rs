@@ -20,7 +20,7 @@ mod rma;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use context::{Context, Inbound, Recipient, TransferKind, deliver, hand_over};
+pub(crate) use context::{Context, Inbound, Recipient, TransferKind, announce, deliver, hand_over};
 pub(crate) use loopback::Loopback;
 pub(crate) use protocols::Protocols;
 pub(crate) use queue::QueuedSend;

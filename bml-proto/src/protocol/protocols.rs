@@ -14,7 +14,7 @@ use crate::connection::{Allowed, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Io;
 use crate::matching::Arrival;
-use crate::message::{Envelope, Operation};
+use crate::message::{ContextKey, Envelope, Operation};
 use crate::path::{Path, PathId, Route};
 use crate::region::Location;
 use crate::request::Notify;
@@ -66,7 +66,7 @@ impl Protocols {
 
     /// Whether a send or an access of ours is unfinished.
     fn needs_peer(&self) -> bool {
-        !self.queue.is_idle() || self.offers.any_before(u64::MAX) || self.rma_is(Rma::is_awaited)
+        !self.queue.is_idle() || self.offers.has_message() || self.rma_is(Rma::is_awaited)
     }
 
     pub fn on_frame(&mut self, frame: &Inbound<'_>, cx: &mut Context<'_>) -> Result<(), Malformed> {
@@ -331,8 +331,8 @@ impl Protocols {
     }
 
     /// Whether a large message that was announced before this frame has yet to be taken.
-    pub fn has_offer_before(&self, end: u64) -> bool {
-        self.offers.any_before(end)
+    pub fn has_offer_before(&self, end: u64, context: ContextKey) -> bool {
+        self.offers.any_before(end, context)
     }
 
     /// The RTS of a send whose receiver has asked for none of it.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::context::{Context, Protocol, TransferKind};
 use crate::buffer::Outgoing;
 use crate::error::{Error, Result};
-use crate::message::{Envelope, Space};
+use crate::message::Envelope;
 
 /// A send that has begun, and has not ended.
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +34,7 @@ impl SendQueue {
     }
 
     pub fn push(&mut self, send: QueuedSend) {
-        self.internal += usize::from(send.envelope.space == Space::Internal);
+        self.internal += usize::from(send.envelope.space.is_internal());
         self.sends.push_back((self.queued, send));
         self.queued += 1;
     }
@@ -60,12 +60,12 @@ impl SendQueue {
     /// The position of the oldest of bml's own sends.
     pub fn first_internal(&self) -> Option<(usize, QueuedSend)> {
         let sends = self.iter().enumerate().take_while(|_| self.internal > 0);
-        (sends.map(|(at, send)| (at, *send))).find(|(_, it)| it.envelope.space == Space::Internal)
+        (sends.map(|(at, send)| (at, *send))).find(|(_, it)| it.envelope.space.is_internal())
     }
 
     pub fn remove(&mut self, position: usize) {
         if let Some((_, send)) = self.sends.remove(position) {
-            self.internal -= usize::from(send.envelope.space == Space::Internal);
+            self.internal -= usize::from(send.envelope.space.is_internal());
             self.framed = self.framed.filter(|_| position > 0);
         }
         if self.sends.is_empty() {

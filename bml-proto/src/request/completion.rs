@@ -26,6 +26,11 @@ impl Completion {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct QueueId(pub u16);
 
+impl QueueId {
+    /// For the operations that outlive their context. It is emptied now and then.
+    pub(crate) const UNREAD: Self = Self(15);
+}
+
 /// The completions that nobody has taken yet, oldest first for each reader.
 #[derive(Default)]
 pub struct CompletionQueue {

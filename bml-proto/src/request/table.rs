@@ -22,6 +22,8 @@ pub enum Notify {
     /// The same, for a receive that may be given up after it has ended. If its message is too long,
     /// all of it is kept until then.
     HoldWhole,
+    /// The same, for a receive without a buffer. Its message is kept, however long it is.
+    Keep,
     /// Queue a completion with this token.
     Queue(QueueId, u64),
     /// Nobody is waiting.
@@ -48,7 +50,10 @@ pub(crate) enum Stage {
         peer: u32,
         len: u64,
     },
+    /// A receive or a probe.
     Posted,
+    /// A flush, or a wait for an event.
+    Watching,
     /// It has met a message of this peer's, whose frames are still coming.
     Assembling {
         peer: u32,
@@ -100,7 +105,7 @@ pub(crate) struct Requests {
     wakers: FxHashMap<u32, Waker>,
     woken: Vec<Waker>,
     errors: FxHashMap<u32, Error>,
-    /// Messages that were too long for a [`Notify::HoldWhole`].
+    /// Messages that were too long for a [`Notify::HoldWhole`], and those of a [`Notify::Keep`].
     uncut: FxHashMap<u32, Vec<u8>>,
     /// The buffers of operations that nobody waits for.
     orphans: FxHashMap<u32, Box<dyn Send>>,
@@ -208,9 +213,13 @@ impl Requests {
         self.slots[slot as usize].notify != Notify::Nobody
     }
 
-    /// Whether a message that is too long for the receive must be kept whole.
-    pub fn keeps_whole(&self, slot: u32) -> bool {
-        self.slots[slot as usize].notify == Notify::HoldWhole
+    /// Up to what length a message that is too long for the receive must be kept whole.
+    pub fn whole_up_to(&self, slot: u32, usual: u64) -> u64 {
+        match self.slots[slot as usize].notify {
+            Notify::HoldWhole => usual,
+            Notify::Keep => u64::MAX,
+            _ => 0,
+        }
     }
 
     /// Moves an unfinished receive on, or back.
@@ -221,6 +230,23 @@ impl Requests {
     /// Ends a receive with a message that is here whole.
     pub fn fill(&mut self, slot: u32, message: Received, order: u64, payload: &[u8]) {
         self.fill_in_order(slot, message, || order, payload);
+    }
+
+    /// The same from a vector, which comes back unless the receive keeps it.
+    pub fn fill_from(
+        &mut self,
+        slot: u32,
+        message: Received,
+        order: u64,
+        payload: Vec<u8>,
+    ) -> Option<Vec<u8>> {
+        if self.slots[slot as usize].notify != Notify::Keep {
+            self.fill(slot, message, order, &payload);
+            return Some(payload);
+        }
+        self.uncut.insert(slot, payload);
+        self.succeed(slot, message, || order);
+        None
     }
 
     /// The same, asking for the message's order only if it could be given back.
@@ -248,10 +274,6 @@ impl Requests {
 
     #[cold]
     fn fill_short(&mut self, slot: u32, from: (Peer, u64, Option<u64>), order: u64, bytes: &[u8]) {
-        self.buffer(slot).write(0, bytes);
-        if self.keeps_whole(slot) {
-            self.uncut.insert(slot, bytes.to_vec());
-        }
         let ((peer, tag, data), len) = (from, bytes.len() as u64);
         let message = Received {
             peer,
@@ -259,7 +281,17 @@ impl Requests {
             data,
             len,
         };
+        self.buffer(slot).write(0, bytes);
+        match self.slots[slot as usize].notify {
+            Notify::Keep => return drop(self.fill_from(slot, message, order, bytes.to_vec())),
+            Notify::HoldWhole => drop(self.uncut.insert(slot, bytes.to_vec())),
+            _ => {}
+        }
         self.end_receive(slot, message, order);
+    }
+
+    pub fn end_probe(&mut self, slot: u32, message: Received) {
+        self.succeed(slot, message, || 0);
     }
 
     /// Ends a receive whose buffer holds as much of the message as fits.
@@ -268,8 +300,13 @@ impl Requests {
         if message.len <= room as u64 {
             return self.succeed(slot, message, || order);
         }
-        self.slots[slot as usize].order = order;
-        self.end(slot, Err(Error::truncated(message, room)));
+        let entry = &mut self.slots[slot as usize];
+        entry.order = order;
+        let error = match entry.notify {
+            Notify::Keep => Error::no_memory_for(message),
+            _ => Error::truncated(message, room),
+        };
+        self.end(slot, Err(error));
     }
 
     #[inline(always)]
@@ -307,8 +344,8 @@ impl Requests {
         self.wake(slot);
         let entry = &mut self.slots[slot as usize];
         match (entry.notify, result) {
-            (Notify::Hold | Notify::HoldWhole, Ok(())) => entry.stage = Stage::Sent,
-            (Notify::Hold | Notify::HoldWhole, Err(error)) => {
+            (Notify::Hold | Notify::HoldWhole | Notify::Keep, Ok(())) => entry.stage = Stage::Sent,
+            (Notify::Hold | Notify::HoldWhole | Notify::Keep, Err(error)) => {
                 entry.stage = Stage::Failed;
                 self.errors.insert(slot, error);
             }
@@ -361,6 +398,12 @@ impl Requests {
         Some(outcome)
     }
 
+    /// The message of a [`Notify::Keep`] that has ended. It must be taken before the outcome.
+    pub fn take_kept(&mut self, operation: Operation) -> Option<Vec<u8>> {
+        self.stage(operation)?;
+        self.uncut.remove(&operation.slot)
+    }
+
     #[cold]
     fn take_error(&mut self, slot: u32) -> Option<Error> {
         self.uncut.remove(&slot);
@@ -378,7 +421,7 @@ impl Requests {
         match self.take(operation)? {
             Ok(message) => {
                 let bytes = buffer.part(0, message?.len as usize);
-                Some((message?, order, bytes.map(|bytes| bytes.to_vec())))
+                Some((message?, order, bytes.map(|it| it.to_vec()).or(uncut)))
             }
             Err(error) => Some((error.message()?, order, uncut)),
         }
@@ -388,6 +431,23 @@ impl Requests {
     pub fn abandon(&mut self, slot: u32, buffer: Box<dyn Send>) {
         self.slots[slot as usize].notify = Notify::Nobody;
         self.orphans.insert(slot, buffer);
+    }
+
+    /// Nobody reads this queue any more, and its number may go to another reader.
+    pub fn drop_queue(&mut self, queue: QueueId) {
+        self.completions.consume(queue, usize::MAX);
+        for slot in &mut self.slots {
+            if matches!(slot.notify, Notify::Queue(it, _) if it == queue) {
+                slot.notify = Notify::Queue(QueueId::UNREAD, 0);
+            }
+        }
+        self.news += 1;
+    }
+
+    /// Whether an operation of such a queue is unfinished.
+    pub fn has_unread(&self) -> bool {
+        let is_unread = |slot: &Slot| matches!(slot.notify, Notify::Queue(QueueId::UNREAD, _));
+        (self.slots.iter()).any(|slot| slot.stage.is_unfinished() && is_unread(slot))
     }
 
     /// Leaves a buffer for the caller to drop.
@@ -400,12 +460,32 @@ impl Requests {
         std::mem::take(&mut self.abandoned)
     }
 
-    pub fn set_waker(&mut self, operation: Operation, waker: Option<Waker>) {
+    /// Gives back the waker that is no longer needed, since dropping one may run the application's code.
+    pub fn set_waker(&mut self, operation: Operation, waker: Option<Waker>) -> Option<Waker> {
         match waker {
-            _ if self.has_ended(operation) => {}
-            Some(waker) => drop(self.wakers.insert(operation.slot, waker)),
-            None => drop(self.wakers.remove(&operation.slot)),
+            _ if self.has_ended(operation) => waker,
+            Some(waker) => self.wakers.insert(operation.slot, waker),
+            None => self.wakers.remove(&operation.slot),
         }
+    }
+
+    /// Whether any operation has a waker.
+    #[inline]
+    pub fn has_wakers(&self) -> bool {
+        !self.wakers.is_empty()
+    }
+
+    /// Wakes an unfinished operation's task, or with `None` any one's.
+    pub fn wake_early(&mut self, operation: Option<Operation>) {
+        if let Some(slot) =
+            (operation.map(|it| it.slot)).or_else(|| self.wakers.keys().next().copied())
+        {
+            self.wake(slot);
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        self.woken.extend(self.wakers.drain().map(|(_, it)| it));
     }
 
     #[inline]
@@ -451,7 +531,11 @@ impl Requests {
 
     /// Gives back the memory of a backlog that has gone.
     pub fn shrink(&mut self, spare: usize) {
+        self.completions.consume(QueueId::UNREAD, usize::MAX);
         self.completions.shrink(spare);
+        if self.wakers.capacity() > spare.max(8 * self.wakers.len()) {
+            self.wakers.shrink_to_fit();
+        }
         let in_use = self.limit - self.room;
         if self.slots.len() <= spare.max(4 * in_use) {
             return;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::address::{ip, is_loopback};
 use super::text::{neutralise, shorten};
 
-const VERSION: u8 = 6;
+const VERSION: u8 = 7;
 /// The length to which names are cut when a module list has no room for them.
 const SHORT_NAME: usize = 16;
 /// The room for all that the modules say was left out.

@@ -102,7 +102,8 @@ impl RankTable {
         self.profiles.hostname(rank)
     }
 
-    pub(crate) fn host(&self, rank: u32) -> Host {
+    /// A rank's host.
+    pub fn host(&self, rank: u32) -> Host {
         self.directory.host(rank)
     }
 

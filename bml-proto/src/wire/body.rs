@@ -1,6 +1,8 @@
 //! The bodies of numbered frames, by handler.
 
 use btl_core::RemoteKey;
+use std::cmp::Ordering;
+
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -8,6 +10,7 @@ use super::access::{Reply, Request, Verb};
 use super::introduction::Introduction;
 use super::kind::{Malformed, split};
 use super::numbered::{Handler, Packet};
+use super::revoke::Revoke;
 use crate::message::{Envelope, Space};
 
 const MOST_KEYS: usize = 16;
@@ -15,7 +18,7 @@ const MOST_KEYS: usize = 16;
 /// A numbered frame's body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Body<'a> {
-    /// A whole message: its tag, its data word if it has one, and its payload.
+    /// A whole message: its tag, its space unless the header has that, its data word if any, and its payload.
     Message(Envelope, &'a [u8]),
     /// The start of an eager message of several frames.
     First {
@@ -53,6 +56,8 @@ pub enum Body<'a> {
     Goodbye,
     /// A word about a third endpoint.
     Introduction(Introduction<'a>),
+    /// A group is revoked.
+    Revoke(Revoke<'a>),
     /// Part of a put, a get or an atomic.
     OneSided(OneSided<'a>),
 }
@@ -74,18 +79,17 @@ impl<'a> Body<'a> {
     /// Checks a body, and takes it apart.
     pub fn parse(packet: Packet<'a>) -> Result<Self, Malformed> {
         let bytes = packet.body;
-        let space = || Space::from_context(packet.context).ok_or(Malformed::Context);
         Ok(match packet.handler {
             Handler::Message | Handler::MessageWithData => {
                 let has_data = packet.handler == Handler::MessageWithData;
-                let (envelope, payload) = Self::message(space()?, has_data, bytes)?;
+                let (envelope, payload) = Self::message(packet.context, has_data, bytes)?;
                 Self::Message(envelope, payload)
             }
             Handler::First => {
                 let (descriptor, payload) = split::<LongMessage>(bytes)?;
                 let len = descriptor.len.get();
                 check(len > payload.len() as u64)?;
-                let envelope = descriptor.envelope(space()?);
+                let envelope = descriptor.envelope()?;
                 Self::First {
                     envelope,
                     len,
@@ -96,7 +100,7 @@ impl<'a> Body<'a> {
             Handler::Rts => {
                 let (descriptor, keys) = split::<LongMessage>(bytes)?;
                 Self::Rts {
-                    envelope: descriptor.envelope(space()?),
+                    envelope: descriptor.envelope()?,
                     len: descriptor.len.get(),
                     revision: descriptor.revision.get(),
                     keys: few_keys(keys)?,
@@ -118,6 +122,7 @@ impl<'a> Body<'a> {
             }
             Handler::Goodbye => check(bytes.is_empty()).map(|()| Self::Goodbye)?,
             Handler::Introduction => Self::Introduction(Introduction::parse(bytes)?),
+            Handler::Revoke => Self::Revoke(Revoke::parse(bytes)?),
             Handler::Access => {
                 let (request, payload) = Request::parse(bytes)?;
                 Self::OneSided(OneSided::Access(request, payload))
@@ -142,11 +147,18 @@ impl<'a> Body<'a> {
     /// The parts of a [`Body::Message`].
     #[inline(always)]
     pub fn message(
-        space: Space,
+        context: u16,
         has_data: bool,
         bytes: &'a [u8],
     ) -> Result<(Envelope, &'a [u8]), Malformed> {
         let (tag, rest) = split::<U64>(bytes)?;
+        let (space, rest) = match context.cmp(&Space::IN_BODY.into()) {
+            Ordering::Less => (Space(context.into()), rest),
+            Ordering::Equal => {
+                split::<U64>(rest).and_then(|(it, rest)| Ok((space_of(it)?, rest)))?
+            }
+            Ordering::Greater => return Err(Malformed::Context),
+        };
         let (data, payload) = match has_data {
             true => split::<U64>(rest).map(|(data, rest)| (Some(data.get()), rest))?,
             false => (None, rest),
@@ -154,6 +166,10 @@ impl<'a> Body<'a> {
         let tag = tag.get();
         Ok((Envelope { space, tag, data }, payload))
     }
+}
+
+fn space_of(bits: U64) -> Result<Space, Malformed> {
+    Space::from_bits(bits.get()).ok_or(Malformed::Context)
 }
 
 fn check(length_is_right: bool) -> Result<(), Malformed> {
@@ -173,6 +189,7 @@ fn whole<T: FromBytes + KnownLayout + Immutable + ?Sized>(bytes: &[u8]) -> Resul
 #[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct LongMessage {
+    space: U64,
     tag: U64,
     data: U64,
     len: U64,
@@ -184,6 +201,7 @@ impl LongMessage {
     /// `revision` matters only in an RTS.
     pub fn new(envelope: &Envelope, len: u64, revision: u32) -> Self {
         Self {
+            space: envelope.space.0.into(),
             tag: envelope.tag.into(),
             data: envelope.data.unwrap_or(0).into(),
             len: len.into(),
@@ -192,12 +210,12 @@ impl LongMessage {
         }
     }
 
-    fn envelope(&self, space: Space) -> Envelope {
-        Envelope {
-            space,
+    fn envelope(&self) -> Result<Envelope, Malformed> {
+        Ok(Envelope {
+            space: space_of(self.space)?,
             tag: self.tag.get(),
             data: (self.has_data.get() != 0).then_some(self.data.get()),
-        }
+        })
     }
 }
 

@@ -19,6 +19,7 @@ mod introduction;
 mod kind;
 mod numbered;
 mod piece;
+mod revoke;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -34,4 +35,5 @@ pub use numbered::{
     widen,
 };
 pub use piece::Piece;
+pub use revoke::Revoke;
 pub use status::{Credit, PathSet, Signal, Status, View};

@@ -7,6 +7,7 @@ use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::kind::{LONG, Malformed, SHORT, split};
+use crate::message::Space;
 
 const WIRE_BITS: u32 = 40;
 const ACK_NOW: u8 = 1;
@@ -57,10 +58,11 @@ pub enum Handler {
     Reply,
     Grant,
     Keys,
+    Revoke,
 }
 
 impl Handler {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 17] = [
         Self::Message,
         Self::MessageWithData,
         Self::First,
@@ -77,6 +79,7 @@ impl Handler {
         Self::Reply,
         Self::Grant,
         Self::Keys,
+        Self::Revoke,
     ];
 
     fn parse(id: u8) -> Result<Self, Malformed> {
@@ -84,12 +87,15 @@ impl Handler {
     }
 
     /// How many bytes of a body of this length are the application's.
-    pub fn payload_len(self, body_len: usize) -> usize {
+    pub fn payload_len(self, context: u16, body_len: usize) -> usize {
+        let space = 8 * usize::from(context == Space::IN_BODY.into());
         body_len.saturating_sub(match self {
             Self::More => 0,
-            Self::Message => 8,
-            Self::MessageWithData | Self::Reply => 16,
-            Self::First | Self::Access => 32,
+            Self::Message => 8 + space,
+            Self::MessageWithData => 16 + space,
+            Self::Reply => 16,
+            Self::Access => 32,
+            Self::First => 40,
             _ => usize::MAX,
         })
     }
@@ -100,7 +106,7 @@ impl Handler {
 pub struct Packet<'a> {
     /// Who reads it.
     pub handler: Handler,
-    /// Messages match only within their context.
+    /// A message's space, or that the body has it.
     pub context: u16,
     /// The rest of the frame.
     pub body: &'a [u8],
@@ -109,7 +115,7 @@ pub struct Packet<'a> {
 impl Packet<'_> {
     /// How many of its bytes are the application's.
     pub fn payload_len(&self) -> u64 {
-        self.handler.payload_len(self.body.len()) as u64
+        self.handler.payload_len(self.context, self.body.len()) as u64
     }
 }
 

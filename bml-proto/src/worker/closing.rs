@@ -60,6 +60,7 @@ pub(super) fn end_all(peers: &mut Peers, shared: &mut Shared) {
         }
     });
     shared.fail_posted(|_| true, &Error::closed());
+    shared.end_event_waits();
     shared.requests.make_news();
 }
 
@@ -70,11 +71,11 @@ pub(super) fn note_unseen_failure(
     peers: &mut Peers,
     shared: &mut Shared,
 ) {
-    if error.kind() == ErrorKind::Cancelled {
+    // Nobody would have received a message in a group that is revoked.
+    if matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Revoked)
+        || keep_refusal(error, shared)
+    {
         return;
-    }
-    if Refusal::ALL.iter().any(|it| it.kind() == error.kind()) && error.peer().is_some() {
-        return shared.losses.note_refusal(peer, error);
     }
     let text = format_args!("some messages were never sent: {error}");
     let loss = Error::about(Peer(peer), ErrorKind::Unconfirmed, text);
@@ -85,6 +86,14 @@ pub(super) fn note_unseen_failure(
     if peers.call(peer, shared, record).is_err() {
         bml_host::log_later!(WARN, "{loss}");
     }
+}
+
+/// If the error is a peer's refusal of an access, the next flush gives it, and this is true.
+pub(super) fn keep_refusal(error: &Error, shared: &mut Shared) -> bool {
+    let is_refusal = Refusal::ALL.iter().any(|it| it.kind() == error.kind());
+    let peer = error.peer().filter(|_| is_refusal);
+    peer.inspect(|peer| shared.losses.note_refusal(peer.0, error))
+        .is_some()
 }
 
 /// The losses to all peers as one error, with or without those that the application knows of.

@@ -10,13 +10,16 @@ use btl_core::wireup::{Admission, Link};
 use btl_core::{Depth, Event, Fault};
 
 use super::introducing::Introducer;
-use super::monitor;
+use super::messaging::Messaging;
 use super::sink::ReceiveSink;
+use super::{grouping, monitor};
 use crate::bits::bits;
 use crate::channel::Channel;
 use crate::discovery::PortNews;
+use crate::matching::Errand;
 use crate::path::{Cause, PathId};
 use crate::peers::{Deferred, Dialler, Need, Peers};
+use crate::protocol::Recipient;
 use crate::route::module_list::ModuleState;
 use crate::shared::Shared;
 use crate::time::{Time, earliest};
@@ -137,9 +140,7 @@ impl<'a> Driver<'a> {
 
     #[inline(always)]
     fn has_work(&self) -> bool {
-        self.peers.has_work()
-            || self.shared.memory.has_released()
-            || self.shared.matcher.budget().has_relieved()
+        self.peers.has_work() || self.shared.memory.has_released() || self.shared.matcher.has_work()
     }
 
     /// Makes the calls that wait, and sends what peers are owed.
@@ -154,6 +155,7 @@ impl<'a> Driver<'a> {
     /// The same, but what it sends may stay batched.
     #[inline(never)]
     pub fn transmit(&mut self) {
+        self.run_errands();
         while let Some(peer) = self.shared.matcher.budget_mut().poll_relieved() {
             self.peers.visit(peer, self.shared, |_, _| ());
         }
@@ -161,6 +163,17 @@ impl<'a> Driver<'a> {
         self.run_deferred();
         while self.peers.transmit_next(self.transports, self.shared) {
             self.run_deferred();
+        }
+    }
+
+    fn run_errands(&mut self) {
+        while let Some(errand) = self.shared.matcher.next_errand() {
+            match errand {
+                Errand::Discard(claim) => {
+                    Messaging::new(self.peers, self.shared).end_claim(claim, Recipient::Nobody);
+                }
+                Errand::Barred(key) => grouping::pass_on(key, self.peers, self.shared),
+            }
         }
     }
 

@@ -20,9 +20,15 @@ fn send_with(
     send: impl FnOnce((Link, ShortHeader, Option<u64>)) -> bool,
 ) -> Option<()> {
     let fast = (peers.table_mut().fast_path(peer)).filter(|fast| suitable(fast, len))?;
-    let word = fast.prepare(envelope.data.is_some(), envelope.space as u8, len)?;
+    // There is room for one more word.
+    let third = match (envelope.space.is_named(), envelope.data) {
+        (false, data) => data,
+        (true, None) => Some(envelope.space.0),
+        (true, Some(_)) => return None,
+    };
+    let word = fast.prepare(envelope.data.is_some(), envelope.space.field(), len)?;
     let (first, second) = (word.0, envelope.tag);
-    send((fast.link(), ShortHeader { first, second }, envelope.data)).then(|| fast.sent(len))
+    send((fast.link(), ShortHeader { first, second }, third)).then(|| fast.sent(len))
 }
 
 /// Sends a message through a module that makes no system call for it.
@@ -54,24 +60,23 @@ pub(super) fn send_in_burst(
     send_with((peer, envelope, bytes.len()), peers, suitable, send).is_some()
 }
 
-/// The parts of a frame, if it is the next that the fast path expects, and a message in this space.
+/// The parts of a frame, if it is the next that the fast path expects, and a message with this context field.
 #[inline(always)]
 fn predict<'a>(
     fast: &FastPath,
     frame: &'a [u8],
     has_data: bool,
-    space: impl FnOnce(ShortWord) -> Option<Space>,
+    context: impl FnOnce(ShortWord) -> u8,
 ) -> Option<(ShortWord, Envelope, &'a [u8])> {
     let (word, body) = frame.split_first_chunk()?;
     let word = ShortWord(u64::from_le_bytes(*word));
-    let space = space(word)?;
-    let (envelope, payload) = Body::message(space, has_data, body).ok()?;
-    (fast.predicts(word, (has_data, space as u8), payload.len()))
-        .then_some((word, envelope, payload))
+    let context = context(word);
+    let (envelope, payload) = Body::message(context.into(), has_data, body).ok()?;
+    (fast.predicts(word, (has_data, context), payload.len())).then_some((word, envelope, payload))
 }
 
 /// Takes a frame that a poll has found, if it is the next from this peer and is for the oldest
-/// receive. Only tagged messages are tried, with or without a data word as `HAS_DATA` says.
+/// receive. Only the default context's tagged messages are tried, with or without a data word as `HAS_DATA` says.
 #[inline(always)]
 pub(super) fn deliver_to_oldest<const HAS_DATA: bool>(
     (peer, link, frame): (u32, Link, &[u8]),
@@ -79,7 +84,7 @@ pub(super) fn deliver_to_oldest<const HAS_DATA: bool>(
     shared: &mut Shared,
 ) -> Option<()> {
     let fast = (peers.table_mut().fast_path(peer)).filter(|fast| fast.link() == link)?;
-    let (word, envelope, payload) = predict(fast, frame, HAS_DATA, |_| Some(Space::Tagged))?;
+    let (word, envelope, payload) = predict(fast, frame, HAS_DATA, |_| Space::TAGGED.field())?;
     let slot = shared.matcher.take_first_receive(peer, &envelope)?;
     fast.received(word, payload.len());
     let (message, matcher) = (
@@ -100,8 +105,7 @@ pub(super) fn deliver(
 ) -> Option<u32> {
     let (peer, _) = peers.links().path_of(link)?;
     let fast = (peers.table_mut().fast_path(peer)).filter(|fast| fast.link() == link)?;
-    let space = |word: ShortWord| Space::from_context(word.context().into());
-    let (word, envelope, payload) = predict(fast, frame, has_data(frame), space)?;
+    let (word, envelope, payload) = predict(fast, frame, has_data(frame), ShortWord::context)?;
     fast.received(word, payload.len());
     let (matcher, requests) = (&mut shared.matcher, &mut shared.requests);
     protocol::deliver(
@@ -133,7 +137,8 @@ pub(super) fn receive(
     suitable: impl FnOnce(&FastPath) -> bool,
 ) -> Option<Received> {
     let fast = (peers.table_mut().fast_path(peer)).filter(|fast| suitable(fast))?;
-    let expected = fast.expected(envelope.space as u8)?;
+    (!envelope.space.is_named()).then_some(())?;
+    let expected = fast.expected(envelope.space.field())?;
     let (first, second) = (expected.header.0, envelope.tag);
     let room = expected.longest.min(buffer.len());
     let taken = transports.receive_short(

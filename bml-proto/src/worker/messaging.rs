@@ -7,7 +7,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Arrival, ClaimId, Filter, Payload};
 use crate::message::{Envelope, Operation, Space};
 use crate::peers::Peers;
-use crate::protocol::{self, Access, Loopback, Protocols, QueuedSend, Recipient, hand_over};
+use crate::protocol::{
+    self, Access, Loopback, Protocols, QueuedSend, Recipient, announce, hand_over,
+};
 use crate::region::Location;
 use crate::report::Advice;
 use crate::request::{Notify, Stage};
@@ -32,6 +34,7 @@ impl<'a> Messaging<'a> {
         notify: Notify,
     ) -> Result<Operation> {
         self.shared.shutdown.check_open()?;
+        self.shared.contexts.check(envelope.space.context())?;
         self.peers.call(peer, self.shared, |channel, shared| {
             channel.engage(true, shared);
             channel.check_sendable(shared)?;
@@ -79,6 +82,7 @@ impl<'a> Messaging<'a> {
         notify: Notify,
     ) -> Result<Operation> {
         self.shared.shutdown.check_open()?;
+        self.shared.contexts.check(filter.wanted.space.context())?;
         let waiting = self.shared.matcher.has_waiting(&filter);
         if !waiting {
             self.expect(filter.source)?;
@@ -91,6 +95,22 @@ impl<'a> Messaging<'a> {
                 self.hand_over(Recipient::Receive(operation.slot, Some(posting)), arrival);
             }
             None => matcher.post(operation.slot, filter),
+        }
+        Ok(operation)
+    }
+
+    /// Starts a held operation that ends when a message waits which the filter accepts.
+    pub fn probe(&mut self, filter: Filter) -> Result<Operation> {
+        self.shared.shutdown.check_open()?;
+        self.shared.contexts.check(filter.wanted.space.context())?;
+        let waiting = self.shared.matcher.peek(&filter);
+        if waiting.is_none() {
+            self.expect(filter.source)?;
+        }
+        let operation = (self.shared.requests).begin_receive(Incoming::empty(), Notify::Hold)?;
+        match waiting {
+            Some(message) => self.shared.requests.end_probe(operation.slot, message),
+            None => self.shared.matcher.post_probe(operation.slot, filter),
         }
         Ok(operation)
     }
@@ -181,8 +201,12 @@ impl<'a> Messaging<'a> {
                 self.hand_over(Recipient::Receive(slot, Some(posting)), arrival)
             }
             None => {
+                announce(
+                    &arrival,
+                    &mut self.shared.matcher,
+                    &mut self.shared.requests,
+                );
                 self.shared.matcher.restore(arrival);
-                self.shared.requests.make_news();
             }
         }
     }
@@ -195,6 +219,10 @@ impl<'a> Messaging<'a> {
                 let filter = self.shared.matcher.unpost(slot);
                 // A caller with short deadlines is waiting all the same.
                 filter.map(|it| self.note_unmet(it.source)).is_some()
+            }
+            Some(Stage::Watching) => {
+                self.shared.event_waits.retain(|it| *it != operation);
+                true
             }
             Some(Stage::Sending { peer, .. }) => {
                 self.on_protocols(peer, |it, _| it.cancel_send(slot)) == Some(true)
@@ -322,6 +350,7 @@ pub(super) fn describe_unfinished(shared: &Shared) -> Vec<String> {
             (Stage::Accessing { peer, len }, _) => {
                 format!("an access to {len} bytes of {}", shared.names.name(*peer))
             }
+            (Stage::Watching, _) => "a flush, or a wait for an event".to_owned(),
             (_, Some(Filter { source, wanted })) => {
                 let source = source.map_or("any peer".to_owned(), |it| shared.names.name(it));
                 let tag = wanted.tag;

@@ -3,6 +3,8 @@
 mod closing;
 mod driver;
 mod fast;
+mod flushing;
+mod grouping;
 mod introducing;
 mod messaging;
 mod monitor;

@@ -2,11 +2,15 @@
 
 use super::introducing::Introducer;
 use crate::channel::meeting;
+use crate::contexts::Members;
 use crate::error::{Error, ErrorKind};
-use crate::message::Peer;
+use crate::message::{ContextKey, Peer};
 use crate::peers::Peers;
 use crate::shared::Shared;
 use crate::time::Time;
+
+/// How many of a group's members are dialled at a time, to find one that lives.
+const MEMBERS_SOUGHT: usize = 8;
 
 pub(super) fn handle_timeout(now: Time, peers: &mut Peers, shared: &mut Shared) {
     if !shared.any_source.take_due(now) || shared.shutdown.has_begun() {
@@ -23,8 +27,58 @@ pub(super) fn handle_timeout(now: Time, peers: &mut Peers, shared: &mut Shared) 
     if look.wanted && !shared.any_source.is_card_out() {
         seek_a_live_rank(now, peers, shared);
     }
+    if posted && look.is_lasting && !shared.contexts.is_empty() {
+        watch_groups(peers, shared);
+    }
     if look.wanted && look.is_lasting {
         Introducer::new(peers, shared).keep_own_broker();
+    }
+}
+
+/// Only members can send in a group, so it is not enough there that some rank lives.
+fn watch_groups(peers: &mut Peers, shared: &mut Shared) {
+    let posted = shared.matcher.posted().into_iter();
+    let from_anyone = posted.filter(|(_, it)| it.source.is_none());
+    let mut keys: Vec<_> = from_anyone
+        .map(|(_, it)| it.wanted.space.context())
+        .collect();
+    keys.sort_unstable();
+    keys.dedup();
+    for key in keys {
+        if let Some(members) = (shared.contexts.get_mut(key)).and_then(|it| it.members.clone()) {
+            seek_a_live_member(key, &members, peers, shared);
+        }
+    }
+}
+
+fn seek_a_live_member(key: ContextKey, members: &Members, peers: &mut Peers, shared: &mut Shared) {
+    let (table, (before, after)) = (
+        peers.table(),
+        members.peers().split_at(members.own_rank() as usize),
+    );
+    let others = after.iter().skip(1).chain(before).copied();
+    let silence = |peer: u32| table.get(peer)?.silence();
+    let alive = others.clone().filter(|peer| silence(*peer).is_none());
+    let is_connected = |peer| (table.get(peer)).is_some_and(|it| it.route().primary().is_some());
+    if alive.clone().any(is_connected) {
+        return;
+    }
+    let sought: Vec<_> = alive.take(MEMBERS_SOUGHT).collect();
+    let failure = (others.filter_map(silence)).find(|it| it.kind() == ErrorKind::PeerFailed);
+    if let Some(cause) = failure.filter(|_| sought.is_empty()) {
+        let text = format_args!("every other member has ended, so no message can come: {cause}");
+        let error = match cause.peer() {
+            Some(peer) => Error::about(peer, ErrorKind::PeerFailed, text),
+            None => Error::new(ErrorKind::PeerFailed, text),
+        };
+        shared.fail_posted(
+            |it| it.source.is_none() && it.wanted.space.context() == key,
+            &error,
+        );
+    }
+    for peer in sought {
+        peers.open(peer, shared).ok();
+        peers.visit(peer, shared, meeting::seek);
     }
 }
 

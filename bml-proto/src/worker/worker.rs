@@ -9,24 +9,26 @@ use btl_core::wireup::{Secret, Wireup};
 use btl_core::{Fault, Host, Module, ModuleInfo};
 
 use super::driver::{Driver, Rest};
+use super::flushing::{Flush, Flusher};
 use super::messaging::{self, Messaging};
 use super::survey::Surveyor;
 use super::whereabouts::Whereabouts;
-use super::{closing, fast, revoking, suspension};
+use super::{closing, fast, grouping, revoking, suspension};
 use crate::buffer::{Incoming, Outgoing};
 use crate::card::{Card, Published};
-use crate::channel::{Channel, FlushMark};
+use crate::channel::{Channel, Covers, FlushMark};
 use crate::connection::FastPath;
+use crate::contexts::Members;
 use crate::discovery::Discovery;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{ClaimId, Filter, Matcher};
 use crate::memory::Lasting;
-use crate::message::{Envelope, Match, Operation, Received, Space};
+use crate::message::{ContextKey, Envelope, Match, Operation, Received, Space};
 use crate::peers::Peers;
 use crate::protocol::{Access, Recipient};
 use crate::region::{Exposure, Location, RegionKey, Revocation};
-use crate::request::{CompletionQueue, Notify, Outcome, Stage};
+use crate::request::{CompletionQueue, Notify, Outcome, QueueId, Stage};
 use crate::route::module_list::{ModuleDescriptor, ModuleList};
 use crate::route::rank_table::RankTable;
 use crate::settings::{MemoryLimits, Settings};
@@ -69,6 +71,7 @@ pub struct Worker {
     memory: MemoryLimits,
     surveyor: Surveyor,
     whereabouts: Whereabouts,
+    flushes: Vec<Flush>,
 }
 
 impl Worker {
@@ -113,6 +116,7 @@ impl Worker {
             memory: parts.memory,
             surveyor: Surveyor::default(),
             whereabouts,
+            flushes: Vec::new(),
         })
     }
 
@@ -166,11 +170,9 @@ impl Worker {
     /// must be woken. If false, nothing has happened.
     #[inline(always)]
     pub fn send_now(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8]) -> bool {
-        fast::send_direct(
-            (peer, envelope, bytes),
-            &mut self.peers,
-            &mut self.transports,
-        )
+        let message = (peer, envelope, bytes);
+        self.shared.contexts.is_usable(envelope.space.context())
+            && fast::send_direct(message, &mut self.peers, &mut self.transports)
     }
 
     /// Sends a small message at once if nothing stands in its way. The buffer is not kept.
@@ -208,6 +210,9 @@ impl Worker {
         more: bool,
     ) -> bool {
         let envelope = Envelope { space, tag, data };
+        if !self.shared.contexts.is_usable(space.context()) {
+            return false;
+        }
         if fast::send_in_burst((peer, &envelope, bytes), more, self.parts()) {
             return true;
         }
@@ -315,7 +320,7 @@ impl Worker {
             return self.receive_waiting(filter, buffer);
         }
         // A receive from anyone must not favour one peer.
-        let peer = filter.source?;
+        let peer = filter.source.filter(|_| !filter.wanted.space.is_named())?;
         let fast = (self.peers.table_mut().fast_path(peer))
             .filter(|it| it.is_receiving() && it.is_direct(0))?;
         let (link, matcher) = (fast.link(), &mut self.shared.matcher);
@@ -332,6 +337,7 @@ impl Worker {
     #[inline(never)]
     fn receive_waiting(&mut self, filter: &Filter, buffer: &mut [u8]) -> Option<Received> {
         self.shared.shutdown.check_open().ok()?;
+        (self.shared.contexts.check(filter.wanted.space.context())).ok()?;
         let arrival = self.shared.matcher.take_whole(filter, buffer.len())?;
         let (message, bytes) = (arrival.message(), arrival.payload().bytes()?);
         btl_core::copy(&mut buffer[..bytes.len()], bytes);
@@ -354,7 +360,8 @@ impl Worker {
             Some(peer) => table.fast_path(peer).is_some_and(|it| it.is_expectable()),
             None => shared.any_source.is_expecting() && !shared.shutdown.has_begun(),
         };
-        (is_watched && shared.matcher.has_no_messages()).then_some(())?;
+        let is_usable = shared.contexts.is_usable(filter.wanted.space.context());
+        (is_watched && is_usable && shared.matcher.has_no_messages()).then_some(())?;
         let mut operation = None;
         shared.matcher.try_post(filter, || {
             operation = shared.requests.try_begin(Stage::Posted, buffer, notify);
@@ -403,6 +410,14 @@ impl Worker {
         self.search(filter, |matcher| matcher.peek(filter))
     }
 
+    /// Starts a held operation that ends when [`peek`](Self::peek) would find a message.
+    ///
+    /// # Errors
+    /// As for [`receive`](Self::receive).
+    pub fn probe(&mut self, filter: Filter) -> Result<Operation> {
+        self.messaging(|it| it.probe(filter))
+    }
+
     /// As [`peek`](Self::peek), for a caller that is not waiting for anything.
     pub fn glance(&self, filter: &Filter) -> Option<Received> {
         self.shared
@@ -433,6 +448,7 @@ impl Worker {
         find: impl FnOnce(&mut Matcher) -> Option<T>,
     ) -> Result<Option<T>> {
         self.shared.shutdown.check_open()?;
+        self.shared.contexts.check(filter.wanted.space.context())?;
         match find(&mut self.shared.matcher) {
             None => self
                 .messaging(|it| it.note_unmet(filter.source))
@@ -539,6 +555,14 @@ impl Worker {
         self.messaging(|it| it.cancel(operation))
     }
 
+    /// Ends a probe, a flush or a wait for an event whose outcome is not wanted.
+    pub fn give_up_watch(&mut self, operation: Operation) {
+        self.cancel(operation);
+        if let Some(Err(error)) = self.take_outcome(operation) {
+            closing::keep_refusal(&error, &mut self.shared);
+        }
+    }
+
     /// Whether an operation has ended.
     #[inline(always)]
     pub fn is_over(&self, operation: Operation) -> bool {
@@ -551,6 +575,11 @@ impl Worker {
         self.shared.requests.take(operation)
     }
 
+    /// The bytes of a receive that was started with [`Notify::Keep`], before its outcome is taken.
+    pub fn take_kept(&mut self, operation: Operation) -> Option<Vec<u8>> {
+        self.shared.requests.take_kept(operation)
+    }
+
     /// The ends of the operations that were started with [`Notify::Queue`].
     #[inline(always)]
     pub fn completions(&mut self) -> &mut CompletionQueue {
@@ -558,9 +587,20 @@ impl Worker {
     }
 
     /// Sets or clears the waker that is left for [`take_woken`](Self::take_woken) when a held
-    /// operation ends.
-    pub fn set_waker(&mut self, operation: Operation, waker: Option<Waker>) {
-        self.shared.requests.set_waker(operation, waker);
+    /// operation ends. Gives back the one that is no longer needed.
+    pub fn set_waker(&mut self, operation: Operation, waker: Option<Waker>) -> Option<Waker> {
+        self.shared.requests.set_waker(operation, waker)
+    }
+
+    /// Whether any operation has a waker.
+    #[inline]
+    pub fn has_wakers(&self) -> bool {
+        self.shared.requests.has_wakers()
+    }
+
+    /// Leaves an unfinished operation's for [`take_woken`](Self::take_woken), or with `None` any one's.
+    pub fn wake_early(&mut self, operation: Option<Operation>) {
+        self.shared.requests.wake_early(operation);
     }
 
     /// Whether [`take_woken`](Self::take_woken) has any.
@@ -612,6 +652,7 @@ impl Worker {
         if self.surveyor.poll(readable, self.shared.now) {
             self.survey();
         }
+        self.review_flushes();
         active
     }
 
@@ -635,6 +676,7 @@ impl Worker {
     /// Arms every module's descriptor, and looks for work once more.
     pub fn prepare_wait(&mut self) -> Rest {
         self.driver().drive();
+        self.review_flushes();
         self.surveyor.take_news(&mut self.shared);
         let survey = self.surveyor.poll_timeout();
         self.driver().prepare_wait(survey)
@@ -750,7 +792,23 @@ impl Worker {
     /// The oldest event that has not been taken.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
-        self.shared.reporter.next_event()
+        (self.shared.reporter).next_event(!self.shared.contexts.is_empty())
+    }
+
+    /// The same for any context, which has its own copy of each. A group's are about its members.
+    pub fn next_event_in(&mut self, context: ContextKey) -> Option<Event> {
+        match context.is_default() {
+            true => self.next_event(),
+            false => grouping::next_event(context, &mut self.shared),
+        }
+    }
+
+    /// Starts a held operation that ends when the context may have a new event.
+    ///
+    /// # Errors
+    /// If it is closed, or too many operations are unfinished.
+    pub fn await_event(&mut self, context: ContextKey) -> Result<Operation> {
+        grouping::await_event(context, &mut self.shared)
     }
 
     /// A peer as log lines call it.
@@ -764,14 +822,60 @@ impl Worker {
         self.shared.names.share_log(name, job);
     }
 
+    // Contexts.
+
+    /// Opens the context of this [name](ContextKey::derive), or with `members` a group. Gives its key
+    /// and its completion queue, or `None` if it is open already.
+    ///
+    /// # Errors
+    /// If the endpoint is closed, or too many are open.
+    pub fn open_context(
+        &mut self,
+        name: ContextKey,
+        members: Option<Members>,
+    ) -> Result<Option<(ContextKey, QueueId)>> {
+        self.call(|_, _, shared| grouping::open(name, members, shared))
+    }
+
+    /// Fails its receives, and drops its completions. A group's messages are discarded from now on.
+    pub fn close_context(&mut self, key: ContextKey) {
+        self.call(|_, _, shared| grouping::close(key, shared));
+    }
+
+    /// Lets the name of the closed context that had this queue be opened again.
+    pub fn release_context(&mut self, queue: QueueId) {
+        self.shared.contexts.release(queue);
+    }
+
+    /// Whether a raw operation of a closed context is still under way.
+    pub fn outlives_context(&self) -> bool {
+        self.shared.requests.has_unread()
+    }
+
+    /// Fails a group's receives and new sends, and discards its messages, on every member.
+    pub fn revoke_group(&mut self, key: ContextKey, cause: &str) {
+        self.call(|_, _, shared| grouping::revoke(key, cause, shared));
+    }
+
+    /// Whether the context has not been closed.
+    #[inline]
+    pub fn is_context_open(&self, key: ContextKey) -> bool {
+        self.shared.contexts.is_open(key)
+    }
+
+    /// Whether completions wait in a context's queue, or for the default one in any other.
+    pub fn has_completions(&mut self, queue: QueueId) -> bool {
+        grouping::has_completions(queue, &mut self.shared)
+    }
+
     // Flushing.
 
-    /// Marks every send to the peer so far.
+    /// Marks a context's sends to the peer so far.
     ///
     /// # Errors
     /// If there is no such peer.
-    pub fn begin_flush(&mut self, peer: u32) -> Result<FlushMark> {
-        self.mark(peer, false)
+    pub fn begin_flush(&mut self, peer: u32, context: ContextKey) -> Result<FlushMark> {
+        Flusher::new(self.parts()).mark(peer, Covers::All(context))
     }
 
     /// Marks just the sends that are complete, which no receive at the peer can hold up.
@@ -779,7 +883,7 @@ impl Worker {
     /// # Errors
     /// If there is no such peer.
     pub fn begin_confirm(&mut self, peer: u32) -> Result<FlushMark> {
-        self.mark(peer, true)
+        Flusher::new(self.parts()).mark(peer, Covers::Complete)
     }
 
     /// The frames of this epoch that the peer has yet to confirm. It is not asked.
@@ -792,28 +896,28 @@ impl Worker {
         connection.map_or(0..0, |it| it.acked()..it.next())
     }
 
-    fn mark(&mut self, peer: u32, complete_only: bool) -> Result<FlushMark> {
-        let channel = self.peers.open(peer, &self.shared)?;
-        let mut mark = FlushMark::new(channel, complete_only, &mut self.shared.losses);
-        self.request_confirmation(&mut mark);
-        Ok(mark)
-    }
-
-    fn request_confirmation(&mut self, mark: &mut FlushMark) {
-        let (peer, table) = (mark.peer(), self.peers.table_mut());
-        if (table.get_current(peer)).is_some_and(|it| mark.poll_framed(it)) {
-            let ask = |it: &mut Channel, _: &mut Shared| it.connection_mut().request_ack();
-            self.call(|peers, _, shared| peers.visit(peer, shared, ask));
-        }
-    }
-
     /// `None` until the peer has confirmed the marked sends, or never will.
     pub fn poll_flush(&mut self, mark: &mut FlushMark) -> Option<Result<()>> {
-        self.request_confirmation(mark);
-        match self.peers.table().get(mark.peer()) {
-            Some(channel) => mark.poll(channel, &mut self.shared.losses),
-            // It was forgotten meanwhile, which it is only with no loss to report.
-            None => Some(Ok(())),
+        Flusher::new(self.parts()).poll(mark)
+    }
+
+    /// Starts a held operation that ends when a context's sends to these peers are confirmed.
+    ///
+    /// # Errors
+    /// If there is no such peer, or too many operations are unfinished.
+    pub fn flush(&mut self, peers: &[u32], context: ContextKey) -> Result<Operation> {
+        let (operation, flush) = Flusher::new(self.parts()).begin(peers, Covers::All(context))?;
+        self.flushes.push(flush);
+        self.review_flushes();
+        Ok(operation)
+    }
+
+    /// Ends those that are over. Each full poll does this, and a fast one does not.
+    #[inline]
+    pub fn review_flushes(&mut self) {
+        if !self.flushes.is_empty() {
+            let parts = (&mut self.peers, &mut self.transports, &mut self.shared);
+            Flusher::new(parts).review(&mut self.flushes);
         }
     }
 
@@ -999,10 +1103,12 @@ impl Worker {
                 .remove(module, conns, false, &*self.shared.environment))
             .ok();
         }
+        self.review_flushes();
     }
 
     /// Drops the modules without relying on any other state, so that none touches a buffer again.
     pub fn drop_modules(&mut self) {
         self.transports.drop_all();
+        self.shared.requests.wake_all();
     }
 }

@@ -153,6 +153,7 @@ fn agree(mut tamper: impl FnMut(u8, &mut Vec<u8>)) -> Result<Vec<String>, Agreem
 
 fn advert(rank: u32, module_list: &ModuleList) -> Vec<u8> {
     let offer = Contribution {
+        caller: None,
         secret: [rank as u8; 16],
         module_list: module_list.encode(),
         scope: Scope::Pair,

@@ -118,6 +118,7 @@ fn agree(nodes: &mut [Node]) {
     let size = nodes.len() as u32;
     let advert = |(rank, node): (u32, &mut Node)| {
         let offer = Contribution {
+            caller: None,
             secret: *node.card.secret(),
             module_list: node.worker().module_list().encode(),
             scope: Scope::Pair,

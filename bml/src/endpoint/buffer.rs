@@ -4,6 +4,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::{Bytes, BytesMut};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 /// Bytes that a request can own and send from.
 ///
 /// # Safety
@@ -23,6 +26,18 @@ pub unsafe trait BufferMut: Buffer {
     fn bytes_mut(&mut self) -> &mut [u8];
 }
 
+/// A number of which any bytes are a value, so that a slice of them can be a buffer. Bytes travel
+/// as they lie in memory.
+pub trait Plain: FromBytes + IntoBytes + Immutable + Send + Sync + 'static {}
+
+impl<T: FromBytes + IntoBytes + Immutable + Send + Sync + 'static> Plain for T {}
+
+/// A vector of numbers, as a buffer.
+///
+/// Only `Vec<u8>` is one by itself. If every vector were, Rust would take `vec![0; 64]` for 64 `i32`s.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Numbers<T>(pub Vec<T>);
+
 // SAFETY: the elements are on the heap, and move only when the vector is changed.
 unsafe impl Buffer for Vec<u8> {
     fn bytes(&self) -> &[u8] {
@@ -32,6 +47,62 @@ unsafe impl Buffer for Vec<u8> {
 
 // SAFETY: a vector owns its elements alone.
 unsafe impl BufferMut for Vec<u8> {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+// SAFETY: as for a vector.
+unsafe impl<T: Plain> Buffer for Numbers<T> {
+    fn bytes(&self) -> &[u8] {
+        self.0.as_slice().as_bytes()
+    }
+}
+
+// SAFETY: as for a vector.
+unsafe impl<T: Plain> BufferMut for Numbers<T> {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self.0.as_mut_slice().as_mut_bytes()
+    }
+}
+
+// SAFETY: as for a vector.
+unsafe impl<T: Plain> Buffer for Box<[T]> {
+    fn bytes(&self) -> &[u8] {
+        (**self).as_bytes()
+    }
+}
+
+// SAFETY: as for a vector.
+unsafe impl<T: Plain> BufferMut for Box<[T]> {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        (**self).as_mut_bytes()
+    }
+}
+
+// SAFETY: as for a vector.
+unsafe impl Buffer for String {
+    fn bytes(&self) -> &[u8] {
+        self.as_bytes()
+    }
+}
+
+// SAFETY: the bytes are not in the handle, and cannot be changed while it exists.
+unsafe impl Buffer for Bytes {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+// SAFETY: the bytes are on the heap, and move only when the handle is changed.
+unsafe impl Buffer for BytesMut {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
+// SAFETY: handles that share an allocation have separate parts of it.
+unsafe impl BufferMut for BytesMut {
     fn bytes_mut(&mut self) -> &mut [u8] {
         self
     }

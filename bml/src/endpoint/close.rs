@@ -1,6 +1,6 @@
-//! Saying goodbye to one peer, or to all.
+//! Saying goodbye to one peer, or to all, and closing a context.
 
-use bml_proto::Worker;
+use bml_proto::{ContextKey, Worker};
 use mca_params::Params;
 
 use super::{report, send};
@@ -13,6 +13,15 @@ pub(super) fn remove_peer(runtime: &Runtime, peer: Peer) -> Result<()> {
     let left = |worker: &mut Worker| worker.has_left(peer.index(), epoch).then_some(());
     wait(&mut worker, Interest::Anything, None, left);
     worker.acknowledge_loss(peer.index())
+}
+
+/// No buffer of the context's raw operations is touched afterwards.
+pub(super) fn close_context(runtime: &Runtime, context: ContextKey) {
+    if let Some(mut worker) = runtime.enter_if_usable() {
+        worker.close_context(context);
+        let over = |worker: &mut Worker| (!worker.outlives_context()).then_some(());
+        wait(&mut worker, Interest::News, None, over);
+    }
 }
 
 pub(super) fn close(runtime: &Runtime, params: &Params, only_news: bool) -> Result<()> {
@@ -31,7 +40,7 @@ pub(super) fn close(runtime: &Runtime, params: &Params, only_news: bool) -> Resu
     let result = worker.report_losses(only_news);
     let traffic = leaks
         .is_some()
-        .then(|| report::traffic(&mut worker, params));
+        .then(|| report::traffic_if_wanted(params)(&mut worker));
     send::drop_abandoned(worker);
     for line in traffic.iter().flatten() {
         bml_host::log::print(line);

@@ -1,23 +1,40 @@
 //! Confirming that messages have arrived.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use bml_proto::FlushMark;
+use bml_proto::{ContextKey, FlushMark, Members, Worker};
 use btl_core::EndpointId;
 
+use super::pending::Watch;
 use super::send;
 use crate::runtime::{Interest, Runtime, wait};
 use crate::{Error, ErrorKind, Peer, Result};
 
-/// Flushes one peer, or all.
-pub(super) fn until(
-    runtime: &Runtime,
-    peer: Option<Peer>,
-    deadline: Option<Instant>,
-) -> Result<()> {
+/// What a flush is for.
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    pub context: ContextKey,
+    /// With `None`, every peer in use that is among the members, if there are any.
+    pub peer: Option<Peer>,
+    pub members: Option<&'a Members>,
+}
+
+impl Scope<'_> {
+    pub fn peers(&self, worker: &Worker) -> Vec<u32> {
+        if let Some(peer) = self.peer {
+            return vec![peer.index()];
+        }
+        let mut peers = worker.live_peers();
+        peers.retain(|peer| self.members.is_none_or(|it| it.rank_of(*peer).is_some()));
+        peers
+    }
+}
+
+pub(super) fn until(runtime: &Runtime, scope: Scope<'_>, deadline: Option<Instant>) -> Result<()> {
     let mut worker = runtime.enter()?;
-    let peers = peer.map_or_else(|| worker.live_peers(), |peer| vec![peer.index()]);
-    let marks = peers.into_iter().rev().map(|peer| worker.begin_flush(peer));
+    let peers = scope.peers(&worker).into_iter().rev();
+    let marks = peers.map(|peer| worker.begin_flush(peer, scope.context));
     let mut marks = marks.collect::<Result<Vec<FlushMark>>>()?;
     let mut result = Ok(());
     wait(&mut worker, Interest::Anything, deadline, |worker| {
@@ -30,6 +47,17 @@ pub(super) fn until(
     let late = marks.last().map(|mark| worker.flush_timed_out(mark));
     send::drop_abandoned(worker);
     result.and(late.map_or(Ok(()), Err))
+}
+
+pub(super) fn start(
+    runtime: &Arc<Runtime>,
+    scope: Scope<'_>,
+) -> impl Future<Output = Result<()>> + Send + use<> {
+    let watch = Watch::start(runtime, |worker| {
+        let peers = scope.peers(worker);
+        worker.flush(&peers, scope.context)
+    });
+    async { watch?.await.map(drop) }
 }
 
 /// The sends to a peer that were complete at some moment. See

@@ -9,6 +9,8 @@ mod discovery;
 mod flush;
 mod memory;
 mod open;
+mod owner;
+mod pending;
 mod placement;
 mod receive;
 pub(crate) mod region;
@@ -19,31 +21,33 @@ mod restart;
 mod send;
 mod waiting;
 
+use std::io::IoSlice;
 use std::os::fd::BorrowedFd;
 use std::panic::{Location, RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use bml_proto::{Filter, Incoming, Notify, Outgoing};
+use bml_proto::{ContextKey, Filter, Incoming, Members, Notify, Outgoing, QueueId, Tenure};
 use btl_core::Span;
 use mca_params::Params;
-use parking_lot::Mutex;
 
 pub use self::atomic::{Atomic, Fetched, Number};
-pub use self::buffer::{Buffer, BufferMut, Part};
+pub use self::buffer::{Buffer, BufferMut, Numbers, Part, Plain};
 pub use self::claim::Claim;
 pub use self::flush::Confirmation;
 pub use self::memory::{Memory, Registered, Registration};
-use self::open::Opener;
 pub(crate) use self::open::Opening;
 pub use self::open::{Transport, transports};
+use self::owner::Context;
+pub(crate) use self::owner::Owner;
+use self::pending::{Home, Watch};
 pub use self::region::Region;
 pub use self::remote::RemoteRegion;
-pub use self::request::Request;
+pub use self::request::{AnyRequest, Request};
 pub use self::waiting::{Activity, Wait};
 #[cfg(doc)]
 use crate::ErrorKind;
-use crate::runtime::{ProgressThread, Runtime, after};
+use crate::runtime::{Runtime, after};
 use crate::{
     Card, Completion, Envelope, Error, Event, Match, Operation, Peer, PeerStatus, Received,
     RegionKey, Result, Rights, Source,
@@ -54,6 +58,7 @@ pub(crate) use open::PROGRESS_THREAD;
 ///
 /// An endpoint needs no launcher. Give its [`card`](Self::card) to other processes by any means,
 /// and [add](Self::add_peer) theirs. Connections are made on first use. Any thread may call it.
+/// A clone is another handle to the same endpoint, which closes when the last one is dropped.
 ///
 /// One that is still open when the process exits is [closed](Self::close) then. In a forked child
 /// it is closed already, and calls fail with [`ErrorKind::Closed`].
@@ -68,12 +73,15 @@ pub(crate) use open::PROGRESS_THREAD;
 /// assert_eq!(&buffer[..message.len as usize], b"hello");
 /// # Ok::<(), bml::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Endpoint {
+    // The first three repeat what the others hold, to spare each call an indirection.
     runtime: Arc<Runtime>,
-    progress_thread: Mutex<Option<ProgressThread>>,
-    opener: Opener,
-    card: Card,
-    opened: Instant,
+    key: ContextKey,
+    queue: QueueId,
+    /// `None` for the default one.
+    context: Option<Arc<Context>>,
+    owner: Arc<Owner>,
 }
 
 /// # Opening, peers and closing
@@ -95,7 +103,7 @@ impl Endpoint {
         let (endpoint, opening) = Self::prepare(params, rank, false)?;
         if rank.is_some() {
             // The lines of all ranks reach one terminal.
-            let name = report::own_name(endpoint.opener.id());
+            let name = report::own_name(endpoint.owner.opener.id());
             endpoint
                 .runtime
                 .inspect()?
@@ -112,23 +120,28 @@ impl Endpoint {
         rank: Option<u32>,
         local_job: bool,
     ) -> Result<(Self, Opening)> {
-        let opener = Opener::new(params, rank, local_job)?;
-        let (runtime, opened, opening) = opener.open_runtime()?;
-        let card = runtime.inspect()?.card();
-        let endpoint = Self {
-            runtime: Arc::new(runtime),
-            progress_thread: Mutex::new(None),
-            opener,
-            card,
-            opened,
-        };
-        Ok((endpoint, opening))
+        let (owner, opening) = Owner::new(params, rank, local_job)?;
+        Ok((Self::of(Arc::new(owner)), opening))
+    }
+
+    /// The default context.
+    pub(crate) fn of(owner: Arc<Owner>) -> Self {
+        Self {
+            runtime: Arc::clone(&owner.runtime),
+            key: ContextKey::DEFAULT,
+            queue: QueueId::default(),
+            context: None,
+            owner,
+        }
+    }
+
+    pub(crate) fn downgrade(&self) -> Weak<Owner> {
+        Arc::downgrade(&self.owner)
     }
 
     /// Starts the progress thread, and the clock of `bml_inject`.
     pub(crate) fn start(&self) -> Result<()> {
-        *self.progress_thread.lock() = self.opener.start(&self.runtime)?;
-        Ok(())
+        self.owner.start()
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
@@ -137,7 +150,7 @@ impl Endpoint {
 
     /// The secret of its card, which a job hands to its own ranks only.
     pub(crate) fn secret(&self) -> btl_core::wireup::Secret {
-        *self.card.secret()
+        *self.owner.card.secret()
     }
 
     /// What another endpoint needs to reach this one. Whoever holds it can, so keep it to the job.
@@ -145,7 +158,7 @@ impl Endpoint {
     pub fn card(&self) -> Card {
         self.runtime
             .enter_if_usable()
-            .map_or(self.card, |mut worker| {
+            .map_or(self.owner.card, |mut worker| {
                 worker.note_card_is_out();
                 worker.card()
             })
@@ -153,12 +166,12 @@ impl Endpoint {
 
     /// The parameters that the endpoint was opened with.
     pub fn params(&self) -> &Params {
-        self.opener.params()
+        self.owner.opener.params()
     }
 
     /// When the endpoint was opened, which is what [`Event::at`] counts from.
     pub fn opened(&self) -> Instant {
-        self.opened
+        self.owner.opened
     }
 
     /// Makes a card's endpoint a peer, without connecting. The card may be this endpoint's own.
@@ -185,7 +198,7 @@ impl Endpoint {
 
     /// The oldest event that has not been taken. The latest 4096 are kept.
     pub fn next_event(&self) -> Option<Event> {
-        self.runtime.inspect().ok()?.next_event()
+        self.runtime.inspect().ok()?.next_event_in(self.key)
     }
 
     /// The peers that have been sent to, received from or asked about.
@@ -210,7 +223,7 @@ impl Endpoint {
     /// [`ErrorKind::Transport`] if a device would not let go. The transport is then opened again,
     /// and the endpoint works as before.
     pub fn suspend(&self, transport: &str) -> Result<()> {
-        restart::suspend(&self.runtime, &self.opener, transport)
+        restart::suspend(&self.runtime, &self.owner.opener, transport)
     }
 
     /// Opens a transport's modules again, after [`suspend`](Self::suspend) or the loss of a
@@ -220,12 +233,13 @@ impl Endpoint {
     /// [`ErrorKind::Transport`] if a module did not come back, or if the only transport could not
     /// take its old port. The call can be repeated.
     pub fn resume(&self, transport: &str) -> Result<()> {
-        restart::resume(&self.runtime, &self.opener, transport)
+        restart::resume(&self.runtime, &self.owner.opener, transport)
     }
 
     /// Finishes what is under way, says goodbye to every peer, and releases the transports.
-    /// Operations that are still unfinished fail. Dropping the endpoint does the same and logs the
-    /// error. In a forked child neither does anything.
+    /// Operations that are still unfinished fail. Dropping the last handle does the same and logs the
+    /// error. In a forked child neither does anything. On a [context](Self::context) or a group, this
+    /// closes only that, and then [flushes](Self::flush) it.
     ///
     /// Peers are told first, so none waits for this endpoint meanwhile. A live peer that is owed
     /// messages is waited for until it has taken none for `bml_peer_timeout`, unless
@@ -234,17 +248,94 @@ impl Endpoint {
     /// # Errors
     /// [`ErrorKind::Unconfirmed`] if messages may not have arrived, now or earlier.
     pub fn close(&self) -> Result<()> {
-        self.shut(false)
+        if self.context.is_none() || self.runtime.is_forked() {
+            return self.owner.shut(false);
+        }
+        // First, so that members who close together discard each other's messages and do not wait.
+        close::close_context(&self.runtime, self.key);
+        self.flush()
     }
 
-    /// With `only_news`, losses that the application knows of are no error.
-    fn shut(&self, only_news: bool) -> Result<()> {
-        if self.runtime.is_forked() {
-            return Ok(());
+    /// Closes the whole endpoint as a process that has failed does: it waits a second at most, and
+    /// peers see [`ErrorKind::PeerFailed`].
+    pub fn abort(&self) {
+        if self.runtime.with(|worker| worker.note_failure()).is_ok() {
+            self.owner.shut(false).ok();
         }
-        let thread = self.progress_thread.lock().take();
-        thread.into_iter().for_each(|it| it.stop(&self.runtime));
-        close::close(&self.runtime, self.params(), only_news)
+    }
+}
+
+/// # Contexts
+impl Endpoint {
+    /// A handle to the same endpoint, for a library that must not disturb the program's other users
+    /// of it. Its messages match only in the context that a peer has opened by the same name. It
+    /// has its own completions, its own copy of each event, and a flush that does not wait for other
+    /// contexts' messages to be received. Peers, rails, memory and limits are shared.
+    ///
+    /// This takes no communication, and messages that come first wait. Contexts nest. One lasts
+    /// until it is [closed](Self::close) or its last handle is dropped, which fails its receives.
+    ///
+    /// ```
+    /// let endpoint = bml::Endpoint::open()?;
+    /// let (library, itself) = (endpoint.context("solver")?, endpoint.add_peer(&endpoint.card())?);
+    /// library.send(itself, 7, b"private")?;
+    /// assert_eq!(endpoint.peek(itself, 7)?, None);
+    /// assert_eq!(library.recv_vec(itself, 7)?.1, b"private");
+    /// # Ok::<(), bml::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If this name is open here already, or the endpoint is closed.
+    pub fn context(&self, name: &str) -> Result<Self> {
+        self.open_context(name, None)
+    }
+
+    pub(crate) fn open_context(&self, name: &str, members: Option<Members>) -> Result<Self> {
+        let context = Context::open(&self.runtime, (self.key, name), members)?;
+        Ok(Self {
+            runtime: Arc::clone(&self.runtime),
+            key: context.key,
+            queue: context.queue,
+            context: Some(Arc::new(context)),
+            owner: Arc::clone(&self.owner),
+        })
+    }
+
+    pub(crate) fn revoke_group(&self, cause: &str) {
+        if let Ok(mut worker) = self.runtime.enter() {
+            worker.revoke_group(self.key, cause);
+            worker.follow_up();
+        }
+    }
+
+    /// For an embedder: the context's key, and the queue of its completions.
+    #[doc(hidden)]
+    #[inline]
+    pub fn scope(&self) -> (ContextKey, QueueId) {
+        (self.key, self.queue)
+    }
+
+    #[inline(always)]
+    fn envelope(&self, envelope: impl Into<Envelope>) -> Envelope {
+        envelope.into().within(self.key)
+    }
+
+    #[inline(always)]
+    fn filter(&self, source: impl Into<Source>, wanted: impl Into<Match>) -> Filter {
+        Filter::new(source.into(), wanted.into().within(self.key))
+    }
+
+    #[inline(always)]
+    fn notify(&self, token: u64) -> Notify {
+        Notify::Queue(self.queue, token)
+    }
+
+    fn flush_scope(&self, peer: Option<Peer>) -> flush::Scope<'_> {
+        flush::Scope {
+            context: self.key,
+            peer,
+            members: self.context.as_ref().and_then(|it| it.members.as_ref()),
+        }
     }
 }
 
@@ -257,7 +348,7 @@ impl Endpoint {
     /// If the peer has failed or left, or cannot be reached.
     #[inline]
     pub fn send(&self, peer: Peer, envelope: impl Into<Envelope>, bytes: &[u8]) -> Result<()> {
-        send::blocking(&self.runtime, peer, &envelope.into(), bytes)
+        send::blocking(&self.runtime, peer, &self.envelope(envelope), bytes)
     }
 
     /// Sends a small message if it can be copied out at once. If false, nothing has happened, and
@@ -265,7 +356,23 @@ impl Endpoint {
     #[inline]
     #[must_use]
     pub fn try_send(&self, peer: Peer, envelope: impl Into<Envelope>, bytes: &[u8]) -> bool {
-        send::at_once(&self.runtime, peer, &envelope.into(), bytes)
+        send::at_once(&self.runtime, peer, &self.envelope(envelope), bytes)
+    }
+
+    /// Sends the parts as one message. They are copied together first.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send).
+    pub fn send_vectored(
+        &self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        parts: &[IoSlice<'_>],
+    ) -> Result<()> {
+        match parts {
+            [only] => self.send(peer, envelope, only),
+            _ => self.send(peer, envelope, &send::gather(parts)),
+        }
     }
 
     /// A [`send`](Self::send) that returns after `timeout` at the latest. If the peer has begun to
@@ -282,7 +389,13 @@ impl Endpoint {
         bytes: &[u8],
         timeout: Duration,
     ) -> Result<()> {
-        send::until(&self.runtime, peer, envelope.into(), bytes, after(timeout))
+        send::until(
+            &self.runtime,
+            peer,
+            self.envelope(envelope),
+            bytes,
+            after(timeout),
+        )
     }
 
     /// Waits for the oldest message that matches, and writes it to the start of `buffer`.
@@ -297,8 +410,22 @@ impl Endpoint {
         wanted: impl Into<Match>,
         buffer: &mut [u8],
     ) -> Result<Received> {
-        let filter = Filter::new(source.into(), wanted.into());
+        let filter = self.filter(source, wanted);
         receive::blocking(&self.runtime, &filter, buffer, || None)
+    }
+
+    /// A [`recv`](Self::recv) of any length, into a vector that is made for the message.
+    ///
+    /// # Errors
+    /// If the named peer has failed or left, or there is no memory for the message.
+    pub fn recv_vec(
+        &self,
+        source: impl Into<Source>,
+        wanted: impl Into<Match>,
+    ) -> Result<(Received, Vec<u8>)> {
+        let filter = self.filter(source, wanted);
+        let (message, bytes) = Request::receive_any_length(self.lend(), filter).wait();
+        Ok((message?, bytes))
     }
 
     /// [`recv`](Self::recv) with a limit on the wait for a message to match. One that has matched
@@ -313,7 +440,7 @@ impl Endpoint {
         buffer: &mut [u8],
         timeout: Duration,
     ) -> Result<Received> {
-        let filter = Filter::new(source.into(), wanted.into());
+        let filter = self.filter(source, wanted);
         receive::blocking(&self.runtime, &filter, buffer, || after(timeout))
     }
 
@@ -330,7 +457,7 @@ impl Endpoint {
         buffer: &mut [u8],
         timeout: Duration,
     ) -> Result<Received> {
-        let filter = Filter::new(source.into(), wanted.into());
+        let filter = self.filter(source, wanted);
         receive::until(&self.runtime, filter, buffer, after(timeout))
     }
 
@@ -342,7 +469,7 @@ impl Endpoint {
     /// then fail too, until the peer is [removed](Self::remove_peer) or [added](Self::add_peer) again.
     /// If the peer refused an operation whose request was dropped, one flush gives that error.
     pub fn flush_peer(&self, peer: Peer) -> Result<()> {
-        flush::until(&self.runtime, Some(peer), None)
+        flush::until(&self.runtime, self.flush_scope(Some(peer)), None)
     }
 
     /// [`flush_peer`](Self::flush_peer) for all peers.
@@ -350,7 +477,7 @@ impl Endpoint {
     /// # Errors
     /// The first peer's error, after waiting for all the others.
     pub fn flush(&self) -> Result<()> {
-        flush::until(&self.runtime, None, None)
+        flush::until(&self.runtime, self.flush_scope(None), None)
     }
 
     /// A [`flush_peer`](Self::flush_peer) that returns after `timeout` at the latest.
@@ -358,7 +485,7 @@ impl Endpoint {
     /// # Errors
     /// Also [`ErrorKind::TimedOut`]. The messages are then still on their way.
     pub fn flush_peer_within(&self, peer: Peer, timeout: Duration) -> Result<()> {
-        flush::until(&self.runtime, Some(peer), after(timeout))
+        flush::until(&self.runtime, self.flush_scope(Some(peer)), after(timeout))
     }
 
     /// A [`flush`](Self::flush) that returns after `timeout` at the latest.
@@ -366,7 +493,7 @@ impl Endpoint {
     /// # Errors
     /// As for [`flush_peer_within`](Self::flush_peer_within).
     pub fn flush_within(&self, timeout: Duration) -> Result<()> {
-        flush::until(&self.runtime, None, after(timeout))
+        flush::until(&self.runtime, self.flush_scope(None), after(timeout))
     }
 }
 
@@ -379,7 +506,12 @@ impl Endpoint {
         envelope: impl Into<Envelope>,
         buffer: B,
     ) -> Request<'_, B> {
-        Request::send(&self.runtime, peer, envelope.into(), buffer)
+        Request::send(
+            self.lend(),
+            (peer, self.envelope(envelope)),
+            buffer,
+            Tenure::Owned,
+        )
     }
 
     /// Starts a [`recv`](Self::recv) into the buffer's present length.
@@ -389,20 +521,129 @@ impl Endpoint {
         wanted: impl Into<Match>,
         buffer: B,
     ) -> Request<'_, B, Received> {
-        let filter = Filter::new(source.into(), wanted.into());
-        Request::receive(
-            &self.runtime,
-            buffer,
-            filter.wanted.space(),
-            |worker, room| worker.receive(filter, room, Notify::HoldWhole),
-        )
+        Request::receive_into(self.lend(), self.filter(source, wanted), buffer)
     }
 
     /// Starts a [`recv_claimed`](Self::recv_claimed).
     pub fn irecv_claimed<B: BufferMut>(&self, claim: Claim, buffer: B) -> Request<'_, B, Received> {
-        Request::receive(&self.runtime, buffer, claim.space(), |worker, room| {
+        Request::receive(self.lend(), buffer, claim.space(), |worker, room| {
             worker.receive_claimed(claim.id(), room, Notify::HoldWhole)
         })
+    }
+
+    /// Waits until one of the requests has ended, and gives the place of the first that has. It takes
+    /// nothing from them. To mix sends and receives, pass them as `&dyn AnyRequest`.
+    ///
+    /// # Errors
+    /// [`ErrorKind::TimedOut`], or if there is no request, or one is another endpoint's.
+    pub fn wait_any(
+        &self,
+        requests: &[impl AnyRequest],
+        timeout: Option<Duration>,
+    ) -> Result<usize> {
+        request::wait_any(&self.runtime, requests, timeout)
+    }
+
+    fn lend(&self) -> Home<'_> {
+        Home::Borrowed(&self.runtime)
+    }
+
+    fn share(&self) -> Home<'static> {
+        Home::Shared(Arc::clone(&self.runtime))
+    }
+}
+
+/// # Futures
+///
+/// These are `Send + 'static`, and work on any executor. Each operation starts at the call, so calls
+/// keep their order however they are awaited. Dropping a future loses nothing: see [`Request`]. A future
+/// does not keep its endpoint or context open.
+impl Endpoint {
+    /// An [`isend`](Self::isend) that does not borrow the endpoint.
+    pub fn send_async<B: Buffer>(
+        &self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        buffer: B,
+    ) -> Request<'static, B> {
+        Request::send(
+            self.share(),
+            (peer, self.envelope(envelope)),
+            buffer,
+            Tenure::Owned,
+        )
+    }
+
+    /// The same for a send that can be [recalled](Request::recall). A large message is copied through
+    /// the transport, as for [`send_within`](Self::send_within).
+    pub fn send_recallable_async<B: Buffer>(
+        &self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        buffer: B,
+    ) -> Request<'static, B> {
+        Request::send(
+            self.share(),
+            (peer, self.envelope(envelope)),
+            buffer,
+            Tenure::Revocable,
+        )
+    }
+
+    /// [`send_vectored`](Self::send_vectored) as a future. The parts may be reused at once.
+    pub fn send_vectored_async(
+        &self,
+        peer: Peer,
+        envelope: impl Into<Envelope>,
+        parts: &[IoSlice<'_>],
+    ) -> Request<'static, Vec<u8>> {
+        self.send_async(peer, envelope, send::gather(parts))
+    }
+
+    /// An [`irecv`](Self::irecv) that does not borrow the endpoint.
+    pub fn recv_async<B: BufferMut>(
+        &self,
+        source: impl Into<Source>,
+        wanted: impl Into<Match>,
+        buffer: B,
+    ) -> Request<'static, B, Received> {
+        Request::receive_into(self.share(), self.filter(source, wanted), buffer)
+    }
+
+    /// [`recv_vec`](Self::recv_vec) as a future, whose buffer is the message.
+    pub fn recv_vec_async(
+        &self,
+        source: impl Into<Source>,
+        wanted: impl Into<Match>,
+    ) -> Request<'static, Vec<u8>, Received> {
+        Request::receive_any_length(self.share(), self.filter(source, wanted))
+    }
+
+    /// [`probe`](Self::probe) as a future.
+    pub fn probe_async<S: Into<Source>, M: Into<Match>>(
+        &self,
+        source: S,
+        wanted: M,
+    ) -> impl Future<Output = Result<Received>> + Send + use<S, M> {
+        let filter = self.filter(source, wanted);
+        let watch = Watch::start(&self.runtime, |worker| worker.probe(filter));
+        async { receive::message_of(watch?.await) }
+    }
+
+    /// [`flush`](Self::flush) as a future.
+    pub fn flush_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        flush::start(&self.runtime, self.flush_scope(None))
+    }
+
+    /// [`flush_peer`](Self::flush_peer) as a future.
+    pub fn flush_peer_async(&self, peer: Peer) -> impl Future<Output = Result<()>> + Send + use<> {
+        flush::start(&self.runtime, self.flush_scope(Some(peer)))
+    }
+
+    /// Waits for the [next event](Self::next_event), and takes it only as it becomes ready. It fails
+    /// with [`ErrorKind::Closed`] when none is left and none can come.
+    pub fn next_event_async(&self) -> impl Future<Output = Result<Event>> + Send + use<> {
+        pending::next_event(Arc::clone(&self.runtime), self.key)
     }
 }
 
@@ -417,7 +658,15 @@ impl Endpoint {
         source: impl Into<Source>,
         wanted: impl Into<Match>,
     ) -> Result<Option<Received>> {
-        receive::peek(&self.runtime, &Filter::new(source.into(), wanted.into()))
+        receive::peek(&self.runtime, &self.filter(source, wanted))
+    }
+
+    /// Waits until [`peek`](Self::peek) would find a message, and gives that.
+    ///
+    /// # Errors
+    /// As for `peek`.
+    pub fn probe(&self, source: impl Into<Source>, wanted: impl Into<Match>) -> Result<Received> {
+        receive::probe(&self.runtime, self.filter(source, wanted))
     }
 
     /// As [`peek`](Self::peek), but no other receive can then take the message.
@@ -429,7 +678,7 @@ impl Endpoint {
         source: impl Into<Source>,
         wanted: impl Into<Match>,
     ) -> Result<Option<Claim>> {
-        Claim::take(&self.runtime, &Filter::new(source.into(), wanted.into()))
+        Claim::take(&self.runtime, &self.filter(source, wanted))
     }
 
     /// Receives a claimed message.
@@ -503,7 +752,7 @@ impl Endpoint {
 
     /// A region that a peer has exposed. The key is checked with each operation, not here.
     pub fn remote(&self, peer: Peer, key: RegionKey) -> RemoteRegion<'_> {
-        RemoteRegion::new(&self.runtime, peer, key)
+        RemoteRegion::new(&self.runtime, self.queue, peer, key)
     }
 }
 
@@ -529,7 +778,13 @@ impl Endpoint {
     ) -> Result<Option<Operation>> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Outgoing::new(bytes, len) };
-        send::queued(&self.runtime, peer, &envelope, buffer, token)
+        send::queued(
+            &self.runtime,
+            peer,
+            &self.envelope(envelope),
+            buffer,
+            self.notify(token),
+        )
     }
 
     /// Starts a receive into memory that Rust does not track. [`poll`](Self::poll) will give a
@@ -553,7 +808,12 @@ impl Endpoint {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Incoming::new(buffer, len) };
-        receive::queued(&self.runtime, Filter::new(source, wanted), buffer, token)
+        receive::queued(
+            &self.runtime,
+            self.filter(source, wanted),
+            buffer,
+            self.notify(token),
+        )
     }
 
     /// [`recv_raw`](Self::recv_raw) for a claimed message.
@@ -592,7 +852,7 @@ impl Endpoint {
         let buffer = unsafe { Incoming::new(buffer, len) };
         self.runtime
             .enter()?
-            .receive_claimed(claim.id(), buffer, Notify::queue(token))
+            .receive_claimed(claim.id(), buffer, self.notify(token))
     }
 
     /// Cancels a raw receive that has not matched, or a raw send of which nothing has left. If
@@ -605,13 +865,18 @@ impl Endpoint {
 
     /// Makes progress, appends the completions of raw operations, and says how many there were.
     pub fn poll(&self, completions: &mut Vec<Completion>) -> usize {
-        waiting::poll(&self.runtime, completions)
+        waiting::poll(&self.runtime, self.queue, completions)
     }
 
     /// As [`poll`](Self::poll), but waits for a completion. Gives 0 only after the timeout, or if
     /// the endpoint is closed.
     pub fn wait(&self, completions: &mut Vec<Completion>, timeout: Option<Duration>) -> usize {
-        waiting::for_completions(&self.runtime, completions, timeout.and_then(after))
+        waiting::for_completions(
+            &self.runtime,
+            self.scope(),
+            completions,
+            timeout.and_then(after),
+        )
     }
 
     /// Asks the peer to confirm that it has the messages whose sends are complete. Unlike
@@ -620,13 +885,13 @@ impl Endpoint {
     /// # Errors
     /// If there is no such peer.
     pub fn begin_confirm(&self, peer: Peer) -> Result<Confirmation> {
-        Confirmation::begin(&self.runtime, self.opener.id(), peer)
+        Confirmation::begin(&self.runtime, self.owner.opener.id(), peer)
     }
 
     /// `None` until the peer has answered, or has failed with [`ErrorKind::Unconfirmed`]. This
     /// makes no progress, and an answer is not [activity](Self::activity).
     pub fn poll_confirm(&self, asked: &mut Confirmation) -> Option<Result<()>> {
-        asked.poll(&self.runtime, self.opener.id())
+        asked.poll(&self.runtime, self.owner.opener.id())
     }
 }
 
@@ -660,15 +925,15 @@ impl Endpoint {
     /// one, and means something only after [`prepare_wait`](Self::prepare_wait).
     ///
     /// # Errors
-    /// If the system refuses to make it.
+    /// If the system refuses to make it, or another context has asked for it.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        waiting::descriptor(&self.runtime)
+        waiting::descriptor(&self.runtime, self.queue)
     }
 
     /// Arms every transport and looks once more. Call it before each sleep on the
     /// [`descriptor`](Self::descriptor). It is `Ready` once after any activity.
     pub fn prepare_wait(&self) -> Wait {
-        waiting::prepare(&self.runtime)
+        waiting::prepare(&self.runtime, self.queue)
     }
 }
 
@@ -737,24 +1002,10 @@ impl Endpoint {
 impl UnwindSafe for Endpoint {}
 impl RefUnwindSafe for Endpoint {}
 
-impl Drop for Endpoint {
-    fn drop(&mut self) {
-        if self.runtime.is_forked() || self.runtime.enter_if_usable().is_none() {
-            // The modules' connections are the parent's, or their state is in doubt.
-            std::mem::forget(Arc::clone(&self.runtime));
-            std::mem::forget(self.progress_thread.get_mut().take());
-            return;
-        }
-        if let Err(error) = self.shut(true) {
-            bml_host::log!(WARN, "{error}");
-        }
-    }
-}
-
 impl std::fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Endpoint")
-            .field("id", &self.opener.id())
+            .field("id", &self.owner.opener.id())
             .finish_non_exhaustive()
     }
 }

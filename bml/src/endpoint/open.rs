@@ -9,7 +9,7 @@ use btl_core::{Component, EndpointId, Fault, FaultKind, Host, Module, ModuleInfo
 use mca_params::Params;
 
 use super::discovery::{HostWatch, Site};
-use super::placement;
+use super::{placement, report};
 use crate::runtime::{Linux, Pollers, ProgressThread, Runtime, System, close_at_exit};
 use crate::{Error, ErrorKind, Result};
 
@@ -117,7 +117,7 @@ impl Opener {
 
     pub fn start(&self, runtime: &Arc<Runtime>) -> Result<Option<ProgressThread>> {
         self.site.faults.restart_clock();
-        close_at_exit(runtime);
+        close_at_exit(runtime, report::traffic_if_wanted(&self.site.params));
         let wanted = self.site.params.get(&PROGRESS_THREAD);
         let thread = wanted.then(|| ProgressThread::start(runtime)).transpose();
         thread.map_err(|error| system_error("starting the progress thread", error))

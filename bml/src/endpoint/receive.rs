@@ -14,12 +14,12 @@ pub(super) fn queued(
     runtime: &Runtime,
     filter: Filter,
     buffer: Incoming,
-    token: u64,
+    notify: Notify,
 ) -> Result<Operation> {
     let posted = runtime.at_once(
         UNSETTLED,
         #[inline(always)]
-        |worker| worker.post_now(filter, buffer, Notify::queue(token)),
+        |worker| worker.post_now(filter, buffer, notify),
     );
     match posted {
         Some(operation) => Ok(operation),
@@ -28,7 +28,7 @@ pub(super) fn queued(
             let (source, (space, tag, ignore)) = (filter.source, filter.wanted.parts());
             out_of_line(move || {
                 let wanted = Match::from_parts(space, tag, ignore);
-                (runtime.enter()?).receive(Filter { source, wanted }, buffer, Notify::queue(token))
+                (runtime.enter()?).receive(Filter { source, wanted }, buffer, notify)
             })
         }
     }
@@ -147,6 +147,12 @@ pub(super) fn peek(runtime: &Runtime, filter: &Filter) -> Result<Option<Received
     let mut worker = runtime.enter()?;
     worker.step();
     worker.peek(filter)
+}
+
+pub(super) fn probe(runtime: &Runtime, filter: Filter) -> Result<Received> {
+    let mut worker = runtime.enter()?;
+    let operation = worker.probe(filter)?;
+    message_of(finish(&mut worker, operation))
 }
 
 #[inline(always)]

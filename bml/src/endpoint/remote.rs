@@ -1,7 +1,7 @@
 //! A peer's exposed memory: puts, gets and atomics.
 #![allow(unsafe_code)]
 
-use bml_proto::{Access, Incoming, Location, Notify, Outgoing, Tenure};
+use bml_proto::{Access, Incoming, Location, Notify, Outgoing, QueueId, Tenure};
 use zerocopy::IntoBytes;
 
 use super::atomic::{self, Atomic, Fetched, Number};
@@ -28,14 +28,20 @@ use crate::{AtomicOp, Operation, Peer, RegionKey, Result};
 #[derive(Clone, Copy)]
 pub struct RemoteRegion<'e> {
     runtime: &'e Runtime,
+    queue: QueueId,
     peer: Peer,
     key: RegionKey,
 }
 
 /// # Blocking calls
 impl<'e> RemoteRegion<'e> {
-    pub(super) fn new(runtime: &'e Runtime, peer: Peer, key: RegionKey) -> Self {
-        Self { runtime, peer, key }
+    pub(super) fn new(runtime: &'e Runtime, queue: QueueId, peer: Peer, key: RegionKey) -> Self {
+        Self {
+            runtime,
+            queue,
+            peer,
+            key,
+        }
     }
 
     /// Writes `bytes` at `offset`.
@@ -177,7 +183,7 @@ impl RemoteRegion<'_> {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let from = unsafe { Outgoing::new(bytes, len) };
-        self.begin(offset, Access::Put(from), Notify::queue(token))
+        self.begin(offset, Access::Put(from), Notify::Queue(self.queue, token))
     }
 
     /// Starts a get into memory that Rust does not track.
@@ -193,7 +199,7 @@ impl RemoteRegion<'_> {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let into = unsafe { Incoming::new(buffer, len) };
-        self.begin(offset, Access::Get(into), Notify::queue(token))
+        self.begin(offset, Access::Get(into), Notify::Queue(self.queue, token))
     }
 
     /// Starts an atomic, whose old value goes to `old` unless that is null.
@@ -209,7 +215,11 @@ impl RemoteRegion<'_> {
     ) -> Result<Operation> {
         // SAFETY: the caller's promise.
         let into = (!old.is_null()).then(|| unsafe { Incoming::new(old.cast(), size_of::<T>()) });
-        self.begin(offset, one(&atomic, into)?, Notify::queue(token))
+        self.begin(
+            offset,
+            one(&atomic, into)?,
+            Notify::Queue(self.queue, token),
+        )
     }
 }
 

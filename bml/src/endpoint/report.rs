@@ -28,26 +28,25 @@ pub(super) fn own_name(id: EndpointId) -> String {
     format!("{own} on {host} (endpoint {id})")
 }
 
-/// Whole lines, for standard error.
-pub(super) fn traffic(worker: &mut Worker, params: &Params) -> Vec<String> {
+/// What gives whole lines, for standard error.
+pub(super) fn traffic_if_wanted(params: &Params) -> fn(&mut Worker) -> Vec<String> {
+    match params.get(&SHOW_TRAFFIC) {
+        true => traffic,
+        false => |_| Vec::new(),
+    }
+}
+
+fn traffic(worker: &mut Worker) -> Vec<String> {
+    let (own, mut peers) = (own_name(worker.card().id()), worker.live_peers());
+    peers.sort_unstable();
     let mut report = Vec::new();
-    if params.get(&SHOW_TRAFFIC) {
-        let own = own_name(worker.card().id());
-        let mut peers = worker.live_peers();
-        peers.sort_unstable();
-        for peer in peers {
-            let pair = format!(
-                "bml: traffic: {own} with {}",
-                escape(&worker.peer_name(peer))
-            );
-            let status = worker.status(peer);
-            report.extend(
-                status
-                    .iter()
-                    .flat_map(lines)
-                    .map(|line| format!("{pair}: {line}\n")),
-            );
-        }
+    for peer in peers {
+        let pair = format!(
+            "bml: traffic: {own} with {}",
+            escape(&worker.peer_name(peer))
+        );
+        let status = worker.status(peer);
+        report.extend((status.iter().flat_map(lines)).map(|line| format!("{pair}: {line}\n")));
     }
     report
 }

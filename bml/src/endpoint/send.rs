@@ -1,6 +1,7 @@
 //! Sending: at once, blocking, with a deadline, or through the completion queue.
 #![allow(unsafe_code)]
 
+use std::io::IoSlice;
 use std::time::{Duration, Instant};
 
 use bml_proto::{Notify, Outcome, Outgoing, Tenure, Worker};
@@ -66,6 +67,13 @@ pub(super) fn blocking(
     )
 }
 
+/// One message of all the parts.
+pub(super) fn gather(parts: &[IoSlice<'_>]) -> Vec<u8> {
+    let mut whole = Vec::with_capacity(parts.iter().map(|part| part.len()).sum());
+    parts.iter().for_each(|part| whole.extend_from_slice(part));
+    whole
+}
+
 pub(super) fn until(
     runtime: &Runtime,
     peer: Peer,
@@ -105,19 +113,13 @@ pub(super) fn queued(
     peer: Peer,
     envelope: &Envelope,
     buffer: Outgoing,
-    token: u64,
+    notify: Notify,
 ) -> Result<Option<Operation>> {
     let message = (runtime, peer, envelope, buffer.bytes());
     now_or(message, Ok(None), move |runtime, peer, envelope, bytes| {
         // SAFETY: these are the bytes of `buffer`, which was made on the same promise.
         let buffer = unsafe { Outgoing::new(bytes.as_ptr(), bytes.len()) };
-        start(
-            &mut runtime.enter()?,
-            peer,
-            envelope,
-            buffer,
-            Notify::queue(token),
-        )
+        start(&mut runtime.enter()?, peer, envelope, buffer, notify)
     })
 }
 

@@ -3,29 +3,30 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use bml_proto::{QueueId, Rest, Worker};
+use bml_proto::{ContextKey, QueueId, Rest, Worker};
 
 use super::open::system_error;
 use crate::runtime::{Interest, Runtime, wait};
-use crate::{Completion, Result};
+use crate::{Completion, Error, ErrorKind, Result};
 
 #[inline]
-pub(super) fn poll(runtime: &Runtime, completions: &mut Vec<Completion>) -> usize {
+pub(super) fn poll(runtime: &Runtime, queue: QueueId, completions: &mut Vec<Completion>) -> usize {
     let taken = runtime.try_with(|worker| {
         worker.step();
-        (worker.completions()).take_all(QueueId::default(), completions)
+        (worker.completions()).take_all(queue, completions)
     });
     taken.unwrap_or(0)
 }
 
 pub(super) fn for_completions(
     runtime: &Runtime,
+    (context, queue): (ContextKey, QueueId),
     completions: &mut Vec<Completion>,
     deadline: Option<Instant>,
 ) -> usize {
-    let queue = QueueId::default();
     let ready = |worker: &mut Worker| {
-        (worker.completions().count(queue) > 0 || worker.is_shut()).then_some(())
+        let is_closed = worker.is_shut() || !worker.is_context_open(context);
+        (worker.completions().count(queue) > 0 || is_closed).then_some(())
     };
     let taken = runtime.try_with(|worker| {
         wait(worker, Interest::News, deadline, ready);
@@ -61,15 +62,20 @@ pub enum Wait {
     Sleep(Option<Duration>),
 }
 
-pub(super) fn descriptor(runtime: &Runtime) -> Result<BorrowedFd<'_>> {
-    let worker = runtime.inspect()?;
+pub(super) fn descriptor(runtime: &Runtime, queue: QueueId) -> Result<BorrowedFd<'_>> {
+    let mut worker = runtime.inspect()?;
+    if !worker.claim_loop(queue) {
+        let text = "another context runs the endpoint's event loop; in this one, await futures or \
+                    wait for completions";
+        return Err(Error::new(ErrorKind::InvalidArgument, text));
+    }
     let descriptor = runtime.events().for_event_loop(worker.descriptors());
     descriptor.map_err(|error| system_error("epoll_create", error))
 }
 
-pub(super) fn prepare(runtime: &Runtime) -> Wait {
+pub(super) fn prepare(runtime: &Runtime, queue: QueueId) -> Wait {
     let rest = runtime.try_with(|worker| {
-        let has_completions = worker.completions().total() > 0;
+        let has_completions = worker.has_completions(queue);
         worker.prepare_loop(has_completions)
     });
     match rest {

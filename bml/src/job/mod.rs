@@ -1,25 +1,32 @@
 //! [`Job`]: an endpoint with a rank, and routes that the whole job agreed on.
 
 mod barrier;
+mod group;
 mod host;
+mod launched;
 mod start;
 
 use std::fmt;
 use std::ops::Deref;
-use std::panic::RefUnwindSafe;
-use std::time::{Duration, Instant};
+use std::panic::{Location, RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bml_boot::Launcher;
 use mca_params::{Builder, Params};
-use parking_lot::Mutex;
 
-use self::barrier::Barrier;
+use self::barrier::{Barrier, Party};
+pub use self::group::Group;
 use self::host::HostRuntime;
-use self::start::{launch_failure, start};
-use crate::{Endpoint, Error, ErrorKind, Fallback, Peer, Result};
+use self::launched::{Parts, Wish};
+use self::start::{launch, start};
+#[cfg(doc)]
+use crate::ErrorKind;
+use crate::{Card, Endpoint, Error, Fallback, Peer, Result};
 use bml_proto::route::agreement::Agreement;
 
 /// One process of a parallel job. It dereferences to its [`Endpoint`], which sends and receives.
+/// A clone is another handle to the same job.
 ///
 /// ```no_run
 /// let job = bml::Job::init()?;
@@ -32,11 +39,11 @@ use bml_proto::route::agreement::Agreement;
 /// job.close()?;
 /// # Ok::<(), bml::Error>(())
 /// ```
+#[derive(Clone)]
 pub struct Job {
     endpoint: Endpoint,
-    agreement: Agreement,
-    /// Two threads in the barrier at once would take each other's signals.
-    barrier: Mutex<Barrier>,
+    agreement: Arc<Agreement>,
+    barrier: Arc<Barrier>,
 }
 
 impl Job {
@@ -45,12 +52,17 @@ impl Job {
     /// Every rank must call this, or one of its variants. Rank 0 logs each warning and each
     /// [fallback](Self::fallbacks) of the job once.
     ///
+    /// A process has one such job open at a time, since its launcher cannot tell which library asks.
+    /// Libraries share it through [`join`](Self::join).
+    ///
     /// # Errors
     /// [`ErrorKind::Parameter`] if any rank has a wrong parameter, [`ErrorKind::Unreachable`] if
     /// any pair of ranks has no transport in common, and [`ErrorKind::Launch`] if a rank dies or
-    /// does not arrive within `bml_boot_timeout`. The other ranks fail too.
+    /// does not arrive within `bml_boot_timeout`. The other ranks fail too. That kind is also
+    /// the error of a second call.
+    #[track_caller]
     pub fn init() -> Result<Self> {
-        Self::init_with(Params::builder())
+        Self::launch(Wish::Own, Params::builder())
     }
 
     /// As [`init`](Self::init), with parameters from these sources. They are loaded here, so
@@ -58,26 +70,26 @@ impl Job {
     ///
     /// # Errors
     /// As for [`init`](Self::init).
+    #[track_caller]
     pub fn init_with(params: Builder) -> Result<Self> {
-        let params = params.load().map_err(Error::from);
-        if let Ok(params) = &params {
-            bml_host::log::set_level(crate::verbosity::level(params));
-        }
-        let mut launcher = match &params {
-            Ok(params) => bml_boot::detect(params).map_err(launch_failure)?,
-            Err(mistake) => bml_boot::detect(&Params::default()).map_err(|_| mistake.clone())?,
-        };
-        match Self::start(launcher.as_mut(), params) {
-            Ok(job) => launcher.finalize().map(|()| job).map_err(launch_failure),
-            // Every rank has this same error, so none is left waiting.
-            Err(error) if matches!(error.kind(), ErrorKind::Parameter | ErrorKind::Unreachable) => {
-                Err(error)
-            }
-            Err(error) => {
-                launcher.abort(&error.to_string());
-                Err(error)
-            }
-        }
+        Self::launch(Wish::Configure, params)
+    }
+
+    #[track_caller]
+    fn launch(wish: Wish, params: Builder) -> Result<Self> {
+        let caller = launched::caller(Location::caller());
+        launched::find_or_start(wish, || launch(params, Some(caller))).map(Self::of)
+    }
+
+    /// For a library: a [group](Self::context) of all ranks, in the job that the process shares. The
+    /// first caller starts that job, unless the program has done so, and it then lasts until the
+    /// process exits. Libraries may join in any order, and a different one on each rank.
+    ///
+    /// # Errors
+    /// As for [`init`](Self::init), or if this name is open already.
+    pub fn join(name: &str) -> Result<Group> {
+        let job = launched::find_or_start(Wish::Share, || launch(Params::builder(), None))?;
+        Self::of(job).context(name)
     }
 
     /// Starts a job through a launcher that the caller keeps, and finalizes when it likes.
@@ -85,7 +97,7 @@ impl Job {
     /// # Errors
     /// As for [`init`](Self::init).
     pub fn with_launcher(launcher: &mut dyn Launcher, params: Builder) -> Result<Self> {
-        Self::start(launcher, params.load().map_err(Error::from))
+        start(launcher, params.load().map_err(Error::from), None).map(Self::of)
     }
 
     /// Starts a job through a host runtime's own all-gather.
@@ -113,13 +125,31 @@ impl Job {
         )
     }
 
-    fn start(launcher: &mut dyn Launcher, params: Result<Params>) -> Result<Self> {
-        let (endpoint, agreement) = start(launcher, params)?;
-        Ok(Self {
+    fn of((endpoint, agreement): Parts) -> Self {
+        let table = agreement.rank_table();
+        Self {
+            barrier: Barrier::new(Party::Job(table.rank(), table.size())),
             endpoint,
             agreement,
-            barrier: Mutex::default(),
-        })
+        }
+    }
+
+    /// A [`Group`] of all ranks, which they keep. It shares nothing with the job's other users but the
+    /// rails.
+    ///
+    /// # Errors
+    /// If this name is open already, or the endpoint is closed.
+    pub fn context(&self, name: &str) -> Result<Group> {
+        self.group(name, &Vec::from_iter(0..self.size()))
+    }
+
+    /// A [`Group`] whose rank `i` is the job's `ranks[i]`. Only its members call this.
+    ///
+    /// # Errors
+    /// Also if a rank does not exist or is listed twice, or this one is not listed.
+    pub fn group(&self, name: &str, ranks: &[u32]) -> Result<Group> {
+        let peer_of = |rank| (rank < self.size()).then_some(rank);
+        Group::within((&self.endpoint, &self.agreement), (name, ranks), peer_of)
     }
 
     /// This process's rank, below [`size`](Self::size).
@@ -149,6 +179,15 @@ impl Job {
         (rank < self.size()).then(|| self.agreement.hostname(rank))
     }
 
+    /// A rank's card, if there is such a rank. With it, a process outside the job can reach that rank.
+    /// Another rank's has the addresses that it had at start-up.
+    pub fn card_of(&self, rank: u32) -> Option<Card> {
+        match rank == self.rank() {
+            true => Some(self.endpoint.card()),
+            false => (rank < self.size()).then(|| self.agreement.rank_table().card(rank)),
+        }
+    }
+
     /// The endpoint that carries the job's messages.
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
@@ -161,7 +200,7 @@ impl Job {
     /// # Errors
     /// If a rank fails or closes instead of arriving. [`Error::peer`] names it.
     pub fn barrier(&self) -> Result<()> {
-        self.barrier_until(None)
+        self.barrier.run(&self.endpoint, None)
     }
 
     /// A [`barrier`](Self::barrier) that returns after `timeout` at the latest.
@@ -170,22 +209,13 @@ impl Job {
     /// Also [`ErrorKind::TimedOut`]. This rank has then still arrived, and its next call of either
     /// kind goes on with the same barrier. Other ranks may need that call to get through.
     pub fn barrier_within(&self, timeout: Duration) -> Result<()> {
-        self.barrier_until(crate::runtime::after(timeout))
+        (self.barrier).run(&self.endpoint, crate::runtime::after(timeout))
     }
 
-    fn barrier_until(&self, deadline: Option<Instant>) -> Result<()> {
-        self.endpoint.runtime().check_process()?;
-        let turn = match deadline {
-            Some(deadline) => self.barrier.try_lock_until(deadline),
-            None => Some(self.barrier.lock()),
-        };
-        let busy = || {
-            Error::new(
-                ErrorKind::TimedOut,
-                "another thread was still in the barrier",
-            )
-        };
-        (turn.ok_or_else(busy)?).run(&self.endpoint, (self.rank(), self.size()), deadline)
+    /// [`barrier`](Self::barrier) as a future, which goes on only while it is polled. Dropping it is as
+    /// the timeout of [`barrier_within`](Self::barrier_within).
+    pub fn barrier_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        Arc::clone(&self.barrier).run_async(self.endpoint.clone())
     }
 
     /// A hash of all that was agreed, in hexadecimal. It is the same on every rank of one run.
@@ -215,6 +245,7 @@ impl Job {
 }
 
 // Its barrier is whole between any two calls on the endpoint.
+impl UnwindSafe for Job {}
 impl RefUnwindSafe for Job {}
 
 impl Deref for Job {

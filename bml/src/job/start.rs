@@ -4,18 +4,46 @@ use std::sync::Arc;
 
 use bml_boot::Launcher;
 use btl_core::FaultKind;
-use mca_params::Params;
+use mca_params::{Builder, Params};
 
 use crate::endpoint::Opening;
 use crate::{Endpoint, Error, ErrorKind, Result};
 use bml_proto::route::agreement::{
-    Advert, Agreement, AgreementError, Contribution, Decline, FALLBACK_SCOPE, Modex, Refusal,
+    Advert, Agreement, AgreementError, Caller, Contribution, Decline, FALLBACK_SCOPE, Modex,
+    Refusal,
 };
+
+/// Joins the job that this process was launched in.
+pub(super) fn launch(
+    params: Builder,
+    caller: Option<Caller>,
+) -> Result<(Endpoint, Arc<Agreement>)> {
+    let params = params.load().map_err(Error::from);
+    if let Ok(params) = &params {
+        bml_host::log::set_level(crate::verbosity::level(params));
+    }
+    let mut launcher = match &params {
+        Ok(params) => bml_boot::detect(params).map_err(launch_failure)?,
+        Err(mistake) => bml_boot::detect(&Params::default()).map_err(|_| mistake.clone())?,
+    };
+    match start(launcher.as_mut(), params, caller) {
+        Ok(job) => launcher.finalize().map(|()| job).map_err(launch_failure),
+        // Every rank has this same error, so none is left waiting.
+        Err(error) if matches!(error.kind(), ErrorKind::Parameter | ErrorKind::Unreachable) => {
+            Err(error)
+        }
+        Err(error) => {
+            launcher.abort(&error.to_string());
+            Err(error)
+        }
+    }
+}
 
 pub(super) fn start(
     launcher: &mut dyn Launcher,
     params: Result<Params>,
-) -> Result<(Endpoint, Agreement)> {
+    caller: Option<Caller>,
+) -> Result<(Endpoint, Arc<Agreement>)> {
     let (rank, size) = (launcher.rank(), launcher.size());
     Modex::check_size(rank, size).map_err(disagreement)?;
     let opened =
@@ -23,7 +51,7 @@ pub(super) fn start(
     let mut all_gather = |part: Vec<u8>| launcher.all_gather(&part).map_err(launch_failure);
 
     let modex = {
-        let adverts = all_gather(advert(size, &opened).encode(rank))?;
+        let adverts = all_gather(advert(size, caller, &opened).encode(rank))?;
         Modex::gather(rank, size, &adverts).map_err(disagreement)?
     };
     let (endpoint, _) = opened?;
@@ -65,10 +93,10 @@ pub(super) fn start(
         agreement.digest()
     );
     endpoint.start()?;
-    Ok((endpoint, agreement))
+    Ok((endpoint, Arc::new(agreement)))
 }
 
-fn advert(size: u32, opened: &Result<(Endpoint, Opening)>) -> Advert {
+fn advert(size: u32, caller: Option<Caller>, opened: &Result<(Endpoint, Opening)>) -> Advert {
     let described = (opened.as_ref().map_err(Error::clone)).and_then(|(endpoint, opening)| {
         Ok((
             endpoint,
@@ -89,6 +117,7 @@ fn advert(size: u32, opened: &Result<(Endpoint, Opening)>) -> Advert {
                 })
                 .collect(),
             warnings: opening.warnings().to_vec(),
+            caller,
         }),
         Err(error) => Err(Refusal {
             cause: error.to_string(),
@@ -104,7 +133,7 @@ fn advert(size: u32, opened: &Result<(Endpoint, Opening)>) -> Advert {
     }
 }
 
-pub(super) fn launch_failure(error: bml_boot::Error) -> Error {
+fn launch_failure(error: bml_boot::Error) -> Error {
     match error.kind() {
         bml_boot::ErrorKind::Environment => Error::new(ErrorKind::Parameter, error),
         _ => Error::new(ErrorKind::Launch, error),

@@ -56,6 +56,11 @@ impl Alarm {
         self.thread_sleeps = true;
     }
 
+    /// The alarm is about to be set to go off at once, which replaces any later time.
+    pub fn note_summons(&mut self, now: Instant) {
+        self.due = now;
+    }
+
     pub fn thread_sleeps(&self) -> bool {
         self.thread_sleeps
     }

@@ -15,15 +15,20 @@ use super::shared::{Guard, LockError, SharedWorker};
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-static OPEN: Mutex<Vec<Weak<SharedWorker<Linux, Worker>>>> = Mutex::new(Vec::new());
+/// Gives the lines to print once an endpoint has closed.
+pub(crate) type Report = fn(&mut Worker) -> Vec<String>;
+
+type Open = (Weak<SharedWorker<Linux, Worker>>, Report);
+
+static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
 
 /// Has the endpoint closed at exit, unless it is dropped first.
-pub(crate) fn close_at_exit(shared: &Arc<SharedWorker<Linux, Worker>>) {
+pub(crate) fn close_at_exit(shared: &Arc<SharedWorker<Linux, Worker>>, report: Report) {
     bml_host::at_exit(close_all);
     // Only a child that was forked while another thread held this lock waits in vain.
     if let Some(mut open) = OPEN.try_lock_for(LOCK_TIMEOUT) {
-        open.retain(|shared| shared.strong_count() > 0);
-        open.push(Arc::downgrade(shared));
+        open.retain(|(shared, _)| shared.strong_count() > 0);
+        open.push((Arc::downgrade(shared), report));
     }
 }
 
@@ -31,10 +36,13 @@ pub(crate) fn close_at_exit(shared: &Arc<SharedWorker<Linux, Worker>>) {
 /// no other thread sees its calls fail.
 fn close_all(failed: bool) {
     let open = OPEN.try_lock_for(LOCK_TIMEOUT).map(|open| open.clone());
-    let open = open.iter().flatten().filter_map(Weak::upgrade);
-    let open: Vec<_> = open.filter(|shared| !shared.is_forked()).collect();
+    let open = open
+        .iter()
+        .flatten()
+        .filter_map(|(it, report)| Some((it.upgrade()?, *report)));
+    let open: Vec<_> = open.filter(|(it, _)| !it.is_forked()).collect();
     let mut closing: Vec<_> = (open.iter())
-        .filter_map(|shared| ClosingAtExit::begin(shared, failed))
+        .filter_map(|(shared, report)| ClosingAtExit::begin(shared, *report, failed))
         .collect();
     let mut closed = Vec::new();
     loop {
@@ -52,10 +60,15 @@ fn close_all(failed: bool) {
 struct ClosingAtExit<'a> {
     guard: Guard<'a, Linux, Worker>,
     peers: Vec<u32>,
+    report: Report,
 }
 
 impl<'a> ClosingAtExit<'a> {
-    fn begin(shared: &'a SharedWorker<Linux, Worker>, failed: bool) -> Option<Self> {
+    fn begin(
+        shared: &'a SharedWorker<Linux, Worker>,
+        report: Report,
+        failed: bool,
+    ) -> Option<Self> {
         let mut guard = match shared.intrude(LOCK_TIMEOUT) {
             Ok(guard) if !guard.is_shut() => guard,
             Ok(_) | Err(LockError::Poisoned) => return None,
@@ -75,7 +88,11 @@ impl<'a> ClosingAtExit<'a> {
         // The descriptors are this thread's now, and a bell that rang for another is silenced.
         guard.waiters().0.depose_sleeper();
         let peers = Vec::new();
-        Some(Self { guard, peers })
+        Some(Self {
+            guard,
+            peers,
+            report,
+        })
     }
 
     fn poll(&mut self) -> bool {
@@ -91,6 +108,9 @@ impl<'a> ClosingAtExit<'a> {
         if let Err(error) = self.guard.report_losses(true) {
             log!(WARN, "at exit, {error}");
         }
+        (self.report)(&mut self.guard)
+            .iter()
+            .for_each(|line| log::print(line));
         self.guard.note_exit();
     }
 }

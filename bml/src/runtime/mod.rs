@@ -6,6 +6,7 @@
 //! | `shared` | Entering and leaving a call, and what is owed on the way out |
 //! | `wait` | The wait loop: spin, yield, sleep |
 //! | `waiters` | Which callers are blocked, and whom to wake |
+//! | `polling`, `tasks` | One poll of a future; which future polls the transports |
 //! | `spin` | How long spinning is worth it |
 //! | `progress` | The thread that polls while the application is away |
 //! | `alarm` | When that thread must wake |
@@ -23,9 +24,11 @@ mod log_limit;
 mod model;
 mod platform;
 mod poller;
+pub(crate) mod polling;
 mod progress;
 mod shared;
 mod spin;
+mod tasks;
 mod wait;
 mod waiters;
 mod worker;
@@ -34,8 +37,10 @@ pub(crate) use environment::System;
 pub(crate) use exit::close_at_exit;
 pub(crate) use linux::Linux;
 pub(crate) use poller::Pollers;
+pub(crate) use polling::Polled;
 pub(crate) use progress::{LONE_CHECK, NAME as THREAD_NAME, ProgressThread};
 pub(crate) use shared::{UNMINDED, UNSETTLED, out_of_line};
+pub(crate) use spin::Backoff;
 pub(crate) use wait::{after, back_off, wait};
 pub(crate) use waiters::Interest;
 

@@ -3,7 +3,8 @@
 //! While calls keep coming it only naps, and after each nap asks the next caller for a full poll. It
 //! does not touch the lock for that. When a whole nap passes with no answer, it takes over, unless a
 //! caller is blocked and so sees to progress itself. Either way it then sleeps until a caller sets
-//! its alarm. The alarm also has it send a batch that was left behind.
+//! its alarm. The alarm also has it send a batch that was left behind. While tasks sleep, it stays on
+//! watch until a caller polls.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -87,12 +88,14 @@ pub(super) fn run<P: Platform, W: Drive>(
             Sleep::Watch(time) => shared.events().wait_for_alarm(Some(time), true),
             Sleep::UntilAlarm => shared.events().wait_for_alarm(None, false),
         };
-        let next = if alarmed && shared.is_batching() {
+        let next = if shared.is_minding_tasks() && !is_stopped() {
+            take_over(shared, true)
+        } else if alarmed && shared.is_batching() {
             send_batch(shared)
         } else if shared.nudge() || is_stopped() {
             Ok(Sleep::Nap(shared.nap()))
         } else {
-            take_over(shared)
+            take_over(shared, false)
         };
         sleep = match (next, sleep) {
             (Ok(next), _) => next,
@@ -119,9 +122,26 @@ fn send_batch<P: Platform, W: Drive>(shared: &SharedWorker<P, W>) -> Result<Slee
     Ok(Sleep::Nap(shared.nap()))
 }
 
-fn take_over<P: Platform, W: Drive>(shared: &SharedWorker<P, W>) -> Result<Sleep, LockError> {
-    let mut guard = shared.intrude(Duration::ZERO)?;
-    if !shared.is_nudged() {
+/// With `for_tasks` it does so although calls keep coming, since those do not poll.
+fn take_over<P: Platform, W: Drive>(
+    shared: &SharedWorker<P, W>,
+    for_tasks: bool,
+) -> Result<Sleep, LockError> {
+    let patience = if for_tasks {
+        shared.nap()
+    } else {
+        Duration::ZERO
+    };
+    // The alarm may have been a batch's, which must not be forgotten.
+    let mut guard = shared.intrude(patience).inspect_err(|_| {
+        if for_tasks {
+            shared.events().set_alarm(Duration::ZERO);
+        }
+    })?;
+    if for_tasks {
+        guard.send_batch();
+    }
+    if !(shared.is_nudged() || (for_tasks && shared.is_minding_tasks())) {
         return Ok(Sleep::Nap(shared.nap()));
     }
     guard.note_progress_thread_sleeps();
@@ -131,5 +151,6 @@ fn take_over<P: Platform, W: Drive>(shared: &SharedWorker<P, W>) -> Result<Sleep
     guard.poll_full(P::now());
     guard.do_chore();
     let timeout = guard.arm().unwrap_or(LONE_CHECK);
+    guard.note_sleeping_tasks();
     Ok(Sleep::Watch(timeout.min(LONE_CHECK)))
 }

@@ -11,12 +11,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bml_host::{Process, Uncancellable, log};
-use bml_proto::{Error, ErrorKind, Rest, Result};
+use bml_proto::{Error, ErrorKind, QueueId, Rest, Result};
 
 use super::alarm::{Alarm, Batch};
 use super::lock::{Held, Lock};
 use super::platform::{Events, Platform, Readable, Word};
 use super::spin::Spin;
+use super::tasks::Tasks;
 use super::waiters::{Waiters, Wakeups};
 use super::worker::Drive;
 
@@ -51,6 +52,8 @@ struct EventLoop {
     /// It may be asleep on the endpoint's descriptor.
     asleep: bool,
     rung: bool,
+    /// The queue of the context whose loop it is, once there is one.
+    owner: Option<QueueId>,
 }
 
 /// An embedder's share of progress. It runs between calls, never within one.
@@ -59,11 +62,14 @@ pub(crate) type Chore<W> = Box<dyn FnMut(&mut W) + Send>;
 struct State<P: Platform, W: Drive> {
     worker: W,
     waiters: Waiters<P, W>,
+    tasks: Tasks<W::Operation>,
     spin: Spin,
     alarm: Alarm,
     event_loop: EventLoop,
     fate: Fate,
     has_progress_thread: bool,
+    /// That thread is to be woken as this call leaves.
+    summons: bool,
     chore: Option<Chore<W>>,
     last_full_poll: Instant,
 }
@@ -84,6 +90,8 @@ pub(crate) struct SharedWorker<P: Platform, W: Drive> {
     /// Not 0 while the alarm is set for a batch.
     batching: P::Word,
     shares_core: P::Word,
+    /// One more than `polls` when the progress thread was left to wait for sleeping tasks, or else 0.
+    minding_from: P::Word,
 }
 
 /// Why the lock could not be had.
@@ -98,11 +106,13 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
         let state = State {
             worker,
             waiters: Waiters::new(),
+            tasks: Tasks::new(P::now()),
             spin: Spin::new(spin_time),
             alarm: Alarm::new(P::now()),
             event_loop: EventLoop::default(),
             fate: Fate::Usable,
             has_progress_thread: false,
+            summons: false,
             chore: None,
             last_full_poll: P::now(),
         };
@@ -116,6 +126,7 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
             polls: P::Word::new(0),
             batching: P::Word::new(0),
             shares_core: P::Word::new(0),
+            minding_from: P::Word::new(0),
         }
     }
 
@@ -277,10 +288,10 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
         answered
     }
 
-    /// Wakes the progress thread to a request that nobody has met, so that it takes over.
-    pub fn summon_progress_thread(&self) {
-        self.nudge();
-        self.events.set_alarm(Duration::ZERO);
+    /// Whether the progress thread waits for sleeping tasks. Calls do not relieve it, until one polls.
+    pub(super) fn is_minding_tasks(&self) -> bool {
+        let from = self.minding_from.load(Relaxed);
+        from != 0 && from == self.polls().wrapping_add(1)
     }
 
     pub(super) fn is_nudged(&self) -> bool {
@@ -332,8 +343,10 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
         held.fate = Fate::Poisoned;
         held.worker.drop_modules();
         let wakeups = held.waiters.take_all();
+        let tasks = held.worker.take_woken();
         held.hand_over();
         self.deliver(wakeups);
+        tasks.into_iter().for_each(std::task::Waker::wake);
         self.events.set_loop_bell(true);
         log::flush();
     }
@@ -403,6 +416,39 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
     pub(super) fn waiters(&mut self) -> (&mut Waiters<P, W>, &mut W) {
         let state = self.state();
         (&mut state.waiters, &mut state.worker)
+    }
+
+    pub(super) fn tasks(&mut self) -> &mut Tasks<W::Operation> {
+        &mut self.state().tasks
+    }
+
+    pub(super) fn tasks_and_worker(&mut self) -> (&mut Tasks<W::Operation>, &mut W) {
+        let state = self.state();
+        (&mut state.tasks, &mut state.worker)
+    }
+
+    /// Whether anybody polls for a task that sleeps.
+    pub(super) fn has_minder(&mut self) -> bool {
+        self.state().has_progress_thread || self.state().event_loop.owner.is_some()
+    }
+
+    /// Has the progress thread take over as this call leaves, and not after its nap.
+    pub fn summon_progress_thread(&mut self) {
+        self.state().summons = self.state().has_progress_thread;
+        self.shared.attention.store(UNSETTLED, Relaxed);
+    }
+
+    pub(super) fn leave_tasks_to_progress_thread(&mut self) {
+        self.send_batch();
+        self.summon_progress_thread();
+        self.note_sleeping_tasks();
+    }
+
+    pub(super) fn note_sleeping_tasks(&mut self) {
+        if self.has_wakers() && self.state().has_progress_thread {
+            let polls = self.shared.polls().wrapping_add(1);
+            self.shared.minding_from.store(polls, Relaxed);
+        }
     }
 
     pub(super) fn is_favoured(&mut self) -> bool {
@@ -595,6 +641,15 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
 
     // The application's event loop.
 
+    /// False if another context has a loop. One's bell and news would be the other's too.
+    pub fn claim_loop(&mut self, queue: QueueId) -> bool {
+        *self.state().event_loop.owner.get_or_insert(queue) == queue
+    }
+
+    pub fn release_loop(&mut self, queue: QueueId) {
+        self.state().event_loop.owner.take_if(|it| *it == queue);
+    }
+
     /// Arms the descriptors for the event loop, unless it has something to look at first.
     pub fn prepare_loop(&mut self, has_completions: bool) -> Rest {
         if std::mem::take(&mut self.state().event_loop.rung) {
@@ -657,8 +712,13 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
     }
 
     fn settle_and_leave(mut self) {
-        // A poll would disarm the descriptors under a sleeping event loop, which keeps time itself.
-        if self.is_call && self.answer_nudge() && !self.state().event_loop.asleep {
+        // A poll would disarm the descriptors under a sleeping event loop or progress thread, which
+        // keep time themselves.
+        if self.is_call
+            && self.answer_nudge()
+            && !self.state().event_loop.asleep
+            && !self.shared.is_minding_tasks()
+        {
             self.poll_full_if_stale();
             self.do_chore();
         }
@@ -680,7 +740,12 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         let shares_core = usize::from(state.spin.is_shared());
         shared.shares_core.store(shares_core, Relaxed);
 
-        let mut owes_alarm = state.alarm.thread_sleeps() && state.waiters.is_empty();
+        let summons = std::mem::take(&mut state.summons);
+        if summons {
+            state.alarm.note_summons(P::now());
+            shared.nudge();
+        }
+        let mut owes_alarm = !summons && state.alarm.thread_sleeps() && state.waiters.is_empty();
         if owes_alarm && is_call {
             owes_alarm = false;
             if state.alarm.wake_thread(P::now(), shared.nap()) {
@@ -695,6 +760,9 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
         match self.held.take() {
             Some(held) if hand_over => held.hand_over(),
             held => drop(held),
+        }
+        if summons {
+            shared.events.set_alarm(Duration::ZERO);
         }
         shared.deliver(wakeups);
     }

@@ -65,6 +65,11 @@ impl Spin {
         }
     }
 
+    /// Whether a wait may last this long without sleeping.
+    pub fn allows(&self, time: Duration) -> bool {
+        time < self.limit
+    }
+
     /// Something arrived after this long.
     #[inline]
     pub fn note_gap(&mut self, gap: Duration) {
@@ -114,6 +119,37 @@ impl Spin {
     #[inline(always)]
     pub fn direct_tries(&self) -> u32 {
         self.direct_tries
+    }
+}
+
+/// Spaces out the polls that linger, while lingering does not pay.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    /// How many polls return at once after one that lingers in vain, and how many still are to.
+    pause: u32,
+    pause_left: u32,
+}
+
+impl Backoff {
+    pub const LONGEST_PAUSE: u32 = 255;
+
+    /// Asked by each poll that could linger.
+    #[inline]
+    pub fn is_due(&mut self) -> bool {
+        let due = self.pause_left == 0;
+        self.pause_left = self.pause_left.saturating_sub(1);
+        due
+    }
+
+    /// A linger in vain can cost far more than one that pays saves, since the caller may not be waiting
+    /// at all. So it takes many that pay to forget one.
+    pub fn note(&mut self, paid: bool) {
+        if paid {
+            self.pause = self.pause.saturating_sub(1);
+        } else {
+            self.pause = Self::LONGEST_PAUSE.min(2 * self.pause + 1);
+            self.pause_left = self.pause;
+        }
     }
 }
 

@@ -72,9 +72,14 @@ pub(crate) fn wait<P: Platform, W: Drive, T>(
 pub(crate) fn back_off<P: Platform, W: Drive>(guard: &mut Guard<'_, P, W>, empty: usize) -> bool {
     let due = empty >= CROWDED_ROUND && (empty >= CALLERS_ROUND || guard.spin().is_crowded());
     if due {
-        WaitLoop::<W::Operation>::new(Interest::News, None).give_way(guard);
+        give_way(guard);
     }
     due
+}
+
+/// Offers the core to other threads, without the lock.
+pub(super) fn give_way<P: Platform, W: Drive>(guard: &mut Guard<'_, P, W>) {
+    WaitLoop::<W::Operation>::new(Interest::News, None).give_way(guard);
 }
 
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use bml_proto::{Operation, Rest, Worker};
 
 /// Each method is [`Worker`]'s of the same name.
 pub(crate) trait Drive {
-    type Operation: Copy;
+    type Operation: Copy + PartialEq;
 
     fn poll_fast(&mut self) -> bool;
     fn poll_full(&mut self, readable: u32) -> bool;
@@ -19,7 +19,10 @@ pub(crate) trait Drive {
     fn news(&self) -> u64;
     fn changes(&self) -> u64;
     fn is_over(&self, operation: Self::Operation) -> bool;
-    fn set_waker(&mut self, operation: Self::Operation, waker: Option<Waker>);
+    fn set_waker(&mut self, operation: Self::Operation, waker: Option<Waker>) -> Option<Waker>;
+    fn has_wakers(&self) -> bool;
+    fn wake_early(&mut self, operation: Option<Self::Operation>);
+    fn review_flushes(&mut self);
     fn has_woken(&self) -> bool;
     fn take_woken(&mut self) -> Vec<Waker>;
     fn drop_modules(&mut self);
@@ -50,7 +53,10 @@ impl Drive for Worker {
         fn news(&Self) -> u64;
         fn changes(&Self) -> u64;
         fn is_over(&Self, operation: Operation) -> bool;
-        fn set_waker(&mut Self, operation: Operation, waker: Option<Waker>);
+        fn set_waker(&mut Self, operation: Operation, waker: Option<Waker>) -> Option<Waker>;
+        fn has_wakers(&Self) -> bool;
+        fn wake_early(&mut Self, operation: Option<Operation>);
+        fn review_flushes(&mut Self);
         fn has_woken(&Self) -> bool;
         fn take_woken(&mut Self) -> Vec<Waker>;
         fn drop_modules(&mut Self);

@@ -20,14 +20,14 @@ fn first(next: (u64, u64), len: u64, payload: &[u8]) -> Vec<u8> {
     numbered(
         Handler::First,
         next,
-        &[&[0; 16], &len.to_le_bytes(), &[0; 8], payload],
+        &[&[0; 24], &len.to_le_bytes(), &[0; 8], payload],
     )
 }
 
 /// Each is given the number and acknowledgement that an honest frame would have.
 type Forge = fn((u64, u64)) -> Vec<u8>;
 
-const FORGERIES: [(&str, Forge); 12] = [
+const FORGERIES: [(&str, Forge); 14] = [
     ("too short", |_| vec![1]),
     ("kind", |_| vec![0xee; 40]),
     ("too short", |next| numbered(Handler::Rts, next, &[&[0; 9]])),
@@ -44,6 +44,12 @@ const FORGERIES: [(&str, Forge); 12] = [
     ("length", |next| first(next, 1, b"more than it said")),
     ("continues no message", |next| {
         numbered(Handler::More, next, &[b"a rest"])
+    }),
+    ("context", |next| {
+        numbered(Handler::Revoke, next, &[&[0; 8]])
+    }),
+    ("context", |next| {
+        numbered(Handler::Rts, next, &[&[3], &[0; 39]])
     }),
     ("list of modules", |next| {
         numbered(Handler::Modules, next, &[&[0xff; 100]])

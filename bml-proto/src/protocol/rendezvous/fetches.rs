@@ -150,15 +150,16 @@ impl Fetches {
             }
             return;
         }
-        let (buffer, keeps_whole) = match to {
+        let (buffer, spill_limit) = match to {
             Recipient::Receive(slot, _) => {
-                (cx.requests.buffer(slot), cx.requests.keeps_whole(slot))
+                let limit = cx.requests.whole_up_to(slot, cx.settings.spill_limit());
+                (cx.requests.buffer(slot), limit)
             }
-            Recipient::Nobody => (Incoming::empty(), false),
+            Recipient::Nobody => (Incoming::empty(), 0),
         };
         let mut fetch = Fetch::new(rts, arrival, to, buffer, keys);
-        if keeps_whole && arrival.payload().len() > buffer.len() as u64 {
-            fetch.move_to_spill(cx.settings.spill_limit());
+        if arrival.payload().len() > buffer.len() as u64 {
+            fetch.move_to_spill(spill_limit);
         }
         let index = self.all.insert(fetch);
         self.address(index, to, cx);
@@ -221,7 +222,7 @@ impl Fetches {
                 cx.requests.end_receive(slot, message, order);
             }
             (Some(Recipient::Receive(slot, _)), Some(bytes)) => {
-                cx.requests.fill(slot, message, order, &bytes);
+                cx.requests.fill_from(slot, message, order, bytes);
             }
             (None, Some(bytes)) => {
                 self.parked.remove(&rts);

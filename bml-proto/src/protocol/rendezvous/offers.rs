@@ -11,6 +11,7 @@ use crate::buffer::Outgoing;
 use crate::connection::Outbound;
 use crate::error::Error;
 use crate::io::{Io, Pin};
+use crate::message::ContextKey;
 use crate::path::PathId;
 use crate::protocol::context::{Context, Inbound, Protocol, TransferKind};
 use crate::protocol::queue::QueuedSend;
@@ -28,6 +29,8 @@ const BATCH_BYTES: usize = 1 << 20;
 /// A transfer whose source is the copy kept for replay, until its FIN.
 struct Offer {
     source: Source,
+    /// Only a message has one.
+    context: Option<ContextKey>,
     /// The peer has been given keys to it.
     is_readable: bool,
     /// The registrations made for this message alone.
@@ -71,13 +74,10 @@ impl Offers {
     pub fn send(&mut self, send: &QueuedSend, cx: &mut Context<'_>, io: &mut dyn Io) -> bool {
         let len = send.buffer.bytes().len() as u64;
         let descriptor = LongMessage::new(&send.envelope, len, cx.revision);
-        let header = (
-            Handler::Rts,
-            send.envelope.space as u16,
-            descriptor.as_bytes(),
-        );
+        let header = (Handler::Rts, descriptor.as_bytes());
         let rts = self.announce(header, Source::Message(send.slot, send.buffer), cx, io);
-        if rts.is_some() {
+        if let Some(offer) = rts.and_then(|rts| self.offers.get_mut(&rts)) {
+            offer.context = Some(send.envelope.space.context());
             cx.connection.note_sent(Credit::message(0), false);
         }
         rts.is_some()
@@ -86,7 +86,7 @@ impl Offers {
     /// Sends an RTS, whose keys follow this header. Gives its number, or `None` if it has to wait.
     pub fn announce(
         &mut self,
-        (handler, context, prefix): (Handler, u16, &[u8]),
+        (handler, prefix): (Handler, &[u8]),
         source: Source,
         cx: &mut Context<'_>,
         io: &mut dyn Io,
@@ -97,7 +97,7 @@ impl Offers {
         let keys = source.register(0, &mut pins, cx, io);
         let frame = Outbound {
             handler,
-            context,
+            context: 0,
             prefix,
             rest: keys.as_bytes(),
         };
@@ -108,6 +108,7 @@ impl Offers {
         }
         let offer = Offer {
             source,
+            context: None,
             is_readable: !keys.is_empty(),
             pins,
             requested: false,
@@ -187,8 +188,12 @@ impl Offers {
     }
 
     /// Whether a message that was announced before this frame has yet to be taken.
-    pub fn any_before(&self, end: u64) -> bool {
-        (self.offers.iter()).any(|(rts, it)| *rts < end && it.source.slot().is_some())
+    pub fn any_before(&self, end: u64, context: ContextKey) -> bool {
+        (self.offers.iter()).any(|(rts, it)| *rts < end && it.context == Some(context))
+    }
+
+    pub fn has_message(&self) -> bool {
+        self.offers.values().any(|it| it.context.is_some())
     }
 
     /// The send's RTS, unless the receiver has asked for some of it.

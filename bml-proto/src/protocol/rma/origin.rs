@@ -210,7 +210,7 @@ impl Origin {
                     Payload::Lent(buffer) => *buffer,
                     Payload::Copied(bytes) => Outgoing::of_kept(bytes),
                 });
-                let header = (Handler::LongAccess, 0, &request.to_bytes()[..]);
+                let header = (Handler::LongAccess, &request.to_bytes()[..]);
                 bulk.offers.announce(header, source, cx, io)
             }
             _ => send(Handler::LongAccess, request, &[], cx, io),

@@ -171,7 +171,7 @@ impl Target {
                     })
                 }
                 Answer::Grant(target) => {
-                    let header = (Handler::Grant, 0, &reply.to_bytes()[..]);
+                    let header = (Handler::Grant, &reply.to_bytes()[..]);
                     let grant = (bulk.offers).announce(header, Source::Exposed(*target), cx, io);
                     self.long.extend(grant.map(|grant| Long {
                         request: reply.request,

@@ -2,8 +2,9 @@
 
 use super::Access;
 use super::access::{MOST_FETCHING, MOST_UNANSWERED};
+use crate::ContextKey;
 use crate::buffer::{Incoming, Outgoing};
-use crate::channel::FlushMark;
+use crate::channel::{Covers, FlushMark};
 use crate::error::{Error, ErrorKind};
 use crate::message::Operation;
 use crate::region::{AtomicOp, Datatype, Exposure, Location, RegionKey, Rights, Update, View};
@@ -217,7 +218,9 @@ fn a_flush_fails_if_the_target_leaves_before_an_access_is_carried_out() {
     let view = expose(&mut pair.b, vec![0; 8]);
     begin_close(&mut pair.b);
     let lost = put(&mut pair.a, 0, vec![1; 8]);
-    let mut mark = (pair.a).call(|it, shared| FlushMark::new(it, false, &mut shared.losses));
+    let mut mark = (pair.a).call(|it, shared| {
+        FlushMark::new(it, Covers::All(ContextKey::DEFAULT), &mut shared.losses)
+    });
     mark.poll_framed(&pair.a.channel);
     pair.run_for(ms(100));
     assert_eq!(failure(&mut pair.a, lost), Some(ErrorKind::PeerClosed));

@@ -32,6 +32,17 @@ pub struct Contribution {
     pub declines: Vec<Decline>,
     /// What it has to tell the user. One rank prints these for all.
     pub warnings: Vec<String>,
+    /// Who asked for the job, if that is known.
+    pub caller: Option<Caller>,
+}
+
+/// Hashes that show when ranks of one program start a job from different libraries.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Caller {
+    /// Of the command line.
+    pub program: u64,
+    /// Of the library's place among the program's sources.
+    pub library: u64,
 }
 
 /// Why a rank could not open its endpoint.

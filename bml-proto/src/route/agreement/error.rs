@@ -6,6 +6,12 @@ pub const MAX_RANKS: u32 = 1 << 20;
 /// Why a job could not start. Every rank gets the same one.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum AgreementError {
+    /// These ranks run one program, and each came from another of its libraries.
+    #[error(
+        "ranks {0} and {1} run the same program, but called Job::init from different libraries, \
+         which would get each other's messages; have each library call Job::join with a name of its own"
+    )]
+    Crossed(u32, u32),
     /// The rank and size are not those of a job that bml can run.
     #[error("cannot be rank {rank} of {size}: a job has 1 to {MAX_RANKS} ranks, numbered from 0")]
     Size {

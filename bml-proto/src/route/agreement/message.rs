@@ -10,7 +10,7 @@ use super::error::AgreementError;
 use crate::route::text::{neutralise, shorten};
 use crate::route::wire;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const MAX_TEXT: usize = 1000;
 
 pub(super) trait Message: Serialize + DeserializeOwned {

@@ -26,7 +26,7 @@ mod scope;
 #[cfg(test)]
 mod tests;
 
-pub use self::advert::{Advert, Contribution, Refusal};
+pub use self::advert::{Advert, Caller, Contribution, Refusal};
 pub use self::draft::Draft;
 pub use self::error::{AgreementError, MAX_RANKS};
 pub use self::fallback::Fallback;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bml_boot::Gathered;
 use btl_core::ModuleInfo;
 
-use super::advert::Advert;
+use super::advert::{Advert, Caller};
 use super::claims::{self, Claims};
 use super::draft::Draft;
 use super::error::{AgreementError, MAX_RANKS};
@@ -54,6 +54,7 @@ impl Modex {
         let mut profiles = ProfilesBuilder::default();
         let mut warnings = BTreeMap::<String, Ranks>::new();
         let mut refusals = BTreeMap::<String, Ranks>::new();
+        let mut libraries = BTreeMap::new();
         let (mut scope, mut bad_parameter) = (Scope::Pair, false);
 
         for advert in open_all::<Advert>(size, adverts)? {
@@ -68,6 +69,12 @@ impl Modex {
                     let module_list =
                         ModuleList::decode(&offer.module_list).map_err(|e| garbled(from, e))?;
                     directory.push(offer.secret, module_list);
+                    if let Some(Caller { program, library }) = offer.caller {
+                        let first = *libraries.entry(program).or_insert((library, from));
+                        if first.0 != library {
+                            return Err(AgreementError::Crossed(first.1, from));
+                        }
+                    }
                     scope = scope.max(offer.scope);
                     for warning in offer.warnings {
                         warnings.entry(warning).or_default().push(from);

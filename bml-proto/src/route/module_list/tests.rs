@@ -5,7 +5,7 @@ use crate::route::fixtures::{failed, hex, lo, module_list, openib, sm, tcp};
 fn golden_bytes() {
     let module_list = module_list(7, [tcp("eth0", "10.0.0.1/24")]);
     let fields = [
-        "060000000000078080400001", // version, host, replay limit, revision, count
+        "070000000000078080400001", // version, host, replay limit, revision, count
         "0374637004657468300000",   // component, name, fabric, host_only
         "0100000a000001a01f18",     // addresses
         "6464e8070000",             // ranking

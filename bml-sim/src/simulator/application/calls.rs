@@ -83,7 +83,10 @@ impl Calls {
         accesses: Vec<usize>,
     ) {
         let scope = world.ledger.scope(n, to);
-        match world.nodes[n].worker().begin_flush(peer) {
+        match world.nodes[n]
+            .worker()
+            .begin_flush(peer, bml_proto::ContextKey::DEFAULT)
+        {
             Ok(mark) => self.waiting[n].push(Call::Flush {
                 to,
                 mark,

@@ -95,9 +95,20 @@ impl Drive for Inbox {
         self.has(tag)
     }
 
-    fn set_waker(&mut self, tag: u8, waker: Option<Waker>) {
-        self.wakers[usize::from(tag)] = waker;
+    fn set_waker(&mut self, tag: u8, waker: Option<Waker>) -> Option<Waker> {
+        std::mem::replace(&mut self.wakers[usize::from(tag)], waker)
     }
+
+    fn has_wakers(&self) -> bool {
+        self.wakers.iter().any(Option::is_some)
+    }
+
+    fn wake_early(&mut self, tag: Option<u8>) {
+        let mut wakers = self.wakers.iter_mut().skip(tag.map_or(0, usize::from));
+        self.woken.extend(wakers.find_map(Option::take));
+    }
+
+    fn review_flushes(&mut self) {}
 
     fn has_woken(&self) -> bool {
         !self.woken.is_empty()

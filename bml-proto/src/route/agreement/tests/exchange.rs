@@ -16,10 +16,10 @@ fn golden_bytes() {
     let mut process = Process::new(module_list(7, []));
     process.warnings.push("w".to_owned());
     let fields = [
-        "01010203056e6f646537",               // version, round, rank, size, hostname
+        "02010203056e6f646537",               // version, round, rank, size, hostname
         "0002000000000000000000000000000000", // an offer, and its secret
-        "0c060000000000078080400000",         // module list
-        "0000010177",                         // scope, declines, warnings
+        "0c070000000000078080400000",         // module list
+        "000001017700",                       // scope, declines, warnings, caller
     ];
     assert_eq!(hex(&process.advert(2, 3)), fields.concat());
     let claims = Claims {
@@ -31,7 +31,7 @@ fn golden_bytes() {
             ranks: 5..9,
         }],
     };
-    assert_eq!(hex(&claims.seal(2)), "0102020401026e6f0101030509");
+    assert_eq!(hex(&claims.seal(2)), "0202020401026e6f0101030509");
     let report = Report {
         digest: [0xdd; 16],
         balance: 300,
@@ -41,7 +41,7 @@ fn golden_bytes() {
     };
     assert_eq!(
         hex(&report.seal(2)),
-        format!("010302{}ac020101040102736d", "dd".repeat(16))
+        format!("020302{}ac020101040102736d", "dd".repeat(16))
     );
 }
 

@@ -42,6 +42,7 @@ impl Process {
     fn advert(&self, rank: u32, size: u32) -> Vec<u8> {
         let [.., a, b, c, d] = self.advertised.host.to_bytes();
         let offer = Contribution {
+            caller: None,
             secret: u128::from(rank).to_le_bytes(),
             module_list: self.advertised.encode(),
             scope: self.scope,

@@ -1,0 +1,91 @@
+//! Opening, closing and revoking contexts, and giving each its own events and completions.
+
+use crate::contexts::{self, Members};
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::{ContextKey, Operation};
+use crate::peers::Peers;
+use crate::request::{Notify, QueueId, Stage};
+use crate::route::text::neutralise;
+use crate::shared::Shared;
+use crate::status::Event;
+use crate::wire::Revoke;
+
+/// `None` if a context of this name is open.
+pub(super) fn open(
+    name: ContextKey,
+    members: Option<Members>,
+    shared: &mut Shared,
+) -> Result<Option<(ContextKey, QueueId)>> {
+    shared.shutdown.check_open()?;
+    let opened = (shared.contexts).open(name, members, shared.reporter.end_of_events())?;
+    // It may have been revoked before this process knew its members.
+    if let Some((key, _)) = opened.filter(|(key, _)| shared.matcher.is_barred(*key)) {
+        shared.matcher.bar(key);
+    }
+    Ok(opened)
+}
+
+pub(super) fn close(key: ContextKey, shared: &mut Shared) {
+    let Some((is_group, queue)) = shared.contexts.close(key) else {
+        return;
+    };
+    shared.fail_posted(|it| it.wanted.space.context() == key, &contexts::closed());
+    shared.requests.drop_queue(queue);
+    shared.end_event_waits();
+    // A context of that name may be opened again, but never this group.
+    if is_group {
+        shared.matcher.bar(key);
+    }
+}
+
+pub(super) fn next_event(key: ContextKey, shared: &mut Shared) -> Option<Event> {
+    let open = shared.contexts.get_mut(key)?;
+    let is_wanted = |peer| (open.members.as_ref()).is_none_or(|it| it.rank_of(peer).is_some());
+    shared.reporter.event_from(&mut open.next_event, is_wanted)
+}
+
+pub(super) fn await_event(key: ContextKey, shared: &mut Shared) -> Result<Operation> {
+    shared.shutdown.check_open()?;
+    if !shared.contexts.is_open(key) {
+        return Err(contexts::closed());
+    }
+    let operation = shared.requests.begin_send(Stage::Watching, Notify::Hold)?;
+    shared.event_waits.push(operation);
+    Ok(operation)
+}
+
+pub(super) fn has_completions(queue: QueueId, shared: &mut Shared) -> bool {
+    let completions = shared.requests.completions();
+    if queue != QueueId::default() || completions.total() == 0 {
+        return completions.count(queue) > 0;
+    }
+    let others = shared.contexts.queues().map(|it| completions.count(it));
+    completions.total() > others.sum()
+}
+
+pub(super) fn revoke(key: ContextKey, cause: &str, shared: &mut Shared) {
+    let mut text = format!("{}revoked the group: {cause}", shared.names.own_subject());
+    neutralise(&mut text);
+    shared.revoke(key, Error::new(ErrorKind::Revoked, text));
+}
+
+/// Tells the other members, if the group is revoked and they have not been told.
+pub(super) fn pass_on(key: ContextKey, peers: &mut Peers, shared: &mut Shared) {
+    let Some((members, error)) = shared.contexts.take_news(key) else {
+        return;
+    };
+    // The members in use may be waiting for this process, and should not depend on others to hear.
+    let in_use = peers.table().live().iter().copied();
+    let in_use = in_use.filter(|peer| members.rank_of(*peer).is_some());
+    let mut listeners: Vec<_> = in_use.chain(members.neighbours()).collect();
+    listeners.sort_unstable();
+    listeners.dedup();
+    let body = Revoke::encode(key, &error.to_string());
+    for peer in listeners {
+        // It fails only for a peer that is gone.
+        let _ = peers.call(peer, shared, |channel, shared| {
+            channel.tell_revoked(&body, shared);
+            Ok(())
+        });
+    }
+}
