@@ -399,6 +399,64 @@ static void jobs(void) {
   REFUSED(bml_job_init_with(NULL, 0, 1, NULL, NULL, &job), "`all_gather` is NULL");
 }
 
+static void contexts_and_groups(void) {
+  bml_group *shared, *group, *inner;
+  bml_endpoint *context;
+  bml_job *job;
+  bml_peer self;
+  bml_claim claim;
+  bml_message message = BML_INIT(bml_message);
+  bml_completion done = BML_INIT(bml_completion);
+  char card[BML_CARD_LEN], own[BML_CARD_LEN];
+  const uint32_t ranks[] = {0, 0};
+
+  OK(bml_job_join("library", &shared));
+  OK(bml_job_init(NULL, &job));
+  const bml_endpoint *top = bml_job_endpoint(job);
+  OK(bml_job_card(job, 0, card, sizeof card));
+  OK(bml_endpoint_card(bml_group_endpoint(shared), own, sizeof own));
+  CHECK(!memcmp(card, own, sizeof card));
+  REFUSED(bml_job_card(job, 1, card, sizeof card), "no rank 1");
+  REFUSED(bml_job_card(job, 0, card, 1), "needs 64 bytes");
+
+  OK(bml_job_group(job, "group", ranks, 1, &group));
+  REFUSED(bml_job_group(job, "twice", ranks, 2, &inner), "listed twice");
+  REFUSED(bml_job_group(job, "none", NULL, 1, &inner), "`ranks` is NULL");
+  REFUSED(bml_job_group(job, "library", NULL, 0, &inner), "open already");
+  REFUSED(bml_job_join(NULL, &inner), "`name` is NULL");
+  OK(bml_group_subgroup(group, "inner", NULL, 0, &inner));
+  CHECK(bml_group_rank(inner) == 0 && bml_group_size(inner) == 1);
+  CHECK(bml_group_rank_of(inner, 0) == 0 && bml_group_rank_of(inner, 1) == BML_NO_RANK);
+  REFUSED(bml_group_peer(inner, 1, &self), "no rank 1");
+  OK(bml_group_peer(inner, 0, &self));
+  OK(bml_group_barrier(inner, BML_FOREVER));
+  REFUSED(bml_endpoint_free((bml_endpoint *)bml_group_endpoint(inner)), "bml_group_free");
+
+  OK(bml_context_open(top, "context", &context));
+  OK(bml_send(context, self, 1, "claimed", 8));
+  CHECK(bml_claim_message(top, self, 1, 0, 0, &message, &claim) == BML_AGAIN);
+  OK(bml_claim_message(context, self, 1, 0, 0, &message, &claim));
+  OK(bml_irecv_claimed(context, claim, text, sizeof text, 5));
+  CHECK(bml_poll(top, &done) == BML_AGAIN);
+  CHECK(bml_wait(context, BML_FOREVER, &done) == BML_OK && done.token == 5 && !strcmp(text, "claimed"));
+  OK(bml_irecv(context, self, 2, 0, 0, text, sizeof text, 6, NULL));
+  OK(bml_endpoint_close(context));
+  FAILS(bml_wait(context, BML_FOREVER, &done), BML_ERR_CLOSED, "closed");
+  OK(bml_endpoint_free(context));
+
+  OK(bml_irecv(bml_group_endpoint(group), self, 3, 0, 0, text, sizeof text, 7, NULL));
+  OK(bml_group_revoke(group, "no luck"));
+  OK(bml_wait(bml_group_endpoint(group), BML_FOREVER, &done));
+  FAILS(done.result, BML_ERR_REVOKED, "no luck");
+  OK(bml_send(bml_group_endpoint(inner), self, 3, "", 0));
+  CHECK(bml_poll(top, &done) == BML_AGAIN);
+  OK(bml_group_free(group));
+  OK(bml_group_free(inner));
+  OK(bml_group_free(NULL));
+  OK(bml_job_free(job));
+  OK(bml_group_free(shared));
+}
+
 int main(int argc, char **argv) {
   (void)argv;
   bml_transport_info transport = BML_INIT(bml_transport_info);
@@ -416,6 +474,7 @@ int main(int argc, char **argv) {
   bad_arguments();
   closing();
   jobs();
+  contexts_and_groups();
   printf("bml %s\n", bml_version());
   return 0;
 }

@@ -116,6 +116,20 @@ case_every_artefact_has_every_built_in_transport() {
   run_expecting 1 provider BML_MCA_btl=pigeon ./open-provider
 }
 
+case_libraries_that_start_in_opposite_orders_never_meet_the_wrong_one() {
+  local way
+  compile tests/c/libraries.c
+  for way in join mixed; do
+    run job usr/bin/bml run -n 2 ./program $way
+    expect_count 2 job.out '^solver heard solver$'
+    expect_count 2 job.out '^writer heard writer$'
+    expect_no_text job.err .
+  done
+  run job usr/bin/bml run -n 2 ./program init
+  expect_count 2 job.out '^refused: .*bml_job_join'
+  expect_no_text job.out heard
+}
+
 case_a_runtime_waits_in_its_own_event_loop() {
   local threaded transport
   for threaded in true false; do

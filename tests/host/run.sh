@@ -45,6 +45,18 @@ case_only_rank_0_reads_the_input() {
   [[ $(xargs <out) == '0:words 1: 2:' ]] || fail "the ranks read: $(<out)"
 }
 
+case_keep_going_lets_a_farm_outlive_a_worker() {
+  need "$BML_BIN/examples/farm"
+  spawn job "$BML" run -n 4 --keep-going -- sh -c 'echo $$ >pid$BML_RANK; exec "$0" 1500' "$BML_BIN/examples/farm"
+  eventually grep -q '^about 1450 batches' job.out
+  kill -KILL "$(<pid2)"
+  await job 1
+  expect_text job.out 'below 75000000 add up to 2812499962500000$'
+  expect_text job.out '^rank 2: peer_failed'
+  expect_text job.err '^bml: warning: rank 2 on .* was killed by SIGKILL.*; 3 still running$'
+  expect_text job.err '1 of 4 ranks failed, rank 2 first$'
+}
+
 case_a_failing_rank_is_named_once_and_ends_the_rest() {
   run_expecting 1 job "$BML" run -n 4 -- sh -c '[ $BML_RANK = 2 ] && exit 7; exec sleep 1000'
   expect_count 1 job.err .

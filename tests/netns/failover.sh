@@ -191,4 +191,16 @@ case_two_hundred_random_faults() {
   done
 }
 
+case_tasks_on_tokio_go_on_when_a_rail_drops() {
+  need "$BML_BIN/examples/farm"
+  two_hosts 2
+  start_job a b -- BML_MCA_bml_show_traffic=true "$BML_BIN/examples/farm" 500
+  eventually grep -qs '^about 450 batches' rank0.out
+  break_rail drop 0
+  wait_job
+  expect_text rank0.out 'below 25000000 add up to 312499987500000$'
+  expect_text rank0.out '^rank 1: failover'
+  expect_text rank0.err 'tcp:rail1 sent [0-9]{8,} bytes'
+}
+
 run_cases "$@"

@@ -176,6 +176,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .concat(),
         numbered(Handler::MessageWithData, &[&[0; 16], b"ab"]),
         numbered(Handler::First, &[long.as_bytes(), b"ab"]),
+        // In a context whose key is 4, and then the news that it is revoked.
+        [
+            &LongHeader::new(Handler::Message, 3, next, FIRST_SEQ, true).to_bytes()[..],
+            &[0; 8],
+            &4_u64.to_le_bytes(),
+        ]
+        .concat(),
+        numbered(Handler::Revoke, &[&4_u64.to_le_bytes(), b"why"]),
         numbered(Handler::More, &[b"ab"]),
         numbered(Handler::Rts, &[long.as_bytes()]),
         numbered(Handler::Fin, &[&next.to_le_bytes(), &[0; 10]]),

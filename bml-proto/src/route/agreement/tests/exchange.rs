@@ -12,6 +12,21 @@ fn apart(parts: Gathered) -> Vec<Vec<u8>> {
 }
 
 #[test]
+fn one_program_may_not_start_a_job_from_two_libraries() {
+    let gather = |callers: [Option<(u64, u64)>; 3]| {
+        let advert = |(rank, caller): (u32, Option<(u64, u64)>)| {
+            let mut process = Process::new(module_list(7, []));
+            process.caller = caller.map(|(program, library)| Caller { program, library });
+            process.advert(rank, 3)
+        };
+        Modex::gather(0, 3, &(0..).zip(callers).map(advert).collect()).map(drop)
+    };
+    assert!(gather([Some((1, 1)), Some((2, 2)), None]).is_ok());
+    let crossed = gather([Some((1, 1)), Some((1, 1)), Some((1, 2))]);
+    assert!(matches!(crossed, Err(AgreementError::Crossed(0, 2))));
+}
+
+#[test]
 fn golden_bytes() {
     let mut process = Process::new(module_list(7, []));
     process.warnings.push("w".to_owned());

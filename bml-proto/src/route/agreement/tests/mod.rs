@@ -24,6 +24,7 @@ struct Process {
     declines: Vec<Decline>,
     warnings: Vec<String>,
     refusal: Option<Refusal>,
+    caller: Option<Caller>,
 }
 
 impl Process {
@@ -36,13 +37,14 @@ impl Process {
             declines: Vec::new(),
             warnings: Vec::new(),
             refusal: None,
+            caller: None,
         }
     }
 
     fn advert(&self, rank: u32, size: u32) -> Vec<u8> {
         let [.., a, b, c, d] = self.advertised.host.to_bytes();
         let offer = Contribution {
-            caller: None,
+            caller: self.caller,
             secret: u128::from(rank).to_le_bytes(),
             module_list: self.advertised.encode(),
             scope: self.scope,
