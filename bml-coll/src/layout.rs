@@ -1,0 +1,173 @@
+//! Which ranks share a host, and the rings and trees that follow from that.
+
+use std::ops::Range;
+
+/// The same on every rank.
+#[derive(Debug)]
+pub struct Layout {
+    /// The ranks, with each host's together. A ring in this order enters each host once.
+    order: Vec<u32>,
+    /// Each rank's place in `order`, and the index of its host.
+    places: Vec<(u32, u32)>,
+    /// Where each host begins in `order`, and the last ends.
+    starts: Vec<u32>,
+}
+
+impl Layout {
+    /// That of a group's members.
+    pub fn of(group: &bml::Group) -> Self {
+        let hosts = (0..group.size()).map(|rank| group.host_of(rank).unwrap_or(rank));
+        Self::new(&hosts.collect::<Vec<_>>())
+    }
+
+    /// From a number for each rank, which is equal for those that share a host.
+    pub fn new(hosts: &[u32]) -> Self {
+        let size = hosts.len() as u32;
+        let mut order: Vec<u32> = (0..size).collect();
+        order.sort_by_key(|&rank| hosts[rank as usize]);
+        let (mut places, mut starts) = (vec![(0, 0); hosts.len()], Vec::new());
+        let mut previous = None;
+        for (place, &rank) in (0..).zip(&order) {
+            if previous.replace(hosts[rank as usize]) != Some(hosts[rank as usize]) {
+                starts.push(place);
+            }
+            places[rank as usize] = (place, starts.len() as u32 - 1);
+        }
+        starts.push(size);
+        Self {
+            order,
+            places,
+            starts,
+        }
+    }
+
+    pub(crate) fn size(&self) -> u32 {
+        self.order.len() as u32
+    }
+
+    pub(crate) fn hosts(&self) -> u32 {
+        self.starts.len() as u32 - 1
+    }
+
+    /// The rank that is so many places before this one in the ring.
+    pub(crate) fn before(&self, rank: u32, places: usize) -> u32 {
+        let (size, place) = (self.order.len(), self.places[rank as usize].0 as usize);
+        self.order[(place + size - places % size) % size]
+    }
+
+    pub(crate) fn next(&self, rank: u32) -> u32 {
+        self.before(rank, self.order.len() - 1)
+    }
+
+    fn host(&self, index: u32) -> &[u32] {
+        let Range { start, end } = self.starts[index as usize]..self.starts[index as usize + 1];
+        &self.order[start as usize..end as usize]
+    }
+
+    /// The index of a rank's host, and the rank's index there.
+    fn seat(&self, rank: u32) -> (u32, u32) {
+        let (place, host) = self.places[rank as usize];
+        (host, place - self.starts[host as usize])
+    }
+
+    /// A rank's parent in a tree with two levels: binomial among the hosts, and then within each.
+    /// Its children are appended, the one with the smallest subtree first.
+    pub(crate) fn tree(&self, rank: u32, root: u32, children: &mut Vec<u32>) -> Option<u32> {
+        let ((host, seat), (root_host, root_seat)) = (self.seat(rank), self.seat(root));
+        let first_seat = |host| if host == root_host { root_seat } else { 0 };
+        let (mates, hosts) = (self.host(host), self.hosts());
+        let count = mates.len() as u32;
+        let mate = |index: u32| mates[((index + first_seat(host)) % count) as usize];
+        let index = (seat + count - first_seat(host)) % count;
+        children.extend(binomial_children(index, count).map(mate));
+        if let Some(parent) = binomial_parent(index) {
+            return Some(mate(parent));
+        }
+        let leader = |index: u32| {
+            let host = (index + root_host) % hosts;
+            self.host(host)[first_seat(host) as usize]
+        };
+        let index = (host + hosts - root_host) % hosts;
+        children.extend(binomial_children(index, hosts).map(leader));
+        binomial_parent(index).map(leader)
+    }
+
+    /// A *unit* is a host, or a rank if there is only one host. This gives the rank's, and its index there.
+    fn unit_of(&self, rank: u32) -> (u32, u32) {
+        match self.hosts() {
+            1 => (rank, 0),
+            _ => self.seat(rank),
+        }
+    }
+
+    fn unit(&self, index: u32) -> &[u32] {
+        match self.hosts() {
+            1 => &self.order[index as usize..=index as usize],
+            _ => self.host(index),
+        }
+    }
+
+    /// How many units there are, and the greatest power of two in that.
+    fn units(&self) -> (u32, u32) {
+        let units = match self.hosts() {
+            1 => self.size(),
+            hosts => hosts,
+        };
+        (units, 1 << units.ilog2())
+    }
+
+    /// A rank's parent in the [`Skeleton`].
+    pub(crate) fn parent(&self, rank: u32) -> Option<u32> {
+        let (unit, index) = self.unit_of(rank);
+        match binomial_parent(index) {
+            Some(parent) => Some(self.unit(unit)[parent as usize]),
+            None => (unit.checked_sub(self.units().1)).map(|unit| self.unit(unit)[0]),
+        }
+    }
+
+    /// The index in the butterfly of a rank, or of its ancestor there.
+    pub(crate) fn corner(&self, rank: u32) -> u32 {
+        self.unit_of(rank).0 & (self.units().1 - 1)
+    }
+
+    pub(crate) fn skeleton(&self, rank: u32) -> Skeleton {
+        let ((unit, index), (units, corners)) = (self.unit_of(rank), self.units());
+        let mates = self.unit(unit);
+        let children = binomial_children(index, mates.len() as u32);
+        let mut skeleton = Skeleton {
+            parent: self.parent(rank),
+            children: children.map(|child| mates[child as usize]).collect(),
+            corner: self.corner(rank),
+            partners: Vec::new(),
+        };
+        if skeleton.parent.is_none() {
+            let spare = Some(unit + corners).filter(|&spare| spare < units);
+            (skeleton.children).extend(spare.map(|spare| self.unit(spare)[0]));
+            let partners = (0..corners.ilog2()).map(|round| self.unit(unit ^ 1 << round)[0]);
+            skeleton.partners.extend(partners);
+        }
+        skeleton
+    }
+}
+
+/// One rank's part in the pattern with which every call opens: up a forest, through a butterfly among
+/// the roots of that, and down again. Only one rank of a host talks to other hosts.
+#[derive(Debug)]
+pub(crate) struct Skeleton {
+    pub parent: Option<u32>,
+    pub children: Vec<u32>,
+    pub corner: u32,
+    /// One for each round of the butterfly, whose corner differs in that bit. None if there is a parent.
+    pub partners: Vec<u32>,
+}
+
+pub(crate) fn binomial_parent(index: u32) -> Option<u32> {
+    index.checked_sub(1).map(|below| index & below)
+}
+
+/// The subtree of a child has as many nodes as it is far from `index`, or those that are left.
+pub(crate) fn binomial_children(index: u32, count: u32) -> impl Iterator<Item = u32> {
+    (0..index.trailing_zeros())
+        .map(move |bit| index + (1 << bit))
+        .take_while(move |&child| child < count)
+}
