@@ -47,6 +47,9 @@
 // The length of a card in bytes.
 #define BML_CARD_LEN 64
 
+// What `bml_group_rank_of` gives for a peer that is no member.
+#define BML_NO_RANK 4294967295
+
 // As a timeout, no limit.
 #define BML_FOREVER -1
 
@@ -124,6 +127,11 @@
 
 // One end of any number of channels.
 typedef struct bml_endpoint bml_endpoint;
+
+// Some of a job's processes, with a context, ranks and a barrier of their own. Making one takes no
+// communication: each member asks for it by the same name and ranks, whenever it likes. One that is
+// freed and made again is a new group. Messages that reach a freed group are discarded.
+typedef struct bml_group bml_group;
 
 // One process of a parallel job. Each rank is the `bml_peer` with that number.
 typedef struct bml_job bml_job;
@@ -391,6 +399,9 @@ typedef struct {
 // The region was not exposed with the right that this needs.
 #define BML_ERR_DENIED -18
 
+// A member has revoked the group.
+#define BML_ERR_REVOKED -19
+
 // As a source, anyone. As the peer to flush, everyone.
 #define BML_ANY_PEER 4294967295
 
@@ -481,8 +492,10 @@ bml_result bml_param_at(const bml_endpoint *endpoint, size_t index, bml_param_in
 bml_result bml_transport_at(const bml_params *params, size_t index, bml_transport_info *info);
 
 // Joins the job that this process was launched in, or makes a job of one. Every rank must call
-// it. If it fails on one rank it fails on all.
-bml_result bml_job_init(const bml_params *params, bml_job **job);
+// it. If it fails on one rank it fails on all. A process has one such job open at a time: libraries share it
+// through `bml_job_join`.
+bml_result bml_job_init(const bml_params *params,
+                        bml_job **job);
 
 // Starts a job through a host runtime's own all-gather, instead of a launcher. That is called up
 // to six times before this returns, equally often on every rank, and any deadline is its own.
@@ -501,6 +514,9 @@ bml_result bml_job_describe(const bml_job *job, bml_job_info *info);
 
 // Describes a rank.
 bml_result bml_job_describe_rank(const bml_job *job, uint32_t rank, bml_rank_info *info);
+
+// As `bml_endpoint_card`, for any rank. With it, a process outside the job can reach that rank.
+bml_result bml_job_card(const bml_job *job, uint32_t rank, void *card, size_t capacity);
 
 // Describes each failure that the job started in spite of, from index 0 until `BML_END`.
 bml_result bml_job_fallback_at(const bml_job *job, size_t index, bml_fallback_info *info);
@@ -548,6 +564,58 @@ bml_result bml_suspend(const bml_endpoint *endpoint, const char *transport);
 
 // Opens a transport again, after `bml_suspend` or the loss of a device. Peers return to it.
 bml_result bml_resume(const bml_endpoint *endpoint, const char *transport);
+
+// Gives another handle to an endpoint, whose messages match only in the context that a peer has
+// opened by the same name. It has its own completions, events and `bml_flush`, and the same peers.
+// `bml_endpoint_close` and `bml_endpoint_free` flush and close only the context.
+bml_result bml_context_open(const bml_endpoint *endpoint, const char *name, bml_endpoint **context);
+
+// For a library: a group of all ranks, in the job that the process shares. The first caller starts
+// that job, unless the program has done so, and it then lasts until the process exits. Libraries may
+// join in any order, and a different one on each rank.
+bml_result bml_job_join(const char *name,
+                        bml_group **group);
+
+// Makes a group whose rank i is the job's `ranks[i]`, or with NULL and 0 one of all ranks. Only its
+// members call this.
+bml_result bml_job_group(const bml_job *job,
+                         const char *name,
+                         const uint32_t *ranks,
+                         uint32_t count,
+                         bml_group **group);
+
+// As `bml_job_group`, within a group and by its ranks.
+bml_result bml_group_subgroup(const bml_group *parent,
+                              const char *name,
+                              const uint32_t *ranks,
+                              uint32_t count,
+                              bml_group **group);
+
+// The context that carries the group's messages, or NULL if `group` is. It is freed with the group.
+const bml_endpoint *bml_group_endpoint(const bml_group *group);
+
+// This process's rank in the group, or `BML_NO_RANK` if `group` is NULL.
+uint32_t bml_group_rank(const bml_group *group);
+
+// The number of members, or 0 if `group` is NULL.
+uint32_t bml_group_size(const bml_group *group);
+
+// Gives the peer that has this rank in the group. That is its rank in the job.
+bml_result bml_group_peer(const bml_group *group, uint32_t rank, bml_peer *peer);
+
+// A peer's rank in the group, or `BML_NO_RANK`.
+uint32_t bml_group_rank_of(const bml_group *group, bml_peer peer);
+
+// As `bml_job_barrier_within`, for the members. The timeout may be `BML_FOREVER`.
+bml_result bml_group_barrier(const bml_group *group, int timeout_ms);
+
+// Ends all waiting in the group, on every member, as `MPI_Comm_revoke` does. Receives, barriers and new
+// sends fail with `BML_ERR_REVOKED` and this cause, and messages are discarded, so their sends end too.
+bml_result bml_group_revoke(const bml_group *group,
+                            const char *cause);
+
+// Flushes and closes the group's context, and frees the group whatever the result. NULL is allowed.
+bml_result bml_group_free(bml_group *group);
 
 // Sends a message, and returns once the buffer may be reused: at once for a small message, and
 // when it has been received for a large one.
@@ -696,7 +764,7 @@ bml_result bml_wait(const bml_endpoint *endpoint, int timeout_ms, bml_completion
 bml_result bml_wake(const bml_endpoint *endpoint);
 
 // Gives a descriptor for the caller's own event loop to watch for reading. It is always the same
-// one, and the endpoint closes it.
+// one, and the endpoint closes it. Only one of an endpoint's contexts can have it.
 bml_result bml_descriptor(const bml_endpoint *endpoint, int *descriptor);
 
 // Arms the descriptor, and gives the timeout for poll(2) or epoll_wait(2), which is 0 if there is
