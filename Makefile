@@ -2,17 +2,17 @@
 # make install    the command, libraries, header and manual, under PREFIX (default /usr/local)
 # make run        build, then check a job of four ranks, one of which loses its best transport
 # make run-rdma   show the fallback from RDMA to TCP on real verbs, in a guest
-# make test       every test; TIERS="host netns" narrows the scenarios
+# make test       every test, the Python package's included; TIERS="host netns" narrows the scenarios
 # make test-mpi   the provider at length: fabtests, MPICH's and mpi4py's tests and NWChem, on each runtime
 # make show-mpi   HPC Challenge under failing rails, on the provider and on stock Open MPI
-# make test-packaging   build from `cargo install --git` and `cargo package`, and check each
+# make test-packaging   build from `cargo install --git`, `cargo package` and `pip install`, and check each
 # make fuzz       each fuzz target for five minutes
 # make api        rewrite bml.h and the listings in api/
 # make bench      the benchmarks, beside Open MPI
 # make simulate   SEEDS=n runs of the protocols under simulated faults, or SEED=n for one with a trace
 # make explore    every interleaving of wire-up, within wide bounds
 # make planted-bugs  show that the simulator catches bugs
-# make lint       rustfmt, clippy, rustdoc, shellcheck and the listings in api/
+# make lint       rustfmt, clippy, rustdoc, shellcheck, ruff, mypy and the listings in api/
 #
 # Each installs the system packages that it lacks, and says so first.
 # OPENIB=openib, OPENIB=openib-dlopen or OPENIB= overrides the choice of binding.
@@ -28,6 +28,12 @@ FEATURES = $(addprefix --features ,$(OPENIB))
 link_provider = ln -sf libbml_provider.so $(TARGET)/$(1)/libbml-fi.so
 
 SHELL_SCRIPTS = $(shell git grep -lE '^.(!.*\b(ba)?sh$$| shellcheck shell=)' -- ':!*.md' ':!*.rs')
+PYTHON_SCRIPTS = $(shell git grep -lE '^.!.*\bpython3$$' -- ':!*.md' ':!*.py')
+PYTHON_FILES = $(shell git ls-files '*.py' '*.pyi') $(PYTHON_SCRIPTS)
+UNTYPED_PYTHON = tests/% bml-py/tests/%
+
+PYTHON ?= python3
+VENV = $(TARGET)/venv
 
 PREFIX ?= /usr/local
 
@@ -53,10 +59,26 @@ run: build
 run-rdma: packages-guest build
 	tests/rdma-guest scripts/show-fallback $(TARGET)/release/bml
 
-test-build: packages-build packages-openib packages-test packages-guest examples/btl-unix/Cargo.lock
+test-build: packages-build packages-openib packages-test packages-guest examples/btl-unix/Cargo.lock venv
 	$(CARGO) build --workspace --all-targets $(FEATURES)
 	$(call link_provider,debug)
+	$(call stage_python,debug)
 	$(if $(filter openib,$(OPENIB)),$(MAKE) --no-print-directory $(call shim_in,debug))
+
+# Without Python 3.11 the other tests still run, and the package's say that they skipped.
+has_python = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+stage_python = if [ -e $(VENV)/installed ]; then $(VENV)/bin/python scripts/stage-python $(TARGET)/$(1); fi
+
+.PHONY: venv
+venv: packages-python
+	@if $(has_python); then $(MAKE) --no-print-directory -s $(VENV)/installed; \
+	else echo "The Python package needs Python 3.11 or later; name one with PYTHON=." >&2; fi
+
+$(VENV)/installed: bml-py/requirements-dev.txt
+	echo "Installing $< in $(VENV)." >&2
+	$(PYTHON) -m venv --clear $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 # The adapter models and their self-test are built here, since a compiler is slow in the guest.
 shim_in = $(TARGET)/$(1)/libverbs-model.so $(TARGET)/$(1)/verbs-model-probe
@@ -90,8 +112,9 @@ test-mpi: packages-mpi build
 show-mpi: packages-mpi build
 	BML_BIN=$(TARGET)/release VERBOSE=1 tests/mpi/hpcc.sh rails_fail stock_down stock_drop stock_reset
 
-test-packaging: packages-build packages-openib packages-test
+test-packaging: packages-build packages-openib packages-test packages-python
 	tests/packaging $(TARGET)/packaging $(FEATURES)
+	PYTHON=$(PYTHON) tests/packaging-python $(TARGET)/packaging
 
 fuzz: packages-fuzz fuzz/Cargo.lock
 	fuzz/run
@@ -103,8 +126,9 @@ api: packages-build packages-openib
 %/Cargo.lock: Cargo.lock
 	cp $< $@
 
-bench: packages-build packages-openib packages-bench
+bench: packages-build packages-openib packages-bench venv
 	$(CARGO) build --release --workspace $(FEATURES)
+	$(call stage_python,release)
 	$(call link_provider,release)
 	$(if $(filter openib,$(OPENIB)),$(MAKE) --no-print-directory $(call shim_in,release))
 	set -e; for script in tests/bench/*.sh; do BML_BIN=$(TARGET)/release $$script; done
@@ -122,7 +146,7 @@ planted-bugs: packages-build
 	CARGO=$(CARGO) scripts/planted-bugs
 
 # `openib` is linted only where it builds; `openib-dlopen` builds wherever either does.
-lint: packages-build packages-openib packages-lint examples/btl-unix/Cargo.lock fuzz/Cargo.lock
+lint: packages-build packages-openib packages-lint examples/btl-unix/Cargo.lock fuzz/Cargo.lock lint-python
 	$(CARGO) fmt --all --check
 	shellcheck --external-sources $(SHELL_SCRIPTS)
 	set -e; for feature in '' $(if $(OPENIB),$(sort $(OPENIB) openib-dlopen)); do \
@@ -134,6 +158,12 @@ lint: packages-build packages-openib packages-lint examples/btl-unix/Cargo.lock 
 	RUSTFLAGS='--cfg fuzzing' $(CARGO) clippy $(FUZZ) --no-default-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --workspace --no-deps $(FEATURES)
 	$(CARGO) run -p bml-api -- check $(OPENIB)
+
+.PHONY: lint-python
+lint-python: venv
+	$(VENV)/bin/ruff check $(PYTHON_FILES)
+	$(VENV)/bin/ruff format --check $(PYTHON_FILES)
+	$(VENV)/bin/mypy $(filter-out $(UNTYPED_PYTHON),$(PYTHON_FILES))
 
 clean:
 	$(CARGO) clean

@@ -21,15 +21,11 @@ class ExhaustedError(Error):
 
 
 class InvalidArgumentError(Error, ValueError):
-    """An argument cannot be used."""
+    """An argument cannot be used, or the members of a group made different collective calls."""
 
 
 class LaunchError(Error):
     """The job did not start: a rank died or did not arrive, or the launcher failed."""
-
-
-class MismatchError(Error):
-    """The members of a group made different collective calls."""
 
 
 class ParameterError(Error, ValueError):

@@ -1,7 +1,7 @@
 import os
 import sys
 from collections.abc import Callable, Generator, Mapping, Sequence
-from types import TracebackType
+from types import GenericAlias, TracebackType
 from typing import Any, Generic, Literal, Protocol, Self, TypeAlias, TypeVar, final
 
 from typing_extensions import Buffer, disjoint_base
@@ -133,6 +133,7 @@ class PeerStatus:
 
 @final
 class Request(Generic[_T_co]):
+    def __class_getitem__(cls, key: Any) -> GenericAlias: ...
     def done(self) -> bool: ...
     def wait(self, timeout: float | None = None) -> _T_co: ...
     def cancel(self) -> bool: ...
