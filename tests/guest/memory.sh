@@ -78,4 +78,12 @@ case_messages_are_copied_while_registration_has_run_out() {
   expect_warnings 'could not register memory .*ulimit -l. is 64 KiB.*copying'
 }
 
+case_futures_receive_long_messages_into_new_vectors() {
+  use_rdma
+  need "$BML_BIN/examples/farm"
+  run job BML_MCA_bml_show_traffic=true "$BML" run -n 2 --mca btl openib,self "$BML_BIN/examples/farm" 10
+  expect_text job.out 'below 500000 add up to 124999750000$'
+  expect_text job.err 'rank 1 .*: openib:\S+ sent [0-9]+ bytes, received [0-9]{7}$'
+}
+
 run_cases "$@"

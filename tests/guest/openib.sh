@@ -53,12 +53,4 @@ case_device_removal() {
   device_tests the_second_device
 }
 
-case_futures_in_a_group() {
-  use_rdma
-  need "$BML_BIN/examples/farm"
-  run job BML_MCA_bml_show_traffic=true "$BML" run -n 2 "$BML_BIN/examples/farm" 10
-  expect_text job.out 'below 500000 add up to 124999750000$'
-  expect_text job.err 'rank 1 .*: openib:\S+ sent 80 bytes, received 4000000$'
-}
-
 run_cases "$@"
