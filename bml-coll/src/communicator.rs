@@ -4,7 +4,7 @@
 use std::fmt;
 use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bml::{Buffer, BufferMut, Group, Result};
 
@@ -205,8 +205,13 @@ impl Communicator {
 
 /// # Non-blocking calls
 ///
-/// A request gives back `data`, or `(send, recv)`. One call waits if 1,024 are unfinished.
+/// A request gives back `data`, or `(send, recv)`. Starting one waits if 1,024 are unfinished.
 impl Communicator {
+    /// Whether, within `timeout`, a call could start without waiting for room.
+    pub fn wait_for_room(&self, timeout: Duration) -> bool {
+        (self.0.queue).wait_for_room(Instant::now().checked_add(timeout))
+    }
+
     /// Starts a [`barrier`](Self::barrier).
     pub fn barrier_async(&self) -> Request<()> {
         (self.0).start(Collective::Barrier, Datatype::U8, (Buffers::NONE, ()), None)

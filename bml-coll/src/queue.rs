@@ -156,6 +156,14 @@ impl Queue {
         Ok(state.submitted - 1)
     }
 
+    pub fn wait_for_room(&self, pause: Option<Instant>) -> bool {
+        let Ok(mut state) = self.lock() else {
+            return true;
+        };
+        let oldest = state.finished;
+        state.submitted - oldest < LONGEST || self.wait_locked(&mut state, oldest, pause)
+    }
+
     /// Adds a call that advances by itself.
     pub fn start(self: &Arc<Self>, queued: Queued) -> Result<u64> {
         let is_brief = queued.call.input + queued.call.output <= BRIEF;

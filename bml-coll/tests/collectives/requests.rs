@@ -141,6 +141,26 @@ fn more_calls_than_the_queue_holds_run_in_order() {
 }
 
 #[test]
+fn a_full_queue_has_room_again_when_a_call_ends() {
+    let filled = Barrier::new(2);
+    jobs::world(2, |_, comm| {
+        if comm.rank() == 1 {
+            filled.wait();
+        }
+        for _ in 0..1024 {
+            assert!(comm.wait_for_room(Duration::ZERO));
+            drop(comm.barrier_async());
+        }
+        if comm.rank() == 0 {
+            assert!(!comm.wait_for_room(Duration::from_millis(1)));
+            filled.wait();
+        }
+        assert!(comm.wait_for_room(Duration::MAX));
+        comm.barrier().unwrap();
+    });
+}
+
+#[test]
 fn threads_share_a_communicator_and_two_communicators_do_not_wait_for_each_other() {
     jobs::world(2, |job, first| {
         let second = jobs::communicator(job, "second");
