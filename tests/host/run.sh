@@ -53,7 +53,7 @@ case_keep_going_lets_a_farm_outlive_a_worker() {
   await job 1
   expect_text job.out 'below 75000000 add up to 2812499962500000$'
   expect_text job.out '^rank 2: peer_failed'
-  expect_text job.err '^bml: warning: rank 2 on .* was killed by SIGKILL.*; 3 still running$'
+  expect_text job.err '^bml: warning: rank 2 on .* was killed by .*SIGKILL.*; 3 still running$'
   expect_text job.err '1 of 4 ranks failed, rank 2 first$'
 }
 

@@ -556,8 +556,8 @@ impl Endpoint {
 /// # Futures
 ///
 /// These are `Send + 'static`, and work on any executor. Each operation starts at the call, so calls
-/// keep their order however they are awaited. Dropping a future loses nothing: see [`Request`]. A future
-/// does not keep its endpoint or context open.
+/// keep their order however they are awaited. Dropping a future loses nothing: see [`Request`]. None
+/// keeps its endpoint or context open.
 impl Endpoint {
     /// An [`isend`](Self::isend) that does not borrow the endpoint.
     pub fn send_async<B: Buffer>(

@@ -1,5 +1,6 @@
 //! A held operation that a task may await, and the futures that are no more than that.
 
+use std::cell::Cell;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -26,6 +27,26 @@ impl Deref for Home<'_> {
             Self::Shared(runtime) => runtime,
         }
     }
+}
+
+/// Makes a task that keeps finding its futures ready yield now and then, as tokio's own sockets do.
+/// A stream of messages would otherwise starve the executor's other tasks and its timers.
+pub(super) fn cooperate<T>(
+    cx: &mut Context<'_>,
+    poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+) -> Poll<T> {
+    const LONGEST_RUN: u32 = 128;
+    thread_local! {
+        static READY_IN_A_ROW: Cell<u32> = const { Cell::new(0) };
+    }
+    let run = READY_IN_A_ROW.replace(0);
+    if run >= LONGEST_RUN {
+        cx.waker().wake_by_ref();
+        return Poll::Pending;
+    }
+    let output = ready!(poll(cx));
+    READY_IN_A_ROW.set(run + 1);
+    Poll::Ready(output)
 }
 
 pub(super) struct Pending {

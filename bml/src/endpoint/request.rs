@@ -10,7 +10,7 @@ use std::time::Duration;
 use bml_proto::{Filter, Incoming, Notify, Outcome, Outgoing, Space, Tenure, Worker};
 
 use super::buffer::{Buffer, BufferMut};
-use super::pending::{Home, Pending};
+use super::pending::{Home, Pending, cooperate};
 use super::{receive, send};
 use crate::runtime::{Guard, Interest, Runtime, after, wait};
 use crate::{Envelope, Error, ErrorKind, Operation, Peer, Received, Result};
@@ -262,12 +262,15 @@ impl<B: Buffer, T> Future for Request<'_, B, T> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if let Progress::Pending(pending) = &mut this.progress {
-            let (operation, keeps) = (pending.operation(), this.adopt.is_some());
-            let ended = ready!(pending.poll(&this.runtime, cx, |it| take(it, operation, keeps)));
-            this.end(ended);
-        }
-        Poll::Ready(this.give_back())
+        cooperate(cx, |cx| {
+            if let Progress::Pending(pending) = &mut this.progress {
+                let (operation, keeps) = (pending.operation(), this.adopt.is_some());
+                let ended =
+                    ready!(pending.poll(&this.runtime, cx, |it| take(it, operation, keeps)));
+                this.end(ended);
+            }
+            Poll::Ready(this.give_back())
+        })
     }
 }
 

@@ -71,6 +71,21 @@ pub(super) fn find_or_start(wish: Wish, start: impl FnOnce() -> Result<Parts>) -
     Ok((endpoint, agreement))
 }
 
+/// Frees what is kept of a job that has been closed.
+pub(super) fn forget_if_closed() {
+    let is_closed = |it: &mut Launched| {
+        let endpoint = it.owner.upgrade().map(Endpoint::of);
+        endpoint.is_none_or(|it| {
+            it.runtime()
+                .inspect()
+                .is_ok_and(|worker| worker.is_closed())
+        })
+    };
+    // Whoever has the lock is about to replace it.
+    let closed = (LAUNCHED.try_lock()).and_then(|mut launched| launched.take_if(is_closed));
+    drop(closed);
+}
+
 /// Tells apart the crates of one program that start a job for themselves.
 pub(super) fn caller(site: &Location<'_>) -> Caller {
     let hash = |value: &dyn Fn(&mut DefaultHasher)| {

@@ -240,7 +240,9 @@ impl Job {
     /// # Errors
     /// [`ErrorKind::Unconfirmed`] if messages may not have arrived.
     pub fn close(&self) -> Result<()> {
-        self.endpoint.close()
+        let closed = self.endpoint.close();
+        launched::forget_if_closed();
+        closed
     }
 }
 

@@ -58,7 +58,7 @@ impl Alarm {
 
     /// The alarm is about to be set to go off at once, which replaces any later time.
     pub fn note_summons(&mut self, now: Instant) {
-        self.due = now;
+        (self.due, self.thread_sleeps) = (now, false);
     }
 
     pub fn thread_sleeps(&self) -> bool {

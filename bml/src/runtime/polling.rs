@@ -63,7 +63,8 @@ pub(crate) fn poll<P: Platform, W: Drive>(
         guard.tasks().note_yield(P::now());
         return Polled::Again;
     }
-    if guard.is_over(operation) {
+    // Without a minder, whoever polls now may stop without anybody being told.
+    if guard.is_over(operation) || !guard.has_minder() {
         return Polled::Again;
     }
     *waker = guard.set_waker(operation, waker.take());
@@ -120,11 +121,10 @@ fn goes_on<P: Platform, W: Drive>(
 
 /// A future that was pending has ended or is dropped. If it drove, another may have to.
 pub(crate) fn pass_on<P: Platform, W: Drive>(guard: &mut Guard<'_, P, W>, operation: W::Operation) {
-    let has_minder = guard.has_minder();
     let (tasks, worker) = guard.tasks_and_worker();
     match tasks.end(operation, |it| worker.is_over(it), P::now()) {
-        Heir::This(heir) if has_minder => worker.wake_early(Some(heir)),
-        Heir::None if has_minder => {}
-        _ => worker.wake_early(None),
+        Heir::None => {}
+        Heir::This(heir) => worker.wake_early(Some(heir)),
+        Heir::Any => worker.wake_early(None),
     }
 }

@@ -132,12 +132,10 @@ fn take_over<P: Platform, W: Drive>(
     } else {
         Duration::ZERO
     };
-    // The alarm may have been a batch's, which must not be forgotten.
-    let mut guard = shared.intrude(patience).inspect_err(|_| {
-        if for_tasks {
-            shared.events().set_alarm(Duration::ZERO);
-        }
-    })?;
+    let mut guard = match shared.intrude(patience) {
+        Err(LockError::Busy) if for_tasks => return Ok(Sleep::Nap(Duration::ZERO)),
+        other => other?,
+    };
     if for_tasks {
         guard.send_batch();
     }

@@ -745,7 +745,7 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
             state.alarm.note_summons(P::now());
             shared.nudge();
         }
-        let mut owes_alarm = !summons && state.alarm.thread_sleeps() && state.waiters.is_empty();
+        let mut owes_alarm = state.alarm.thread_sleeps() && state.waiters.is_empty();
         if owes_alarm && is_call {
             owes_alarm = false;
             if state.alarm.wake_thread(P::now(), shared.nap()) {

@@ -185,6 +185,36 @@ fn futures_need_no_progress_thread() {
 }
 
 #[test]
+fn without_a_progress_thread_a_future_outlasts_the_thread_that_polled_for_it() {
+    let ([a], [b]) = (job(&[]), job(&[("bml_progress_thread", "false")]));
+    let peer = a.add_peer(&b.card()).unwrap();
+    std::thread::scope(|scope| {
+        let blocked = scope.spawn(|| b.recv_vec(Source::Any, 1).unwrap());
+        std::thread::sleep(Duration::from_millis(20));
+        let awaiting = scope.spawn(|| block_on(b.recv_vec_async(Source::Any, 2)).0.unwrap());
+        std::thread::sleep(Duration::from_millis(20));
+        a.send(peer, 1, b"").unwrap();
+        blocked.join().unwrap();
+        a.send(peer, 2, b"late").unwrap();
+        assert_eq!(awaiting.join().unwrap().len, 4);
+    });
+    drop(b);
+}
+
+#[test]
+fn a_task_whose_futures_are_always_ready_still_yields() {
+    let [a] = job(&[]);
+    let mut flood = Box::pin(async {
+        for _ in 0..1000 {
+            a.send_async(a.peer(0), 1, ()).await.0.unwrap();
+            a.recv_vec_async(a.peer(0), 1).await.0.unwrap();
+        }
+    });
+    let task = Task::new();
+    assert!(task.run(&mut flood).is_ready() && task.wakes() >= 10);
+}
+
+#[test]
 fn many_tasks_on_tokio_each_get_their_own_replies() {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(3)
