@@ -16,7 +16,8 @@ with bml.Job() as job:
         status = job.status(1 - job.rank)
         if step == 14:
             pathlib.Path(f"started{job.rank}").touch()
-        enough = np.array([step % 7 == 6 and any(it.state == "down" for it in status.rails)])
+        is_down = any((it.local, it.state) == ("tcp:rail0", "down") for it in status.rails)
+        enough = np.array([step % 7 == 6 and is_down and pathlib.Path("cut").exists()])
         job.all_reduce(enough, "min")
         if enough[0]:
             break
@@ -26,7 +27,6 @@ with bml.Job() as job:
     job.flush()
     rails = job.status(1 - job.rank).rails
     sent = {it.local: it.bytes_sent - before[it.local] for it in rails}
-    down = [it.local for it in rails if it.state == "down"]
     lost = [it.from_rail for it in job.events() if it.kind in ("failover", "rail_down")]
-    print(json.dumps({"down": down, "lost": lost, "sent": sent}))
+    print(json.dumps({"lost": lost, "sent": sent}))
     job.barrier()

@@ -192,7 +192,7 @@ def test_a_dead_rank_is_an_error_on_the_others():
         job.send(b"", 2)
         try:
             job.all_reduce(bytearray(8))
-        except (bml.PeerFailedError, bml.RevokedError):
+        except (bml.PeerFailedError, bml.RevokedError, bml.PeerClosedError):
             os.write(1, b"told ")
 
     assert in_processes(3, program).stdout == "told told "

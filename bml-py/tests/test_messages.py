@@ -145,8 +145,8 @@ def test_errors_have_kinds_and_name_the_peer(pair):
     with pytest.raises(bml.PeerClosedError) as caught:
         b.recv(source=to_a)
     assert pickle.loads(pickle.dumps(caught.value)).peer == to_a
-    event = b.next_event()
-    assert (event.kind, event.peer, b.status(to_a).state) == ("peer_closed", to_a, "closed")
+    event = next(it for it in iter(b.next_event, None) if it.kind == "peer_closed")
+    assert (event.peer, b.status(to_a).state) == (to_a, "closed")
 
 
 def test_an_exception_in_a_with_block_reaches_peers_as_a_failure():

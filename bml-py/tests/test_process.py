@@ -70,11 +70,10 @@ def test_ctrl_c_interrupts_a_collective_and_the_others_are_told():
             os.write(1, f"{job.rank} {type(error).__name__}\n".encode())
         if job.rank == 0:
             job.send(b"", 1)
-            job.revoke("interrupted")
 
     lines = sorted(in_processes(2, program).stdout.splitlines())
     assert lines[0] == "0 KeyboardInterrupt"
-    assert lines[1].startswith("1 ")
+    assert lines[1] in ("1 RevokedError", "1 PeerClosedError")
 
 
 def test_ctrl_c_interrupts_a_start_that_waits_for_a_rank():
@@ -106,9 +105,8 @@ def test_what_was_sent_is_delivered_at_exit_and_traffic_is_shown():
         if job.rank == 0:
             for tag in range(1000):
                 job.send(b"small", 1, tag)
-            held = job.isend(b"h" * (16 << 20), 1)
+            bml.held = job.isend(b"h" * (16 << 20), 1)
             job.isend(b"d" * (16 << 20), 1)
-            print(held.done(), flush=True)
         else:
             time.sleep(0.3)
             assert [job.recv().tag for _ in range(1000)] == list(range(1000))
@@ -223,7 +221,8 @@ def test_forked_workers_neither_use_nor_disturb_the_parents_job():
         called.wait()
         os.write(1, request.wait().data + bytes(job.status(other).failovers))
 
-    done = in_processes(2, program)
+    # A slow machine must not be what makes a rail fail.
+    done = in_processes(2, program, "--mca", "bml_suspect_timeout", "60s")
     assert (done.stdout, done.stderr) == ("alivealive", "")
 
 

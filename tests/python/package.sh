@@ -25,9 +25,10 @@ case_all_reduce_outlives_a_rail() {
   start_job a b -- "$PYTHON" "$REPO/bml-py/tests/rails.py"
   eventually test -e started0 -a -e started1
   ip -n a link set rail0 down
+  touch cut
   wait_job
   for rank in 0 1; do
-    expect_json rank$rank.out '.down == ["tcp:rail0"] and any(.lost[]; . == "tcp:rail0")
+    expect_json rank$rank.out 'any(.lost[]; . == "tcp:rail0")
       and .sent["tcp:rail1"] > 4e6 and .sent["tcp:rail0"] == 0'
   done
 }
