@@ -4,11 +4,12 @@ The RDMA libraries are loaded at run time, so the wheel also runs on hosts witho
 OPENIB=openib-dlopen insists on RDMA, and OPENIB= leaves it out.
 """
 
+import contextlib
 import glob
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import maturin
@@ -71,11 +72,18 @@ def rdma_feature() -> str:
     return "openib-dlopen"
 
 
-def with_rdma(settings: Settings) -> Settings:
+@contextlib.contextmanager
+def with_rdma(settings: Settings) -> Iterator[Settings]:
     feature = rdma_feature()
     arguments = ["--features", feature] if feature else []
     arguments += maturin.get_maturin_pep517_args(settings)
-    return {**(settings or {}), "maturin.build-args": arguments}
+    try:
+        yield {**(settings or {}), "maturin.build-args": arguments}
+    except SystemExit:
+        if feature:
+            hint = "If an rdma-* crate failed, `OPENIB= pip install ...` builds bml without RDMA."
+            print(hint, file=sys.stderr)
+        raise
 
 
 def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
@@ -90,12 +98,12 @@ get_requires_for_build_editable = get_requires_for_build_wheel
 def build_wheel(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
-    settings = with_rdma(config_settings)
-    return str(maturin.build_wheel(wheel_directory, settings, metadata_directory))
+    with with_rdma(config_settings) as settings:
+        return str(maturin.build_wheel(wheel_directory, settings, metadata_directory))
 
 
 def build_editable(
     wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
-    settings = with_rdma(config_settings)
-    return str(maturin.build_editable(wheel_directory, settings, metadata_directory))
+    with with_rdma(config_settings) as settings:
+        return str(maturin.build_editable(wheel_directory, settings, metadata_directory))

@@ -9,8 +9,8 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit, ffi};
 
 use crate::element::{self, Element};
 use crate::error;
@@ -20,7 +20,7 @@ use crate::error;
 /// `owner` is kept while an operation uses the memory. Nothing checks the address.
 #[pyclass(module = "bml", frozen)]
 pub struct RawBuffer {
-    _owner: Py<PyAny>,
+    owner: Py<PyAny>,
     span: Span,
     datatype: bml_coll::Datatype,
 }
@@ -39,8 +39,12 @@ impl RawBuffer {
         Ok(Self {
             span: Span::new(std::ptr::with_exposed_provenance_mut(address), nbytes),
             datatype: element::datatype(py, dtype)?,
-            _owner: owner.unbind(),
+            owner: owner.unbind(),
         })
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.owner)
     }
 }
 

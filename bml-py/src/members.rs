@@ -1,6 +1,7 @@
 //! The ranks of a `Group` or a `Job`, and the communicator that runs their collectives.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bml::ErrorKind;
 use bml_coll::Communicator;
@@ -10,7 +11,7 @@ use pyo3::prelude::*;
 use crate::collective::{Arguments, Call, Scaled};
 use crate::handle::Handle;
 use crate::request::Request;
-use crate::{error, lifetime};
+use crate::{error, lifetime, wait};
 
 pub struct Members {
     /// Locked only with the GIL. Closing takes it, which frees its name.
@@ -54,6 +55,9 @@ impl Members {
         then: impl FnOnce(Call<'_, 'py>, &Communicator) -> PyResult<T>,
     ) -> PyResult<T> {
         let (communicator, mut counts) = (self.communicator(py)?, Scaled::default());
+        if !communicator.wait_for_room(Duration::ZERO) {
+            wait_for_room(py, &communicator, arguments.1)?;
+        }
         match Call::new(py, (self.rank, self.size), arguments, &mut counts) {
             Ok(call) => then(call, &communicator),
             Err(mistake) => {
@@ -84,6 +88,23 @@ impl Members {
             Ok(Request::new(&self.handle, call.start(py, communicator)?))
         })
     }
+}
+
+/// bml-coll would wait for this itself, but without a look at signals or the timeout.
+#[cold]
+fn wait_for_room(
+    py: Python<'_>,
+    communicator: &Communicator,
+    timeout: Option<f64>,
+) -> PyResult<()> {
+    let timeout = wait::duration(py, timeout)?;
+    let room = wait::in_slices(py, timeout, |slice| {
+        communicator.wait_for_room(slice).then_some(())
+    });
+    let what = "no more collectives can start, since earlier ones did not end";
+    let room = room.and_then(|room| room.ok_or_else(|| wait::timed_out(py, timeout, what)));
+    // The others would pair this call with the next one.
+    room.inspect_err(|_| communicator.revoke("a collective call was given up before it began"))
 }
 
 impl Drop for Members {

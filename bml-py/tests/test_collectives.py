@@ -159,6 +159,20 @@ def test_a_timeout_revokes_the_group_and_no_other(call):
     in_threads(2, rank_main)
 
 
+def test_a_timeout_holds_behind_too_many_unfinished_calls():
+    def rank_main(job):
+        group = job.context("full")
+        if job.rank == 0:
+            requests = [group.ibarrier() for _ in range(1024)]
+            with pytest.raises(bml.TimedOutError, match="no more collectives can start"):
+                group.ibarrier(timeout=0.02)
+            with pytest.raises(bml.RevokedError):
+                requests[-1].wait()
+        job.barrier()
+
+    in_threads(2, rank_main)
+
+
 def test_revoke_ends_another_ranks_receive():
     def rank_main(job):
         group = job.context("doomed")

@@ -2,9 +2,12 @@
 
 import json
 import os
+import pathlib
+import runpy
 import signal
 import sys
 
+import pytest
 from support import command, run
 
 import bml
@@ -47,3 +50,31 @@ print(len(os.listdir("/proc/self/task")), {"asyncio", "numpy", "torch"} & set(sy
 def test_the_stubs_match_the_module(tmp_path):
     done = run([sys.executable, "-m", "mypy.stubtest", "bml._native"], cwd=tmp_path)
     assert "Success" in done.stdout
+
+
+def test_classes_that_bml_makes_cannot_be_made_otherwise():
+    for make in (bml.Group, bml.Request, lambda: bml.Endpoint.__new__(bml.Group)):
+        with pytest.raises(TypeError):
+            make()
+
+
+def test_the_build_has_rdma_if_it_has_the_tools_and_else_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(pathlib.Path(__file__).parent.parent)
+    backend = runpy.run_path("backend/bml_build.py")
+
+    def arguments():
+        with backend["with_rdma"]({"maturin.build-args": "--locked"}) as settings:
+            return settings["maturin.build-args"]
+
+    for tool in ("cargo", "make", "c++"):
+        (tmp_path / tool).touch(0o755)
+    monkeypatch.setattr(os, "environ", {"PATH": str(tmp_path), "LIBCLANG_PATH": str(tmp_path)})
+    assert backend["get_requires_for_build_wheel"]() == ["cmake"]
+    (tmp_path / "cmake").touch(0o755)
+    assert arguments() == ["--features", "openib-dlopen", "--locked"]
+
+    os.environ["LIBCLANG_PATH"] = str(tmp_path / "nothing")
+    assert arguments() == ["--locked"]
+    assert "without RDMA, for lack of libclang" in capsys.readouterr().err
+    os.environ["OPENIB"] = "openib-dlopen"
+    assert arguments() == ["--features", "openib-dlopen", "--locked"]
