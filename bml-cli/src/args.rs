@@ -33,7 +33,7 @@ pub enum Command {
     Bench(Bench),
     /// Test RDMA between two hosts, compare it with perftest, and write a report
     Qualify(Qualify),
-    /// Print the exports that make an MPI library use bml
+    /// Print the exports that make an MPI library or PyTorch use bml
     Env(Env),
     /// Print the completion script for a shell
     Completions {
@@ -250,7 +250,7 @@ pub struct Effort {
 
 #[derive(Args)]
 pub struct Env {
-    /// The MPI library
+    /// The MPI library, or PyTorch
     pub runtime: Runtime,
     /// The folder that holds libbml-fi.so, if it is not installed with this command
     #[arg(long, value_name = "DIR")]
@@ -271,6 +271,8 @@ pub enum Runtime {
     Mpich,
     /// Intel MPI
     Intelmpi,
+    /// PyTorch, in place of Gloo
+    Torch,
 }
 
 fn rank_count() -> clap::builder::RangedI64ValueParser<u32> {

@@ -18,7 +18,6 @@ pub fn set_python(program: Vec<OsString>, arguments: Vec<OsString>) {
     PYTHON.get_or_init(|| Interpreted { program, arguments });
 }
 
-#[allow(dead_code)]
 pub fn is_python() -> bool {
     PYTHON.get().is_some()
 }

@@ -1,4 +1,4 @@
-//! `bml env`: the variables that put an MPI library on the libfabric provider.
+//! `bml env`: the variables that put an MPI library on the libfabric provider, or PyTorch on bml.
 
 mod mptcp;
 mod preload;
@@ -10,11 +10,29 @@ use anyhow::{Context, Result, bail};
 
 use crate::args::{Env, Runtime};
 use crate::failure::Usage;
-use crate::output;
+use crate::{output, program};
 
 const PROVIDER: &str = "libbml-fi.so";
 
 pub fn show(args: &Env) -> Result<()> {
+    match args.runtime {
+        Runtime::Torch if args.require || args.no_preload || args.provider_dir.is_some() => {
+            bail!(Usage(
+                "--require, --no-preload and --provider-dir are for MPI; `bml env torch` needs none"
+                    .into()
+            ))
+        }
+        Runtime::Torch => print_exports(&settings::of(args.runtime)),
+        _ => show_mpi(args),
+    }
+}
+
+fn print_exports(exports: &[(&str, &str)]) -> Result<()> {
+    let export = |(name, value): &(&str, &str)| format!("export {name}={}\n", quote(value));
+    output::print(String::from_iter(exports.iter().map(export)))
+}
+
+fn show_mpi(args: &Env) -> Result<()> {
     let folder = find_provider(args.provider_dir.as_deref())?;
     let Some(folder) = folder.to_str().filter(|folder| !folder.contains(':')) else {
         bail!(
@@ -35,8 +53,7 @@ pub fn show(args: &Env) -> Result<()> {
     let mut exports = vec![("FI_PROVIDER_PATH", folder), ("FI_PROVIDER", "bml")];
     exports.extend(settings::of(args.runtime));
     exports.extend(libraries.as_deref().map(|list| ("LD_PRELOAD", list)));
-    let export = |(name, value): &(&str, &str)| format!("export {name}={}\n", quote(value));
-    output::print(String::from_iter(exports.iter().map(export)))?;
+    print_exports(&exports)?;
 
     let is_hydra = !matches!(args.runtime, Runtime::Openmpi);
     let gaps = match launcher {
@@ -56,6 +73,11 @@ pub fn show(args: &Env) -> Result<()> {
 fn find_provider(named: Option<&Path>) -> Result<PathBuf> {
     let places = match named {
         Some(folder) => vec![folder.to_owned()],
+        None if program::is_python() => bail!(Usage(format!(
+            "the Python package has no libfabric provider ({PROVIDER}), which MPI programs need; \
+             run `make install` in bml's source and use that command, or name the provider's \
+             folder with --provider-dir"
+        ))),
         None => {
             let command = std::env::current_exe().context("cannot find this command's folder")?;
             let beside = command.parent().unwrap_or(&command);

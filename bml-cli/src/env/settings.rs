@@ -1,4 +1,5 @@
-//! What each MPI library must be told. `docs/mpi-launch.md` gives the reasons at more length.
+//! What each runtime must be told. `docs/mpi-launch.md` and `docs/pytorch.md` give the reasons at
+//! more length.
 
 use crate::args::Runtime;
 
@@ -46,8 +47,22 @@ const MPICH: &[(&str, &str)] = &[
 /// Intel MPI does not start if a site has set this to differ from FI_PROVIDER.
 const INTEL_PROVIDER: (&str, &str) = ("I_MPI_OFI_PROVIDER", "bml");
 
+const TORCH: &[(&str, &str)] = &[
+    ("BML_TORCH", "1"),
+    // Without it, `import torch` does not run the hook that reads the variable above.
+    ("TORCH_DEVICE_BACKEND_AUTOLOAD", "1"),
+    // Where the hook did not run, Gloo fails with these words instead of carrying the job. The hook
+    // knows them by their start, and Gloo splits them at commas.
+    (
+        "GLOO_SOCKET_IFNAME",
+        "(bml env torch is in force but this Python has not loaded bml: install the bml package \
+         in it and leave TORCH_DEVICE_BACKEND_AUTOLOAD=1)",
+    ),
+];
+
 pub fn of(runtime: Runtime) -> Vec<(&'static str, &'static str)> {
     match runtime {
+        Runtime::Torch => TORCH.to_vec(),
         Runtime::Openmpi => OPEN_MPI.to_vec(),
         Runtime::Mpich | Runtime::Intelmpi => {
             let intel = std::env::var_os(INTEL_PROVIDER.0).map(|_| INTEL_PROVIDER);

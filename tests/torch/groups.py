@@ -1,0 +1,171 @@
+"""How groups start, overlap with the program, time out and end."""
+
+import os
+import time
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from ranks import SIZE, main, meet, raises, start
+from torch import nn
+
+import bml
+
+BRIEF = timedelta(seconds=0.2)
+
+
+def count_ranks(group=None):
+    dist.all_reduce(tensor := torch.ones(1), group=group)
+    return tensor.item()
+
+
+def test_a_store_serves_again_and_keeps_no_secret(rank, store):
+    for _ in range(3):
+        start(store, rank)
+        assert count_ranks() == SIZE
+        assert [key for key in store.list_keys() if "bml" in key] == []
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+def test_a_start_that_failed_does_not_spoil_the_next(rank, store):
+    for absent, named in ((2, r"ranks \[2\]|another rank"), (0, "rank 0 did not arrive")):
+        if rank != absent:
+            with raises(bml.LaunchError, "did not arrive" if rank and absent else named):
+                start(store, rank, seconds=0.3) if rank else start_late(store)
+            # PyTorch counts the group that failed, and a restarted worker would not.
+            dist.distributed_c10d._world.group_count = 0
+        meet()
+    start(store, rank)
+    assert count_ranks() == SIZE
+
+
+def start_late(store):
+    while not any("hello/1" in key for key in store.list_keys()):
+        time.sleep(0.01)
+    start(store, 0, seconds=0.3)
+
+
+def test_groups_need_no_store(rank, store):
+    start(store, rank)
+    before = set(store.list_keys())
+    # Only members make these, so PyTorch's own count of groups differs between ranks.
+    for ranks in ([0, 1], [0, 1], [1, 2], [0, 2]):
+        if rank in ranks:
+            pair = dist.new_group(ranks, use_local_synchronization=True)
+            assert count_ranks(pair) == 2
+            dist.destroy_process_group(pair)
+    backwards = dist.new_group([2, 1, 0], sort_ranks=False)
+    dist.all_gather_single(order := torch.zeros(SIZE), torch.tensor([1.0 * rank]), backwards)
+    assert order.tolist() == [2, 1, 0]
+    if torch.__version__ >= (2, 14):
+        part = dist.group.WORLD.split_group([0, 2] if rank != 1 else [1], group_name=f"{rank % 2}p")
+        part.allreduce(tensor := torch.ones(1)).wait()
+        assert tensor.item() == (2 if rank != 1 else 1)
+        part.shutdown()
+    assert set(store.list_keys()) == before
+    meet()
+
+
+def test_a_subgroup_of_another_backend(rank, store):
+    start(store, rank, "gloo")
+    pair = dist.new_group([1, 2], backend="bml")
+    if rank != 0:
+        assert pair._get_backend(torch.device("cpu")).name() == "bml" and count_ranks(pair) == 2
+    assert count_ranks() == SIZE
+
+
+def test_a_group_shared_with_another_backend(rank, store):
+    if torch.__version__ < (2, 14):
+        return print("NOT TESTED: PyTorch before 2.14 cannot share a group")
+    start(store, rank, "cpu:bml,cuda:gloo")
+    names = [dist.group.WORLD._get_backend(torch.device(each)).name() for each in ("cpu", "cuda")]
+    assert names == ["bml", "gloo"] and count_ranks() == SIZE
+
+
+def test_work_ends_while_its_rank_does_not_call(rank):
+    for tensor in (torch.ones(1 << 20), torch.ones(1 << 10, 1 << 10).t()):
+        if rank != 0:
+            meet()
+        work = dist.all_reduce(tensor, async_op=True)
+        if rank == 0:
+            assert not work.is_completed()
+            meet()
+        while tensor.min() != SIZE:
+            time.sleep(0.01)
+        work.wait()
+
+
+def test_gradients_are_reduced_during_the_backward_pass(rank):
+    layers = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(4)))
+    model = nn.parallel.DistributedDataParallel(
+        layers, bucket_cap_mb=1, gradient_as_bucket_view=True
+    )
+    for _ in range(2):
+        model(torch.randn(2, 512)).sum().backward()
+    reduced = []
+
+    def hook(_, bucket):
+        future = dist.all_reduce(bucket.buffer(), async_op=True).get_future()
+        return future.then(lambda done: reduced.append(1) or done.value()[0])
+
+    def stall(_):
+        while not reduced:
+            time.sleep(0.01)
+
+    model.register_comm_hook(None, hook)
+    # The first layer's gradient comes last, and only once a later layer's has been reduced.
+    layers[0].weight.register_hook(stall)
+    model(torch.randn(2, 512)).sum().backward()
+    assert len(reduced) == 4
+
+
+def test_timeouts(rank):
+    hasty = dist.new_group(timeout=BRIEF)
+    if rank == 0:
+        with raises(TimeoutError, "recv reached its timeout of 0.2 s"):
+            dist.recv(torch.zeros(1), 1, hasty)
+        with raises(TimeoutError, "all_reduce reached its timeout of 0.2 s"):
+            count_ranks(hasty)
+        with raises(TimeoutError, "recv reached its timeout"):
+            dist.irecv(torch.zeros(1), 1).wait(BRIEF)
+        work = dist.all_reduce(tensor := torch.ones(1), async_op=True)
+        with raises(TimeoutError, "still under way"):
+            work.wait(BRIEF)
+        meet()
+        work.wait()
+        assert tensor.item() == SIZE
+        # The receive that timed out has not taken this.
+        dist.recv(tensor, 1)
+        assert tensor.item() == 7
+    else:
+        meet()
+        assert count_ranks() == SIZE
+        if rank == 1:
+            dist.send(torch.tensor([7.0]), 0)
+        with raises(bml.Error, "all_reduce"):
+            count_ranks(hasty)
+
+
+def test_a_dead_rank_fails_the_backward_pass(rank):
+    model = nn.parallel.DistributedDataParallel(nn.Linear(4, 4))
+    loss = model(torch.ones(4)).sum()
+    meet()
+    if rank == 2:
+        os._exit(0)
+    with raises(RuntimeError, "bml: all_reduce failed"):
+        loss.backward()
+    survivors = dist.new_group([0, 1], use_local_synchronization=True)
+    assert count_ranks(survivors) == 2
+
+
+def test_the_end_of_a_group_lets_its_work_end(rank):
+    dist.all_reduce(tensor := torch.ones(1 << 20), async_op=True)
+    world = dist.group.WORLD
+    dist.destroy_process_group()
+    assert tensor.min() == tensor.max() == SIZE
+    with raises(bml.ClosedError, "closed"):
+        world.allreduce([tensor]).wait()
+
+
+main(globals())
