@@ -6,12 +6,11 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use sha2::{Digest, Sha256};
 use slab::Slab;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::ContextKey;
 use crate::request::QueueId;
+use crate::space::ContextKey;
 
 /// The first few queues are the default context's, which an embedder shares out.
 const FIRST_QUEUE: u16 = QueueId::UNREAD.0 + 1;
@@ -101,21 +100,6 @@ pub(crate) struct Contexts {
     /// How many groups of each name have been opened.
     openings: FxHashMap<ContextKey, u64>,
     revoked: FxHashMap<ContextKey, Revoked>,
-}
-
-impl ContextKey {
-    /// The key of what is called `name` within this context, and has these members.
-    #[must_use]
-    pub fn derive(self, name: &[u8], members: &[u32]) -> Self {
-        let mut hash = Sha256::new();
-        for word in [self.to_bits(), name.len() as u64] {
-            hash.update(word.to_le_bytes());
-        }
-        hash.update(name);
-        (members.iter()).for_each(|peer| hash.update(peer.to_le_bytes()));
-        let digest = hash.finalize();
-        Self::from_hash(u64::from_le_bytes(std::array::from_fn(|i| digest[i])))
-    }
 }
 
 impl Contexts {

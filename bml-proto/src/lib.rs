@@ -59,6 +59,7 @@ pub mod route;
 mod settings;
 mod shared;
 mod shutdown;
+mod space;
 mod status;
 #[cfg(test)]
 mod testing;
@@ -77,13 +78,14 @@ pub use environment::{Environment, LogLease, SAME_FAULT};
 pub use error::{Error, ErrorKind, Result};
 pub use matching::{ClaimId, Filter};
 pub use memory::Lasting;
-pub use message::{ContextKey, Envelope, Match, Operation, Peer, Received, Source, Space};
+pub use message::{Envelope, Match, Operation, Peer, Received, Source};
 pub use protocol::{Access, MOST_ATOMIC_BYTES};
 pub use region::{
     AtomicOp, Datatype, Exposure, Location, Refusal, RegionKey, Revocation, Rights, Update, View,
 };
 pub use request::{Completion, CompletionQueue, Notify, Outcome, QueueId};
 pub use settings::{MemoryLimits, Settings};
+pub use space::{ContextKey, Space};
 pub use status::{Event, EventKind, PeerState, PeerStatus, RailState, RailStatus};
 pub use wire::Credit;
 pub use worker::{Parts, Rest, Worker};

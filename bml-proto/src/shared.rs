@@ -15,7 +15,7 @@ use crate::introductions::Introductions;
 use crate::losses::Ledger;
 use crate::matching::{Arrival, Budget, Filter, Matcher};
 use crate::memory::Registry;
-use crate::message::{ContextKey, Operation};
+use crate::message::Operation;
 use crate::path::{Evidence, PathId, ProbeBudget};
 use crate::pool::Pool;
 use crate::protocol::Recipient;
@@ -26,6 +26,7 @@ use crate::route::module_list::ModuleList;
 use crate::route::pairing::RailPlan;
 use crate::settings::Settings;
 use crate::shutdown::Shutdown;
+use crate::space::ContextKey;
 use crate::time::Time;
 
 /// What a channel asks of wire-up.

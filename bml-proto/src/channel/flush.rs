@@ -3,7 +3,7 @@
 use super::channel::Channel;
 use crate::error::Result;
 use crate::losses::Ledger;
-use crate::message::ContextKey;
+use crate::space::ContextKey;
 
 /// Which sends a mark is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

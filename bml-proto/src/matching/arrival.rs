@@ -1,8 +1,9 @@
 //! A message that has come, and has not met its receive.
 
 use crate::error::Error;
-use crate::message::{Envelope, Received, Space};
+use crate::message::{Envelope, Received};
 use crate::pool::Pool;
+use crate::space::Space;
 use crate::wire::Credit;
 
 const INLINE: usize = 15;

@@ -1,6 +1,7 @@
 //! What a receive accepts.
 
-use crate::message::{Envelope, Match, Source, Space};
+use crate::message::{Envelope, Match, Source};
+use crate::space::Space;
 
 /// What a receive accepts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,7 +8,8 @@ use super::filter::Filter;
 use super::posted::{Posted, Posting};
 use super::unexpected::Unexpected;
 use crate::error::Error;
-use crate::message::{ContextKey, Envelope, Received};
+use crate::message::{Envelope, Received};
+use crate::space::ContextKey;
 
 /// Names a message that was taken out of matching, until it is received or put back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -14,11 +14,12 @@ use crate::connection::{Allowed, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Io;
 use crate::matching::Arrival;
-use crate::message::{ContextKey, Envelope, Operation};
+use crate::message::{Envelope, Operation};
 use crate::path::{Path, PathId, Route};
 use crate::region::Location;
 use crate::request::Notify;
 use crate::route::module_list::ModuleList;
+use crate::space::ContextKey;
 use crate::wire::{Body, Data, Malformed, PathSet};
 
 /// Reads are allowed the time that they would take at this fraction of the port's speed.

@@ -11,7 +11,8 @@ use super::introduction::Introduction;
 use super::kind::{Malformed, split};
 use super::numbered::{Handler, Packet};
 use super::revoke::Revoke;
-use crate::message::{Envelope, Space};
+use crate::message::Envelope;
+use crate::space::Space;
 
 const MOST_KEYS: usize = 16;
 

@@ -7,7 +7,7 @@ use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::kind::{LONG, Malformed, SHORT, split};
-use crate::message::Space;
+use crate::space::Space;
 
 const WIRE_BITS: u32 = 40;
 const ACK_NOW: u8 = 1;

@@ -3,7 +3,7 @@
 use zerocopy::little_endian::U64;
 
 use super::kind::{Malformed, split};
-use crate::message::ContextKey;
+use crate::space::ContextKey;
 
 /// Short enough for any transport's frame.
 const LONGEST_CAUSE: usize = 768;

@@ -4,10 +4,11 @@ use btl_core::ShortHeader;
 use btl_core::wireup::Link;
 
 use crate::connection::FastPath;
-use crate::message::{Envelope, Received, Space};
+use crate::message::{Envelope, Received};
 use crate::peers::Peers;
 use crate::protocol;
 use crate::shared::Shared;
+use crate::space::Space;
 use crate::transports::Transports;
 use crate::wire::{Body, ShortWord};
 

@@ -2,11 +2,12 @@
 
 use crate::contexts::{self, Members};
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::{ContextKey, Operation};
+use crate::message::Operation;
 use crate::peers::Peers;
 use crate::request::{Notify, QueueId, Stage};
 use crate::route::text::neutralise;
 use crate::shared::Shared;
+use crate::space::ContextKey;
 use crate::status::Event;
 use crate::wire::Revoke;
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::buffer::{Incoming, Outgoing};
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{Arrival, ClaimId, Filter, Payload};
-use crate::message::{Envelope, Operation, Space};
+use crate::message::{Envelope, Operation};
 use crate::peers::Peers;
 use crate::protocol::{
     self, Access, Loopback, Protocols, QueuedSend, Recipient, announce, hand_over,
@@ -14,6 +14,7 @@ use crate::region::Location;
 use crate::report::Advice;
 use crate::request::{Notify, Stage};
 use crate::shared::Shared;
+use crate::space::Space;
 use crate::wire::PathSet;
 
 pub(super) struct Messaging<'a> {

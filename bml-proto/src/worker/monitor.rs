@@ -4,9 +4,10 @@ use super::introducing::Introducer;
 use crate::channel::meeting;
 use crate::contexts::Members;
 use crate::error::{Error, ErrorKind};
-use crate::message::{ContextKey, Peer};
+use crate::message::Peer;
 use crate::peers::Peers;
 use crate::shared::Shared;
+use crate::space::ContextKey;
 use crate::time::Time;
 
 /// How many of a group's members are dialled at a time, to find one that lives.

@@ -24,7 +24,7 @@ use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::matching::{ClaimId, Filter, Matcher};
 use crate::memory::Lasting;
-use crate::message::{ContextKey, Envelope, Match, Operation, Received, Space};
+use crate::message::{Envelope, Match, Operation, Received};
 use crate::peers::Peers;
 use crate::protocol::{Access, Recipient};
 use crate::region::{Exposure, Location, RegionKey, Revocation};
@@ -33,6 +33,7 @@ use crate::route::module_list::{ModuleDescriptor, ModuleList};
 use crate::route::rank_table::RankTable;
 use crate::settings::{MemoryLimits, Settings};
 use crate::shared::Shared;
+use crate::space::{ContextKey, Space};
 use crate::status::{Event, PeerStatus};
 use crate::transports::Transports;
 

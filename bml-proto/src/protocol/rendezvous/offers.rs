@@ -11,10 +11,10 @@ use crate::buffer::Outgoing;
 use crate::connection::Outbound;
 use crate::error::Error;
 use crate::io::{Io, Pin};
-use crate::message::ContextKey;
 use crate::path::PathId;
 use crate::protocol::context::{Context, Inbound, Protocol, TransferKind};
 use crate::protocol::queue::QueuedSend;
+use crate::space::ContextKey;
 use crate::wire::{
     Body, Credit, Cts, Data, Handler, Key, LongMessage, Malformed, PathBytes, PathSet,
 };
