@@ -25,7 +25,8 @@ pub struct bml_group {
 
 /// Gives another handle to an endpoint, whose messages match only in the context that a peer has
 /// opened by the same name. It has its own completions, events and `bml_flush`, and the same peers.
-/// `bml_endpoint_close` and `bml_endpoint_free` flush and close only the context.
+/// `bml_endpoint_close` and `bml_endpoint_free` flush and close only the context. If that ends in
+/// `BML_ERR_TIMED_OUT`, unfinished sends keep their buffers until the endpoint itself is closed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bml_context_open(
     endpoint: Option<&bml_endpoint>,
@@ -182,7 +183,7 @@ pub unsafe extern "C" fn bml_group_revoke(
     })
 }
 
-/// Flushes and closes the group's context, and frees the group whatever the result. NULL is allowed.
+/// As `bml_endpoint_free` for a context, and frees the group. NULL is allowed.
 #[unsafe(no_mangle)]
 pub extern "C" fn bml_group_free(group: Option<Box<bml_group>>) -> bml_result {
     guard(move || group.map_or(Ok(BML_OK), |it| ok(it.group.close())))

@@ -94,7 +94,10 @@ pub extern "C" fn bml_job_init(
     job: Option<&mut MaybeUninit<*mut bml_job>>,
 ) -> bml_result {
     // Without parameters it can take a job that a library has started.
-    let init = |sources| params.map_or_else(Job::init, |_| Job::init_with(sources));
+    let init = |sources| match params {
+        None => Job::init(),
+        Some(_) => Job::init_with(sources),
+    };
     guard(|| start(params, handle_slot(job, "job")?, init))
 }
 

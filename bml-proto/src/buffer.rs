@@ -18,6 +18,18 @@ pub enum Tenure {
     Revocable,
     /// On the heap, and freed only after the send has ended.
     Owned,
+    /// The same, and it may be wanted back.
+    OwnedRevocable,
+}
+
+impl Tenure {
+    pub(crate) fn is_owned(self) -> bool {
+        matches!(self, Self::Owned | Self::OwnedRevocable)
+    }
+
+    pub(crate) fn is_revocable(self) -> bool {
+        matches!(self, Self::Revocable | Self::OwnedRevocable)
+    }
 }
 
 /// Room to receive into.

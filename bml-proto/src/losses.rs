@@ -87,6 +87,10 @@ impl Losses {
         self.count - u64::from(self.unacknowledged)
     }
 
+    pub fn has_any_since(&self, mark: u64) -> bool {
+        self.count > mark
+    }
+
     pub fn report_since(&mut self, mark: u64) -> Result<()> {
         let Some(error) = self.latest.as_ref().filter(|_| self.count > mark) else {
             return Ok(());

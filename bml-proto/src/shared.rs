@@ -59,6 +59,8 @@ pub(crate) struct Shared {
     pub contexts: Contexts,
     /// The operations that end with the next event.
     pub event_waits: Vec<Operation>,
+    /// The peers that are being dialled to find a group's live member.
+    pub sought_members: Vec<u32>,
     /// The peer whose frame the fast path took last.
     pub last_sender: u32,
     pub pool: Pool,
@@ -104,6 +106,7 @@ impl Shared {
             matcher: Matcher::new(budget, id.get()),
             contexts: Contexts::default(),
             event_waits: Vec::new(),
+            sought_members: Vec::new(),
             last_sender: 0,
             pool: Pool::default(),
             memory: Registry::default(),

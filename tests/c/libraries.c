@@ -13,6 +13,8 @@ typedef struct {
   const bml_endpoint *endpoint;
 } library;
 
+static bml_params *params;
+
 static void must(bml_result result) {
   if (result == BML_OK) return;
   printf("refused: %s\n", bml_last_error());
@@ -20,13 +22,15 @@ static void must(bml_result result) {
 }
 
 static void start(library *it, int joins) {
-  must(joins ? bml_job_join(it->name, &it->group) : bml_job_init(NULL, &it->job));
+  must(joins ? bml_job_join(it->name, &it->group) : bml_job_init(params, &it->job));
   it->endpoint = joins ? bml_group_endpoint(it->group) : bml_job_endpoint(it->job);
 }
 
 int main(int argc, char **argv) {
   if (argc != 2) return 2;
   int rank = atoi(getenv("BML_RANK"));
+  // That only one rank passes parameters is no difference between them.
+  if (rank == 0 && !strcmp(argv[1], "init")) must(bml_params_new(&params));
   library libraries[2] = {{.name = "solver"}, {.name = "writer"}};
   for (int turn = 0; turn < 2; turn++) {
     int which = turn ^ rank;

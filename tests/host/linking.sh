@@ -126,7 +126,7 @@ case_libraries_that_start_in_opposite_orders_never_meet_the_wrong_one() {
     expect_no_text job.err .
   done
   run job usr/bin/bml run -n 2 ./program init
-  expect_count 2 job.out '^refused: .*bml_job_join'
+  expect_count 2 job.out '^refused: .*joined its job already.*bml_job_join'
   expect_no_text job.out heard
 }
 

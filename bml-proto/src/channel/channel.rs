@@ -142,6 +142,7 @@ impl Channel {
             connection: &mut self.connection,
             requests: &mut shared.requests,
             matcher: &mut shared.matcher,
+            contexts: &shared.contexts,
             memory: &mut shared.memory,
             regions: &mut shared.regions,
             losses: &mut shared.losses,

@@ -34,10 +34,9 @@ impl FlushMark {
             peer: channel.peer(),
             epoch: channel.epoch(),
             losses: losses.with(channel.peer(), |losses| losses.mark()),
-            sends: if covers == Covers::Complete {
-                0
-            } else {
-                channel.protocols().mark()
+            sends: match covers {
+                Covers::Complete => 0,
+                Covers::All(context) => channel.protocols().mark(context),
             },
             accesses: channel.protocols().access_mark(),
             end: None,
@@ -60,21 +59,33 @@ impl FlushMark {
         due
     }
 
-    /// `None` until the peer has confirmed the marked sends, or never will.
-    pub(crate) fn poll(&self, channel: &Channel, losses: &mut Ledger) -> Option<Result<()>> {
-        let result = losses.with(self.peer, |losses| losses.report_since(self.losses));
-        if result.is_err() || channel.epoch() != self.epoch {
-            return Some(result);
-        }
-        let (connection, end) = (channel.connection(), self.end?);
-        let acked = !connection.has_unconfirmed_messages() || connection.acked() >= end;
-        let Covers::All(context) = self.covers else {
-            return acked.then_some(Ok(()));
+    /// Whether the peer has confirmed the marked sends, or never will. This reports nothing.
+    pub(crate) fn is_settled(&self, channel: &Channel, losses: &mut Ledger) -> bool {
+        let is_lost = losses.with(self.peer, |losses| losses.has_any_since(self.losses));
+        let (connection, protocols) = (channel.connection(), channel.protocols());
+        let is_confirmed = |end| {
+            let acked = !connection.has_unconfirmed_messages() || connection.acked() >= end;
+            let Covers::All(context) = self.covers else {
+                return acked;
+            };
+            acked
+                && !protocols.has_offer_before(end, context)
+                && protocols.has_accessed(self.accesses)
         };
-        let protocols = channel.protocols();
-        (acked
-            && !protocols.has_offer_before(end, context)
-            && protocols.has_accessed(self.accesses))
-        .then(|| losses.with(self.peer, |losses| losses.report_refusal()))
+        is_lost || channel.epoch() != self.epoch || self.end.is_some_and(is_confirmed)
+    }
+
+    /// `None` until it is settled.
+    pub(crate) fn poll(&self, channel: &Channel, losses: &mut Ledger) -> Option<Result<()>> {
+        let takes_refusal = self.covers != Covers::Complete && channel.epoch() == self.epoch;
+        self.is_settled(channel, losses).then(|| {
+            losses.with(self.peer, |losses| {
+                losses.report_since(self.losses)?;
+                match takes_refusal {
+                    true => losses.report_refusal(),
+                    false => Ok(()),
+                }
+            })
+        })
     }
 }

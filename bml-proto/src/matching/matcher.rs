@@ -190,6 +190,15 @@ impl Matcher {
         self.errands.push(Errand::Barred(context));
     }
 
+    /// Ends the claims in a context, whose holders can no longer do so.
+    pub fn release_claims_in(&mut self, context: ContextKey) {
+        let is_there = |arrival: &Arrival| arrival.envelope().space.context() == context;
+        let there = self.claims.iter().filter(|(_, (it, _))| is_there(it));
+        for claim in there.map(|(claim, _)| *claim).collect::<Vec<_>>() {
+            (self.take_claimed(claim, false).into_iter()).for_each(|it| self.restore(it));
+        }
+    }
+
     pub fn is_barred(&self, context: ContextKey) -> bool {
         self.barred.contains(&context)
     }

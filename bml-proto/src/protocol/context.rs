@@ -2,6 +2,7 @@
 
 use crate::address_book::AddressBook;
 use crate::connection::Connection;
+use crate::contexts::Contexts;
 use crate::error::Error;
 use crate::losses::Ledger;
 use crate::matching::{Arrival, Matcher, Payload, Posting};
@@ -69,6 +70,7 @@ pub(crate) struct Context<'a> {
     pub connection: &'a mut Connection,
     pub requests: &'a mut Requests,
     pub matcher: &'a mut Matcher,
+    pub contexts: &'a Contexts,
     pub memory: &'a mut Registry,
     pub regions: &'a mut Regions,
     pub losses: &'a mut Ledger,

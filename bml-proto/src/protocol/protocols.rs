@@ -9,7 +9,7 @@ use super::queue::{QueuedSend, SendQueue};
 use super::rendezvous::{Fetches, MOST_CHUNKS, Offers, Rate};
 use super::rma::{Access, Bulk, Rma};
 use crate::bits::bits;
-use crate::buffer::{Outgoing, Tenure};
+use crate::buffer::Outgoing;
 use crate::connection::{Allowed, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Io;
@@ -323,8 +323,8 @@ impl Protocols {
     }
 
     /// A point for [`has_framed`](Self::has_framed), behind every send so far.
-    pub fn mark(&self) -> u64 {
-        self.queue.mark()
+    pub fn mark(&self, context: ContextKey) -> u64 {
+        self.queue.mark(context)
     }
 
     pub fn has_framed(&self, mark: u64) -> bool {
@@ -345,7 +345,7 @@ impl Protocols {
     pub fn has_lent_buffers(&self) -> bool {
         let queued = self.queue.iter().map(|send| send.buffer);
         let mut buffers = (queued.chain(self.offers.buffers())).chain(self.loopback.buffers());
-        buffers.any(|buffer: Outgoing| buffer.tenure() != Tenure::Owned)
+        buffers.any(|buffer: Outgoing| !buffer.tenure().is_owned())
     }
 
     /// Drops a send of which the peer has seen nothing.
@@ -397,6 +397,6 @@ fn is_better_read(buffer: Outgoing, cx: &Context<'_>) -> bool {
     let from = (route.primary()).and_then(|(path, _)| route[path].limits().read_lasting_from);
     len > cx.connection.longest_whole_message()
         && from.is_some_and(|from| len >= from as usize)
-        && buffer.tenure() != Tenure::Revocable
+        && !buffer.tenure().is_revocable()
         && cx.memory.is_lasting(buffer.span())
 }

@@ -6,6 +6,7 @@ use super::context::{Context, Protocol, TransferKind};
 use crate::buffer::Outgoing;
 use crate::error::{Error, Result};
 use crate::message::Envelope;
+use crate::space::ContextKey;
 
 /// A send that has begun, and has not ended.
 #[derive(Debug, Clone, Copy)]
@@ -39,9 +40,10 @@ impl SendQueue {
         self.queued += 1;
     }
 
-    /// A point for [`has_passed`](Self::has_passed), behind every send so far.
-    pub fn mark(&self) -> u64 {
-        self.queued
+    /// A point for [`has_passed`](Self::has_passed), behind a context's sends so far.
+    pub fn mark(&self, context: ContextKey) -> u64 {
+        let last = (self.sends.iter()).rfind(|(_, it)| it.envelope.space.context() == context);
+        last.map_or(0, |(place, _)| place + 1)
     }
 
     pub fn has_passed(&self, mark: u64) -> bool {

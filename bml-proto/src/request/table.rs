@@ -433,21 +433,26 @@ impl Requests {
         self.orphans.insert(slot, buffer);
     }
 
-    /// Nobody reads this queue any more, and its number may go to another reader.
-    pub fn drop_queue(&mut self, queue: QueueId) {
+    /// Nobody reads this queue any more, and its number may go to another reader. Gives its unfinished
+    /// operations, each with whether it is a receive.
+    pub fn drop_queue(&mut self, queue: QueueId) -> Vec<(Operation, bool)> {
         self.completions.consume(queue, usize::MAX);
-        for slot in &mut self.slots {
-            if matches!(slot.notify, Notify::Queue(it, _) if it == queue) {
-                slot.notify = Notify::Queue(QueueId::UNREAD, 0);
+        self.news += 1;
+        let mut unfinished = Vec::new();
+        for (slot, entry) in (0..).zip(&mut self.slots) {
+            if entry.stage.is_unfinished()
+                && matches!(entry.notify, Notify::Queue(it, _) if it == queue)
+            {
+                entry.notify = Notify::Queue(QueueId::UNREAD, 0);
+                let generation = entry.generation;
+                let is_receive = matches!(
+                    entry.stage,
+                    Stage::Assembling { .. } | Stage::Fetching { .. }
+                );
+                unfinished.push((Operation { slot, generation }, is_receive));
             }
         }
-        self.news += 1;
-    }
-
-    /// Whether an operation of such a queue is unfinished.
-    pub fn has_unread(&self) -> bool {
-        let is_unread = |slot: &Slot| matches!(slot.notify, Notify::Queue(QueueId::UNREAD, _));
-        (self.slots.iter()).any(|slot| slot.stage.is_unfinished() && is_unread(slot))
+        unfinished
     }
 
     /// Leaves a buffer for the caller to drop.

@@ -71,11 +71,18 @@ pub(super) fn note_unseen_failure(
     peers: &mut Peers,
     shared: &mut Shared,
 ) {
-    // Nobody would have received a message in a group that is revoked.
-    if matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Revoked)
-        || keep_refusal(error, shared)
-    {
-        return;
+    match error.kind() {
+        // Nobody would have received a message in a group that is revoked.
+        ErrorKind::Cancelled | ErrorKind::Revoked => return,
+        // Only its context is closed, so the peer's other messages follow no gap.
+        ErrorKind::Closed if !shared.shutdown.has_begun() => {
+            let peer = shared.names.name(peer);
+            return bml_host::log_later!(WARN, "a message to {peer} was never sent: {error}");
+        }
+        _ => {}
+    }
+    if Refusal::ALL.iter().any(|it| it.kind() == error.kind()) && error.peer().is_some() {
+        return shared.losses.note_refusal(peer, error);
     }
     let text = format_args!("some messages were never sent: {error}");
     let loss = Error::about(Peer(peer), ErrorKind::Unconfirmed, text);
@@ -86,14 +93,6 @@ pub(super) fn note_unseen_failure(
     if peers.call(peer, shared, record).is_err() {
         bml_host::log_later!(WARN, "{loss}");
     }
-}
-
-/// If the error is a peer's refusal of an access, the next flush gives it, and this is true.
-pub(super) fn keep_refusal(error: &Error, shared: &mut Shared) -> bool {
-    let is_refusal = Refusal::ALL.iter().any(|it| it.kind() == error.kind());
-    let peer = error.peer().filter(|_| is_refusal);
-    peer.inspect(|peer| shared.losses.note_refusal(peer.0, error))
-        .is_some()
 }
 
 /// The losses to all peers as one error, with or without those that the application knows of.

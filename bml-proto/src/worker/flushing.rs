@@ -12,9 +12,10 @@ use crate::transports::Transports;
 /// A flush that is an operation, so that it can wake its caller.
 pub(super) struct Flush {
     operation: Operation,
-    /// Those still to be confirmed, the first last.
     marks: Vec<FlushMark>,
-    result: Result<()>,
+    /// How many of the first are settled.
+    settled: usize,
+    is_over: bool,
 }
 
 pub(super) struct Flusher<'a> {
@@ -59,33 +60,48 @@ impl<'a> Flusher<'a> {
         }
     }
 
-    /// Starts a held operation that ends when every mark is confirmed, with the first error if any.
+    /// Starts a held operation that ends when every mark is settled.
     pub fn begin(&mut self, peers: &[u32], covers: Covers) -> Result<(Operation, Flush)> {
-        let marks = peers.iter().rev().map(|peer| self.mark(*peer, covers));
+        let marks = peers.iter().map(|peer| self.mark(*peer, covers));
         let marks = marks.collect::<Result<_>>()?;
         let operation = (self.shared.requests).begin_send(Stage::Watching, Notify::Hold)?;
         let flush = Flush {
             operation,
             marks,
-            result: Ok(()),
+            settled: 0,
+            is_over: false,
         };
         Ok((operation, flush))
     }
 
-    /// Ends the flushes that are over, and forgets those that were cancelled.
-    pub fn review(&mut self, flushes: &mut Vec<Flush>) {
-        flushes.retain_mut(|flush| {
-            if self.shared.requests.has_ended(flush.operation) {
-                return false;
+    /// Ends the flushes whose marks are all settled.
+    pub fn review(&mut self, flushes: &mut [Flush]) {
+        for flush in flushes.iter_mut().filter(|it| !it.is_over) {
+            while (flush.marks.get_mut(flush.settled)).is_some_and(|it| self.is_settled(it)) {
+                flush.settled += 1;
             }
-            while let Some(outcome) = flush.marks.last_mut().and_then(|it| self.poll(it)) {
-                flush.marks.pop();
-                flush.result = flush.result.clone().and(outcome);
+            flush.is_over = flush.settled == flush.marks.len();
+            if flush.is_over {
+                self.shared.requests.end(flush.operation.slot, Ok(()));
             }
-            if flush.marks.is_empty() {
-                (self.shared.requests).end(flush.operation.slot, flush.result.clone());
-            }
-            !flush.marks.is_empty()
-        });
+        }
     }
+
+    fn is_settled(&mut self, mark: &mut FlushMark) -> bool {
+        self.request_confirmation(mark);
+        let channel = self.peers.table().get(mark.peer());
+        channel.is_none_or(|channel| mark.is_settled(channel, &mut self.shared.losses))
+    }
+
+    /// The first error, if any. Only now do losses count as reported, since a caller has the result.
+    pub fn report(&mut self, mut flush: Flush) -> Result<()> {
+        let outcomes = flush.marks.iter_mut().filter_map(|mark| self.poll(mark));
+        outcomes.fold(Ok(()), Result::and)
+    }
+}
+
+/// Takes out the flush that this operation is, if it is one.
+pub(super) fn remove(flushes: &mut Vec<Flush>, operation: Operation) -> Option<Flush> {
+    let place = flushes.iter().position(|it| it.operation == operation)?;
+    Some(flushes.swap_remove(place))
 }

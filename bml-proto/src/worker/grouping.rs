@@ -26,17 +26,18 @@ pub(super) fn open(
     Ok(opened)
 }
 
-pub(super) fn close(key: ContextKey, shared: &mut Shared) {
+pub(super) fn close(key: ContextKey, shared: &mut Shared) -> Vec<(Operation, bool)> {
     let Some((is_group, queue)) = shared.contexts.close(key) else {
-        return;
+        return Vec::new();
     };
     shared.fail_posted(|it| it.wanted.space.context() == key, &contexts::closed());
-    shared.requests.drop_queue(queue);
     shared.end_event_waits();
+    shared.matcher.release_claims_in(key);
     // A context of that name may be opened again, but never this group.
     if is_group {
         shared.matcher.bar(key);
     }
+    shared.requests.drop_queue(queue)
 }
 
 pub(super) fn next_event(key: ContextKey, shared: &mut Shared) -> Option<Event> {

@@ -28,8 +28,15 @@ pub(super) fn handle_timeout(now: Time, peers: &mut Peers, shared: &mut Shared) 
     if look.wanted && !shared.any_source.is_card_out() {
         seek_a_live_rank(now, peers, shared);
     }
+    let sought = std::mem::take(&mut shared.sought_members);
     if posted && look.is_lasting && !shared.contexts.is_empty() {
         watch_groups(peers, shared);
+    }
+    // One that has not answered may only be behind NAT, and must not be given up for that.
+    for peer in sought {
+        if !shared.sought_members.contains(&peer) {
+            peers.visit(peer, shared, meeting::stop_seeking);
+        }
     }
     if look.wanted && look.is_lasting {
         Introducer::new(peers, shared).keep_own_broker();
@@ -78,6 +85,7 @@ fn seek_a_live_member(key: ContextKey, members: &Members, peers: &mut Peers, sha
         );
     }
     for peer in sought {
+        shared.sought_members.push(peer);
         peers.open(peer, shared).ok();
         peers.visit(peer, shared, meeting::seek);
     }

@@ -9,7 +9,7 @@ use btl_core::wireup::{Secret, Wireup};
 use btl_core::{Fault, Host, Module, ModuleInfo};
 
 use super::driver::{Driver, Rest};
-use super::flushing::{Flush, Flusher};
+use super::flushing::{self, Flush, Flusher};
 use super::messaging::{self, Messaging};
 use super::survey::Surveyor;
 use super::whereabouts::Whereabouts;
@@ -558,10 +558,18 @@ impl Worker {
 
     /// Ends a probe, a flush or a wait for an event whose outcome is not wanted.
     pub fn give_up_watch(&mut self, operation: Operation) {
+        flushing::remove(&mut self.flushes, operation);
         self.cancel(operation);
-        if let Some(Err(error)) = self.take_outcome(operation) {
-            closing::keep_refusal(&error, &mut self.shared);
-        }
+        self.take_outcome(operation);
+    }
+
+    /// [`take_outcome`](Self::take_outcome) for one of those.
+    pub fn take_watched(&mut self, operation: Operation) -> Option<Outcome> {
+        let outcome = self.take_outcome(operation)?;
+        Some(match flushing::remove(&mut self.flushes, operation) {
+            Some(flush) => Flusher::new(self.parts()).report(flush).and(outcome),
+            None => outcome,
+        })
     }
 
     /// Whether an operation has ended.
@@ -839,18 +847,14 @@ impl Worker {
     }
 
     /// Fails its receives, and drops its completions. A group's messages are discarded from now on.
-    pub fn close_context(&mut self, key: ContextKey) {
-        self.call(|_, _, shared| grouping::close(key, shared));
+    /// Gives its raw operations that are still under way, each with whether it is a receive.
+    pub fn close_context(&mut self, key: ContextKey) -> Vec<(Operation, bool)> {
+        self.call(|_, _, shared| grouping::close(key, shared))
     }
 
     /// Lets the name of the closed context that had this queue be opened again.
     pub fn release_context(&mut self, queue: QueueId) {
         self.shared.contexts.release(queue);
-    }
-
-    /// Whether a raw operation of a closed context is still under way.
-    pub fn outlives_context(&self) -> bool {
-        self.shared.requests.has_unread()
     }
 
     /// Fails a group's receives and new sends, and discards its messages, on every member.

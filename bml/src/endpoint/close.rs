@@ -1,11 +1,13 @@
 //! Saying goodbye to one peer, or to all, and closing a context.
 
-use bml_proto::{ContextKey, Worker};
+use std::time::Instant;
+
+use bml_proto::{ContextKey, QueueId, Worker};
 use mca_params::Params;
 
 use super::{report, send};
-use crate::runtime::{Interest, Runtime, wait};
-use crate::{Peer, Result};
+use crate::runtime::{Guard, Interest, Runtime, after, wait};
+use crate::{Error, ErrorKind, Peer, Result};
 
 pub(super) fn remove_peer(runtime: &Runtime, peer: Peer) -> Result<()> {
     let mut worker = runtime.enter()?;
@@ -15,13 +17,36 @@ pub(super) fn remove_peer(runtime: &Runtime, peer: Peer) -> Result<()> {
     worker.acknowledge_loss(peer.index())
 }
 
-/// No buffer of the context's raw operations is touched afterwards.
-pub(super) fn close_context(runtime: &Runtime, context: ContextKey) {
-    if let Some(mut worker) = runtime.enter_if_usable() {
-        worker.close_context(context);
-        let over = |worker: &mut Worker| (!worker.outlives_context()).then_some(());
-        wait(&mut worker, Interest::News, None, over);
+/// Closes a context, and waits until its raw operations have let go of their buffers. Sends may depend
+/// on a receive that never comes, so they get `bml_peer_timeout`. Gives that deadline.
+pub(super) fn close_context(
+    worker: &mut Guard<'_>,
+    (context, queue): (ContextKey, QueueId),
+) -> Result<Option<Instant>> {
+    worker.release_loop(queue);
+    let (unfinished, limit) = (
+        worker.close_context(context),
+        worker.settings().peer_timeout,
+    );
+    let (deadline, mut result) = (after(limit), Ok(()));
+    for (operation, is_receive) in unfinished {
+        let over = |worker: &mut Worker| worker.is_over(operation).then_some(());
+        if wait(
+            worker,
+            Interest::News,
+            deadline.filter(|_| !is_receive),
+            over,
+        )
+        .is_none()
+        {
+            let text = format_args!(
+                "a context was closed with a raw send that had not been received after {limit:?} \
+                 (bml_peer_timeout); keep its buffer until the endpoint itself is closed"
+            );
+            result = Err(Error::new(ErrorKind::TimedOut, text));
+        }
     }
+    result.map(|()| deadline)
 }
 
 pub(super) fn close(runtime: &Runtime, params: &Params, only_news: bool) -> Result<()> {

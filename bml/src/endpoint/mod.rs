@@ -239,7 +239,7 @@ impl Endpoint {
     /// Finishes what is under way, says goodbye to every peer, and releases the transports.
     /// Operations that are still unfinished fail. Dropping the last handle does the same and logs the
     /// error. In a forked child neither does anything. On a [context](Self::context) or a group, this
-    /// closes only that, and then [flushes](Self::flush) it.
+    /// closes only that, and then [flushes](Self::flush) it for up to `bml_peer_timeout`.
     ///
     /// Peers are told first, so none waits for this endpoint meanwhile. A live peer that is owed
     /// messages is waited for until it has taken none for `bml_peer_timeout`, unless
@@ -251,9 +251,9 @@ impl Endpoint {
         if self.context.is_none() || self.runtime.is_forked() {
             return self.owner.shut(false);
         }
-        // First, so that members who close together discard each other's messages and do not wait.
-        close::close_context(&self.runtime, self.key);
-        self.flush()
+        // First, so that a group's members who close together discard each other's messages.
+        let deadline = close::close_context(&mut self.runtime.enter()?, self.scope())?;
+        flush::until(&self.runtime, self.flush_scope(None), deadline)
     }
 
     /// Closes the whole endpoint as a process that has failed does: it waits a second at most, and
@@ -270,7 +270,7 @@ impl Endpoint {
     /// A handle to the same endpoint, for a library that must not disturb the program's other users
     /// of it. Its messages match only in the context that a peer has opened by the same name. It
     /// has its own completions, its own copy of each event, and a flush that does not wait for other
-    /// contexts' messages to be received. Peers, rails, memory and limits are shared.
+    /// contexts' messages to be received. Peers, rails, memory, limits and one-sided access are shared.
     ///
     /// This takes no communication, and messages that come first wait. Contexts nest. One lasts
     /// until it is [closed](Self::close) or its last handle is dropped, which fails its receives.
@@ -586,7 +586,7 @@ impl Endpoint {
             self.share(),
             (peer, self.envelope(envelope)),
             buffer,
-            Tenure::Revocable,
+            Tenure::OwnedRevocable,
         )
     }
 
@@ -766,7 +766,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// The `len` bytes at `bytes` stay valid and unchanged until the send is complete or the
-    /// endpoint is closed.
+    /// endpoint is closed. For a context, a [`close`](Self::close) that does not time out counts too.
     #[inline(always)]
     pub unsafe fn send_raw(
         &self,

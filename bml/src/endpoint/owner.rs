@@ -103,9 +103,10 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         if let Some(mut worker) = self.runtime.enter_if_usable() {
-            worker.close_context(self.key);
+            if let Err(error) = close::close_context(&mut worker, (self.key, self.queue)) {
+                bml_host::log_later!(WARN, "{error}");
+            }
             worker.release_context(self.queue);
-            worker.release_loop(self.queue);
         }
     }
 }

@@ -142,7 +142,7 @@ impl Future for Watch {
         let this = self.get_mut();
         let pending = (this.pending.as_mut()).expect("a future was polled after it was ready");
         let operation = pending.operation();
-        let outcome = ready!(pending.poll(&this.runtime, cx, |it| it.take_outcome(operation)));
+        let outcome = ready!(pending.poll(&this.runtime, cx, |it| it.take_watched(operation)));
         this.pending = None;
         Poll::Ready(outcome?)
     }

@@ -84,7 +84,7 @@ impl<'e, B: Buffer> Request<'e, B> {
             progress,
             buffer: Some(buffer),
             direction: match tenure {
-                Tenure::Revocable => Direction::Recallable(peer),
+                Tenure::OwnedRevocable => Direction::Recallable(peer),
                 _ => Direction::To(peer),
             },
             result_of: |outcome| outcome.map(drop),

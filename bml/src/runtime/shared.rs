@@ -647,7 +647,11 @@ impl<'a, P: Platform, W: Drive> Guard<'a, P, W> {
     }
 
     pub fn release_loop(&mut self, queue: QueueId) {
-        self.state().event_loop.owner.take_if(|it| *it == queue);
+        let was_owner = (self.state().event_loop.owner.take_if(|it| *it == queue)).is_some();
+        // The tasks that relied on it must poll for themselves.
+        while was_owner && !self.has_minder() && self.has_wakers() {
+            self.wake_early(None);
+        }
     }
 
     /// Arms the descriptors for the event loop, unless it has something to look at first.

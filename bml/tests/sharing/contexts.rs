@@ -195,3 +195,50 @@ fn any_ranks_card_lets_an_outsider_reach_it() {
     let (message, bytes) = b.recv_vec(Source::Any, 1).unwrap();
     assert!(b.rank_of(message.peer).is_none() && bytes == b"hello");
 }
+
+#[test]
+fn a_flush_passes_the_sends_for_which_another_context_has_no_credit() {
+    let [a, _b] = job(&[("bml_unexpected_messages", "64")]);
+    let x = a.context("x").unwrap();
+    let mut sends: Vec<_> = (0..2000).map(|_| x.send_async(a.peer(1), 1, ())).collect();
+    a.flush_within(TIMEOUT).unwrap();
+    assert!(!sends.last_mut().unwrap().test());
+    sends.iter_mut().for_each(|send| _ = send.cancel());
+}
+
+#[test]
+fn a_send_that_a_closed_context_refuses_does_not_trouble_the_others() {
+    let [a, _b] = job(&[]);
+    let x = a.context("x").unwrap();
+    x.close().unwrap();
+    drop(x.send_async(a.peer(1), 1, ()));
+    a.send(a.peer(1), 1, b"").unwrap();
+    a.flush().unwrap();
+}
+
+#[test]
+fn closing_a_context_whose_message_is_never_received_ends_and_holds_up_no_other() {
+    let [a, _b] = job(&[("bml_peer_timeout", "3s")]);
+    let (stuck, idle) = (
+        a.endpoint().context("x").unwrap(),
+        a.endpoint().context("y").unwrap(),
+    );
+    let bytes = vec![0_u8; LARGE].leak();
+    // SAFETY: the bytes are never freed.
+    unsafe { stuck.send_raw(a.peer(1), 1.into(), bytes.as_ptr(), LARGE, 0) }.unwrap();
+    let error = stuck.close().unwrap_err();
+    assert!(error.to_string().contains("keep its buffer"), "{error}");
+    idle.close().unwrap();
+    a.abort();
+}
+
+#[test]
+fn a_claim_does_not_outlive_its_group() {
+    let [a, b] = job(&[]);
+    let (from, to) = (a.context("g").unwrap(), b.context("g").unwrap());
+    let send = from.send_async(a.peer(1), 1, vec![0; LARGE]);
+    to.probe(Source::Any, 1).unwrap();
+    std::mem::forget(to.claim(Source::Any, 1).unwrap().unwrap());
+    drop(to);
+    block_on(send).0.unwrap();
+}

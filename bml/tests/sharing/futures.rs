@@ -295,3 +295,33 @@ fn a_recalled_send_is_never_received() {
         assert_eq!(b.recv_vec(b.peer(0), 1).unwrap().1, b"next");
     });
 }
+
+#[test]
+fn a_dropped_flush_leaves_its_error_for_the_next() {
+    let [a, b] = job(&[]);
+    let key = b.expose(vec![0; 8], bml::Rights::Read).unwrap().key();
+    let remote = a.remote(a.peer(1), key);
+    drop(remote.iput(0, vec![1]));
+    // Operations end in order, so the put has been refused by now.
+    remote.get(0, &mut [0]).unwrap_err();
+    let unread = a.flush_async();
+    a.progress();
+    drop(unread);
+    assert_eq!(
+        block_on(a.flush_async()).unwrap_err().kind(),
+        ErrorKind::UnknownKey
+    );
+    a.flush().unwrap();
+}
+
+#[test]
+fn futures_that_relied_on_an_event_loop_are_woken_when_it_goes() {
+    let [a] = job(&[("bml_progress_thread", "false")]);
+    let looping = a.context("x").unwrap();
+    looping.descriptor().unwrap();
+    let (mut receive, task) = (a.recv_vec_async(a.peer(0), 1), Task::new());
+    assert!(task.run(&mut receive).is_pending());
+    let before = task.wakes();
+    drop(looping);
+    assert_eq!(task.wakes(), before + 1);
+}

@@ -171,3 +171,25 @@ fn a_receive_from_any_member_fails_when_they_are_dead_though_other_ranks_live() 
     );
     assert!(!other.test());
 }
+
+#[test]
+fn a_receive_whose_message_is_withdrawn_does_not_wait_again_in_a_revoked_group() {
+    let [a, b] = job(&[("btl", "tcp"), ("bml_progress_thread", "false")]);
+    let (from, to) = (a.context("g").unwrap(), b.context("g").unwrap());
+    let mut send = from.send_recallable_async(a.peer(1), 1, vec![0; LARGE]);
+    wait_until(|| !send.test() && to.peek(Source::Any, 1).unwrap().is_some());
+    // The sender is not driven, so it hears of neither before it withdraws.
+    let mut receive = to.recv_vec_async(Source::Any, 1);
+    to.revoke("enough");
+    assert!(!receive.test() && send.recall());
+    wait_until(|| {
+        a.progress();
+        receive.test()
+    });
+    assert_eq!(receive.wait().0.unwrap_err().kind(), ErrorKind::Revoked);
+    std::thread::scope(|scope| {
+        [a, b]
+            .map(|job| scope.spawn(move || job.close().unwrap()))
+            .len()
+    });
+}

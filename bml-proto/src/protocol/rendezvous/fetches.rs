@@ -563,6 +563,9 @@ impl Fetches {
         cx.memory.release(fetch.into_remains().pins);
         match recipient {
             Some(to @ Recipient::Receive(slot, Some(posting))) => {
+                if let Err(error) = cx.contexts.check(posting.filter().wanted.space.context()) {
+                    return cx.requests.end(slot, Err(error));
+                }
                 cx.requests.set_stage(slot, Stage::Posted);
                 let other = cx.matcher.repost(slot, posting);
                 match other.and_then(|other| hand_over(to, other, cx.requests, cx.pool)) {

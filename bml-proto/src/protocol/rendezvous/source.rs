@@ -4,7 +4,7 @@ use btl_core::{Access, Span};
 
 use super::pieces::Piece;
 use crate::bits::bits;
-use crate::buffer::{Outgoing, Tenure};
+use crate::buffer::Outgoing;
 use crate::io::{Io, Pin};
 use crate::path::PathId;
 use crate::protocol::context::Context;
@@ -53,7 +53,7 @@ impl Source {
         io: &mut dyn Io,
     ) -> Vec<Key> {
         let (mut keys, mut span) = (Vec::<Key>::new(), self.span());
-        if (self.buffer()).is_some_and(|it| it.tenure() == Tenure::Revocable) {
+        if (self.buffer()).is_some_and(|it| it.tenure().is_revocable()) {
             return keys;
         }
         let (route, len) = (cx.connection.route(), span.len());
