@@ -45,11 +45,10 @@ OLDER_NAMES = {
 def create(options: Any, asked_for: str) -> object:
     ranks = options.global_ranks_in_group or list(range(options.group_size))
     members = Members.of(options, ranks)
-    label = "bml" if asked_for == "bml" else f"bml-as-{asked_for}"
     if not hasattr(dist.Backend, "_ensure_backend_registered"):
-        return WholeGroup(members, ranks, options.timeout, label, options.store)
+        return WholeGroup(members, ranks, options.timeout, asked_for, options.store)
     adapt_pytorch()
-    return Backend(members, ranks, options.timeout, label)
+    return Backend(members, ranks, options.timeout, asked_for)
 
 
 class Member(Operations):
@@ -101,7 +100,7 @@ class Backend(Member, c10d.Backend):
 
 @functools.cache
 def adapt_pytorch() -> None:
-    """Two changes, which affect no other backend."""
+    """Fills the gaps in PyTorch's support for a backend in Python. No other backend is affected."""
     for name in (*OPTIONS, *OLDER_NAMES, "send", "recv", "recv_anysource"):
         setattr(dist.ProcessGroup, name, giving_own_work(getattr(dist.ProcessGroup, name)))
 
@@ -114,6 +113,19 @@ def adapt_pytorch() -> None:
         return wrapped_pg if isinstance(wrapped_pg, Backend) else wrap(wrapped_pg, *args, **kwargs)
 
     module._create_process_group_wrapper = wrap_others
+
+    # DDP's log calls every backend that is not PyTorch's own "custom".
+    ddp: Any = torch.nn.parallel.DistributedDataParallel
+    read_log = ddp._get_ddp_logging_data
+
+    def read_log_with_name(model: Any) -> dict[str, Any]:
+        log, group = read_log(model), model.process_group
+        backends = [group._get_backend(device) for device in group._device_types]
+        if backends and all(isinstance(backend, Backend) for backend in backends):
+            log["backend_name"] = "bml"
+        return log
+
+    ddp._get_ddp_logging_data = functools.wraps(read_log)(read_log_with_name)
 
 
 def giving_own_work(method: Callable[..., Any]) -> Callable[..., Any]:
