@@ -198,9 +198,9 @@ fn any_ranks_card_lets_an_outsider_reach_it() {
 
 #[test]
 fn a_flush_passes_the_sends_for_which_another_context_has_no_credit() {
-    let [a, _b] = job(&[("bml_unexpected_messages", "64")]);
+    let [a, _b] = job(&[("bml_unexpected_messages", "1024")]);
     let x = a.context("x").unwrap();
-    let mut sends: Vec<_> = (0..2000).map(|_| x.send_async(a.peer(1), 1, ())).collect();
+    let mut sends: Vec<_> = (0..3000).map(|_| x.send_async(a.peer(1), 1, ())).collect();
     a.flush_within(TIMEOUT).unwrap();
     assert!(!sends.last_mut().unwrap().test());
     sends.iter_mut().for_each(|send| _ = send.cancel());
