@@ -1,15 +1,15 @@
 //! Runs a [`Machine`] on a real group, on whichever thread calls it.
-#![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use bml::{Completion, Envelope, Error, ErrorKind, Group, Match, Operation, Result};
+use bml::{Completion, Error, ErrorKind, Group, Match, Result};
 
 use crate::layout::Layout;
-use crate::machine::{Machine, Port};
+use crate::machine::Machine;
+use crate::port::GroupPort;
 use crate::schedule::Tuning;
 
 /// How long a wait goes without asking whether it is interrupted.
@@ -24,39 +24,9 @@ pub struct Limits<'a> {
     pub interrupt: Option<&'a mut dyn FnMut() -> bool>,
 }
 
-impl Port for Group {
-    #[inline]
-    unsafe fn send(
-        &mut self,
-        rank: u32,
-        tag: u64,
-        bytes: *const [u8],
-        token: u64,
-    ) -> Result<Option<Operation>> {
-        let (peer, envelope) = (self.peer(rank), Envelope::tagged(tag));
-        // SAFETY: the caller's promise.
-        unsafe { self.send_raw(peer, envelope, bytes.cast(), bytes.len(), token) }
-    }
-
-    #[inline]
-    unsafe fn receive(&mut self, rank: u32, room: *mut [u8], token: u64) -> Result<Operation> {
-        let source = self.peer(rank).into();
-        // SAFETY: the caller's promise.
-        unsafe { self.recv_raw(source, Match::any_tag(), room.cast(), room.len(), token) }
-    }
-
-    fn cancel(&mut self, operation: Operation) {
-        bml::Endpoint::cancel(self, operation);
-    }
-
-    fn revoke(&mut self, cause: &str) {
-        Group::revoke(self, cause);
-    }
-}
-
 pub(crate) struct Driver {
     pub machine: Machine,
-    group: Group,
+    port: GroupPort,
     completions: Vec<Completion>,
     timeout: Option<Duration>,
     /// When the call first had to wait. One that never does reads no clock.
@@ -67,7 +37,7 @@ impl Driver {
     pub fn new(group: Group, layout: Layout, tuning: Tuning) -> Self {
         Self {
             machine: Machine::new(Arc::new(layout), group.rank(), tuning),
-            group,
+            port: GroupPort::new(group),
             completions: Vec::new(),
             timeout: None,
             since: None,
@@ -84,7 +54,7 @@ impl Driver {
     pub fn run(&mut self, pause: Option<Instant>) -> Option<Result<()>> {
         let mut has_time = true;
         loop {
-            match self.machine.advance(&mut self.group) {
+            match self.machine.advance(&mut self.port) {
                 Poll::Ready(result) => return Some(result),
                 Poll::Pending if has_time => has_time = self.wait(pause),
                 Poll::Pending => return None,
@@ -97,7 +67,7 @@ impl Driver {
     pub fn run_unless(&mut self, interrupt: &mut dyn FnMut() -> bool) -> Result<()> {
         let mut pause = None;
         let panic = loop {
-            if let Poll::Ready(result) = self.machine.advance(&mut self.group) {
+            if let Poll::Ready(result) = self.machine.advance(&mut self.port) {
                 return result;
             }
             let until = *pause.get_or_insert_with(|| Instant::now() + SLICE);
@@ -132,7 +102,7 @@ impl Driver {
                 longest = Some(longest.map_or(left, |longest| longest.min(left)));
             }
         }
-        if self.group.wait(&mut self.completions, longest) == 0 {
+        if self.port.group.wait(&mut self.completions, longest) == 0 {
             self.notice_closing();
         }
         for completion in self.completions.drain(..) {
@@ -143,20 +113,20 @@ impl Driver {
 
     #[cold]
     fn time_out(&mut self, timeout: Duration) {
-        let awaited = self.machine.awaited().unwrap_or(self.group.rank());
+        let awaited = self.machine.awaited().unwrap_or(self.port.group.rank());
         let text = format!(
             "{} was still waiting for rank {awaited} after {timeout:?}; check that every rank makes the call, or allow longer",
             self.machine.name()
         );
-        let peer = self.group.peer(awaited);
+        let peer = self.port.group.peer(awaited);
         (self.machine).fail(Error::about(peer, ErrorKind::TimedOut, text));
         self.timeout = None;
     }
 
     #[cold]
     fn notice_closing(&mut self) {
-        let own = self.group.peer(self.group.rank());
-        if let Err(error) = self.group.peek(own, Match::any_tag())
+        let own = self.port.group.peer(self.port.group.rank());
+        if let Err(error) = self.port.group.peek(own, Match::any_tag())
             && error.kind() == ErrorKind::Closed
         {
             self.machine.fail(error);

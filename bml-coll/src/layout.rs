@@ -11,6 +11,31 @@ pub struct Layout {
     places: Vec<(u32, u32)>,
     /// Where each host begins in `order`, and the last ends.
     starts: Vec<u32>,
+    /// Each host's first rank, then each one's second, and so on. Empty without [`Layout::circles`].
+    by_seat: Vec<u32>,
+}
+
+/// A ring of ranks, as one of them sees it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Circle<'a> {
+    pub members: &'a [u32],
+    place: usize,
+}
+
+impl Circle<'_> {
+    /// The place that is so many before this rank's.
+    pub fn place_before(self, places: usize) -> usize {
+        let size = self.members.len();
+        (self.place + size - places % size) % size
+    }
+
+    pub fn before(self, places: usize) -> u32 {
+        self.members[self.place_before(places)]
+    }
+
+    pub fn next(self) -> u32 {
+        self.before(self.members.len() - 1)
+    }
 }
 
 impl Layout {
@@ -34,7 +59,16 @@ impl Layout {
             places[rank as usize] = (place, starts.len() as u32 - 1);
         }
         starts.push(size);
+        let each = starts[1];
+        let is_regular = starts.windows(2).all(|ends| ends[1] - ends[0] == each);
+        let seats = if is_regular && 1 < each && each < size {
+            0..each as usize
+        } else {
+            0..0
+        };
+        let by_seat = seats.flat_map(|seat| order[seat..].iter().step_by(each as usize));
         Self {
+            by_seat: by_seat.copied().collect(),
             order,
             places,
             starts,
@@ -49,14 +83,25 @@ impl Layout {
         self.starts.len() as u32 - 1
     }
 
-    /// The rank that is so many places before this one in the ring.
-    pub(crate) fn before(&self, rank: u32, places: usize) -> u32 {
-        let (size, place) = (self.order.len(), self.places[rank as usize].0 as usize);
-        self.order[(place + size - places % size) % size]
+    /// The ring of all ranks.
+    pub(crate) fn circle(&self, rank: u32) -> Circle<'_> {
+        Circle {
+            members: &self.order,
+            place: self.places[rank as usize].0 as usize,
+        }
     }
 
-    pub(crate) fn next(&self, rank: u32) -> u32 {
-        self.before(rank, self.order.len() - 1)
+    /// If there are several hosts, with equally many ranks and more than one: the ring within this
+    /// rank's host, and the ring of those that have its place on each host.
+    pub(crate) fn circles(&self, rank: u32) -> Option<[Circle<'_>; 2]> {
+        let ((host, seat), hosts) = (self.seat(rank), self.hosts() as usize);
+        let across = self.by_seat.chunks(hosts).nth(seat as usize)?;
+        Some(
+            [(self.host(host), seat), (across, host)].map(|(members, place)| Circle {
+                members,
+                place: place as usize,
+            }),
+        )
     }
 
     fn host(&self, index: u32) -> &[u32] {

@@ -35,6 +35,7 @@ mod float_mode;
 mod kernel;
 mod layout;
 mod machine;
+mod port;
 mod queue;
 mod request;
 mod schedule;
@@ -54,5 +55,5 @@ pub mod engine {
     pub use crate::buffers::Buffers;
     pub use crate::layout::Layout;
     pub use crate::machine::{Machine, Port};
-    pub use crate::schedule::{Algorithm, Tuning};
+    pub use crate::schedule::{Algorithm, Pipeline, Tuning};
 }

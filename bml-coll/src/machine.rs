@@ -35,6 +35,10 @@ pub trait Port {
     /// As for that.
     unsafe fn receive(&mut self, rank: u32, room: *mut [u8], token: u64) -> Result<Operation>;
 
+    /// Whether the route to either of these ranks, which are always the same, calls for
+    /// [`Tuning::striped`]. The ranks use that if any of them says so.
+    fn needs_long_segments(&mut self, ranks: [u32; 2]) -> bool;
+
     /// As [`bml::Endpoint::cancel`].
     fn cancel(&mut self, operation: Operation);
 
@@ -50,14 +54,14 @@ pub struct Machine {
     schedule: Schedule,
     /// The signature of the calls that `schedule` is good for.
     planned: Option<u64>,
-    algorithm: Algorithm,
+    /// There is none while the schedule sums a census.
+    algorithm: Option<Algorithm>,
     memory: Memory,
     /// The index of the step to take.
     next: usize,
     /// By the index of their steps, which is also their token.
     operations: Vec<Option<Operation>>,
     unfinished: usize,
-    is_counting: bool,
     disagreement: Option<Disagreement>,
     /// It is for good: later calls fail too.
     failure: Option<Error>,
@@ -73,12 +77,11 @@ impl Machine {
             signature: 0,
             schedule: Schedule::default(),
             planned: None,
-            algorithm: Algorithm::Trivial,
+            algorithm: None,
             memory: Memory::new(),
             next: 0,
             operations: Vec::new(),
             unfinished: 0,
-            is_counting: false,
             disagreement: None,
             failure: None,
             is_revoked: false,
@@ -117,7 +120,6 @@ impl Machine {
         let (call, (rank, size)) = (&self.call, self.planner.seat());
         self.signature = signature::of(call, size);
         self.disagreement = (call.kind == Kind::Refusal).then(|| Disagreement::refusal(rank));
-        self.is_counting = call.kind.has_private_counts();
         self.memory.lend(buffers);
         if self.planned != Some(self.signature) {
             self.algorithm = self.planner.plan(&mut self.schedule, call);
@@ -128,11 +130,6 @@ impl Machine {
             self.failure = self.failure.take().or(self.memory.separate().err());
         }
         self.rewind();
-        if self.is_counting && self.failure.is_none() {
-            let census = Census::of(&self.call, rank, size).to_bytes();
-            // SAFETY: it is scratch memory, and no message is under way.
-            unsafe { &mut *self.memory.at(CENSUS) }.copy_from_slice(&census);
-        }
     }
 
     #[inline]
@@ -144,8 +141,8 @@ impl Machine {
         }
     }
 
-    /// That of the latest call.
-    pub fn algorithm(&self) -> Algorithm {
+    /// That of the latest call, if it got far enough to have one.
+    pub fn algorithm(&self) -> Option<Algorithm> {
         self.algorithm
     }
 
@@ -241,7 +238,7 @@ impl Machine {
             let result = match (self.failure.clone(), self.disagreement) {
                 (_, Some(it)) => Err(it.error(self.signature, self.planner.seat().1)),
                 (Some(failure), _) => Err(self.report(failure)),
-                _ if self.is_counting => match self.follow_census() {
+                _ if self.algorithm.is_none() => match self.follow_census() {
                     Ok(()) => continue,
                     mismatch => mismatch,
                 },
@@ -254,6 +251,9 @@ impl Machine {
 
     #[inline]
     fn take_steps(&mut self, port: &mut impl Port) -> Result<()> {
+        if self.next == 0 && self.algorithm.is_none() {
+            self.enter_census(port);
+        }
         while let Some(&step) = self.schedule.steps.get(self.next) {
             let (step, tag) = match self.disagreement {
                 None => (Some(step), self.signature),
@@ -273,9 +273,9 @@ impl Machine {
                         Some(port.receive(it.peer, self.memory.at(it.span), token)?)
                     }
                     Some(Step::Reduce { into, with }) => {
-                        let (datatype, op) = match self.is_counting {
-                            true => (Datatype::U64, Op::Sum),
-                            false => (self.call.datatype, self.call.op),
+                        let (datatype, op) = match self.algorithm {
+                            None => (Datatype::U64, Op::Sum),
+                            Some(_) => (self.call.datatype, self.call.op),
                         };
                         let (into, with) = (self.memory.at(into), self.memory.at(with));
                         kernel::reduce(datatype, op, &mut *into, &*with);
@@ -299,12 +299,26 @@ impl Machine {
         Ok(())
     }
 
+    fn enter_census(&mut self, port: &mut impl Port) {
+        let (rank, size) = self.planner.seat();
+        let census = if self.call.kind.has_private_counts() {
+            Census::of_counts(&self.call, rank, size)
+        } else {
+            Census::of_route(port.needs_long_segments(self.planner.neighbours()))
+        };
+        // SAFETY: it is scratch memory, and no message is under way.
+        unsafe { &mut *self.memory.at(CENSUS) }.copy_from_slice(&census.to_bytes());
+    }
+
     fn follow_census(&mut self) -> Result<()> {
         // SAFETY: it is scratch memory of that length, and no message is under way.
         let sum = unsafe { self.memory.at(CENSUS).cast::<[u8; Census::LEN]>().read() };
-        let is_even = Census::from_bytes(sum).is_even(&self.call)?;
-        self.algorithm = (self.planner).plan_blocks(&mut self.schedule, &self.call, is_even);
-        (self.planned, self.is_counting) = (None, false);
+        let is_plain = Census::from_bytes(sum).verdict(&self.call)?;
+        self.algorithm = Some(
+            self.planner
+                .plan_rest(&mut self.schedule, &self.call, is_plain),
+        );
+        self.planned = None;
         self.rewind();
         Ok(())
     }

@@ -154,14 +154,22 @@ impl Disagreement {
 pub(crate) struct Census {
     /// A hash of each block is added by its sender, and subtracted by its receiver.
     balance: u64,
-    /// How many ranks know of blocks with different lengths.
-    uneven: u64,
+    /// How many ranks rule the plain way out: they know of blocks with different lengths or, in a
+    /// pipeline, have a route that needs long segments.
+    objections: u64,
 }
 
 impl Census {
     pub const LEN: usize = 16;
 
-    pub fn of(call: &Call, rank: u32, size: u32) -> Self {
+    pub fn of_route(needs_long_segments: bool) -> Self {
+        Self {
+            balance: 0,
+            objections: needs_long_segments.into(),
+        }
+    }
+
+    pub fn of_counts(call: &Call, rank: u32, size: u32) -> Self {
         let hash = |from: u32, to: u32, len: usize| {
             mix(mix(u64::from(from) << 32 | u64::from(to)) ^ len as u64)
         };
@@ -179,23 +187,26 @@ impl Census {
         };
         Self {
             balance: sent.wrapping_sub(received),
-            uneven: (inputs.even().is_none() || outputs.even().is_none()).into(),
+            objections: (inputs.even().is_none() || outputs.even().is_none()).into(),
         }
     }
 
     pub fn to_bytes(self) -> [u8; Self::LEN] {
-        zerocopy::transmute!([self.balance, self.uneven])
+        zerocopy::transmute!([self.balance, self.objections])
     }
 
     pub fn from_bytes(bytes: [u8; Self::LEN]) -> Self {
-        let [balance, uneven]: [u64; 2] = zerocopy::transmute!(bytes);
-        Self { balance, uneven }
+        let [balance, objections]: [u64; 2] = zerocopy::transmute!(bytes);
+        Self {
+            balance,
+            objections,
+        }
     }
 
-    /// Of the sum: whether all blocks have one length, or the error if the counts disagree.
-    pub fn is_even(self, call: &Call) -> Result<bool, Error> {
+    /// Of the sum: whether no rank objects, or the error if the counts disagree.
+    pub fn verdict(self, call: &Call) -> Result<bool, Error> {
         if self.balance == 0 {
-            return Ok(self.uneven == 0);
+            return Ok(self.objections == 0);
         }
         let (name, width) = (call.kind.name(), call.datatype.size());
         let (sends, expects) = (call.input / width, call.output / width);

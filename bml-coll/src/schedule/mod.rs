@@ -1,7 +1,8 @@
 //! Chooses the algorithm for a call, and has it write this rank's schedule.
 //!
 //! Nothing here does I/O or reads a clock. A schedule is a function of the call, the rank and the
-//! layout, and so is the order of a reduction.
+//! layout, and so is the order of a reduction. The state of the rails decides only how long the
+//! segments of a pipeline are.
 
 mod direct;
 mod opening;
@@ -17,7 +18,7 @@ use self::packed::Subtree;
 use self::ring::Ring;
 pub(crate) use self::steps::{Area, Message, Schedule, Span, Step};
 use self::tree::Tree;
-pub use self::tuning::Tuning;
+pub use self::tuning::{Pipeline, Tuning};
 use crate::call::Call;
 use crate::collective::Kind;
 use crate::layout::{Layout, Skeleton};
@@ -34,6 +35,8 @@ pub enum Algorithm {
     Halving,
     /// In segments around the ring.
     Ring,
+    /// Around a ring within each host, and rings between the hosts.
+    TwoRings,
     /// In segments along the tree of hosts.
     Tree,
     /// In segments along the ring, from or to the root.
@@ -72,37 +75,119 @@ impl Planner {
         (self.rank, self.layout.size())
     }
 
-    /// A call's schedule. If its counts are private, that only sums the census.
-    pub fn plan(&mut self, schedule: &mut Schedule, call: &Call) -> Algorithm {
-        let (input, output) = spans(call);
-        schedule.clear();
-        if call.kind.has_private_counts() {
-            let census = schedule.allocate(CENSUS.len);
-            opening::doubling(schedule, &self.skeleton, census);
-            return Algorithm::Doubling;
-        }
-        if self.layout.size() == 1 || input.len + output.len == 0 {
-            schedule.copy(output.first(input.len), input);
-            opening::barrier(schedule, &self.skeleton);
-            return Algorithm::Trivial;
-        }
-        match call.kind {
-            Kind::AllReduce => self.all_reduce(schedule, output, call),
-            Kind::AllGather => self.all_gather(schedule, call),
-            Kind::ReduceScatter => self.reduce_scatter(schedule, call),
-            _ => self.rooted(schedule, call),
-        }
+    /// The ranks to which this one sends most of a long transfer.
+    pub fn neighbours(&self) -> [u32; 2] {
+        let flat = self.layout.circle(self.rank);
+        let across = self
+            .layout
+            .circles(self.rank)
+            .map_or(flat, |[_, across]| across);
+        [flat.next(), across.next()]
     }
 
-    /// The rest of a call with private counts, once the census has shown that they agree.
-    pub fn plan_blocks(&self, schedule: &mut Schedule, call: &Call, is_even: bool) -> Algorithm {
+    /// Writes a call's schedule, or only one that sums a census. [`Self::plan_rest`] must then follow.
+    pub fn plan(&self, schedule: &mut Schedule, call: &Call) -> Option<Algorithm> {
+        schedule.clear();
+        let algorithm = match call.kind.has_private_counts() {
+            true => None,
+            false => self.plan_short(schedule, call),
+        };
+        if algorithm.is_none() {
+            let census = schedule.allocate(CENSUS.len);
+            opening::doubling(schedule, &self.skeleton, census);
+        }
+        algorithm
+    }
+
+    /// With `None` it has written nothing.
+    fn plan_short(&self, schedule: &mut Schedule, call: &Call) -> Option<Algorithm> {
+        let ((input, output), rank, root) = (spans(call), self.rank, call.root);
+        let (skeleton, is_short) = (
+            &self.skeleton,
+            input.len.max(output.len) <= self.tuning.short,
+        );
+        let all_reduce = |schedule: &mut Schedule, data| {
+            if is_short {
+                opening::doubling(schedule, skeleton, data);
+                return Algorithm::Doubling;
+            }
+            opening::halving(schedule, skeleton, data, call.datatype.size());
+            Algorithm::Halving
+        };
+        // All-reduces a copy of `data`, and keeps a part of the result.
+        let reduce_copy = |schedule: &mut Schedule, data: Span, into: Span, start: usize| {
+            let copy = schedule.allocate(data.len);
+            schedule.copy(copy, data);
+            let algorithm = all_reduce(schedule, copy);
+            schedule.copy(into, copy.part(start..start + into.len));
+            algorithm
+        };
+        Some(match call.kind {
+            _ if self.layout.size() == 1 || input.len + output.len == 0 => {
+                schedule.copy(output.first(input.len), input);
+                opening::barrier(schedule, skeleton);
+                Algorithm::Trivial
+            }
+            Kind::AllReduce if is_short || output.len < self.tuning.ring_from => {
+                all_reduce(schedule, output)
+            }
+            Kind::Broadcast if is_short => {
+                opening::flood(schedule, (&self.layout, skeleton, rank), output, root);
+                Algorithm::Doubling
+            }
+            Kind::Reduce if is_short => {
+                let kept = if rank == root { output } else { Span::EMPTY };
+                reduce_copy(schedule, output, kept, 0)
+            }
+            Kind::ReduceScatter if is_short || self.packs(input.len) => {
+                reduce_copy(schedule, input, output, call.input_blocks.of(rank).start)
+            }
+            Kind::AllGather if self.packs(output.len) => {
+                schedule.copy(output.part(call.output_blocks.of(rank)), input);
+                opening::barrier(schedule, skeleton);
+                packed::all_gather(schedule, self.seat(), output, &call.output_blocks);
+                Algorithm::Packed
+            }
+            _ => return None,
+        })
+    }
+
+    /// What follows a census. `is_plain` is its verdict.
+    pub fn plan_rest(&mut self, schedule: &mut Schedule, call: &Call, is_plain: bool) -> Algorithm {
+        let ((input, output), Tuning { eager, striped, .. }) = (spans(call), self.tuning);
+        let pipeline = if is_plain { eager } else { striped }.for_len(input.len.max(output.len));
+        let ring = |circle| Ring { circle, pipeline };
+        let flat = ring(self.layout.circle(self.rank));
+        schedule.clear();
+        match (call.kind, self.layout.circles(self.rank)) {
+            (Kind::AllReduce, Some([within, across])) => {
+                let (circle, pipeline) = (within, eager.for_len(output.len));
+                Ring { circle, pipeline }.all_reduce_around(schedule, output, |schedule, block| {
+                    ring(across).all_reduce(schedule, block);
+                });
+                return Algorithm::TwoRings;
+            }
+            (Kind::AllReduce, None) => flat.all_reduce(schedule, output),
+            (Kind::AllGather, _) => {
+                schedule.copy(output.part(call.output_blocks.of(self.rank)), input);
+                flat.all_gather(schedule, output, &call.output_blocks);
+            }
+            (Kind::ReduceScatter, _) => {
+                flat.reduce_scatter(schedule, (input, &call.input_blocks), output)
+            }
+            (Kind::Broadcast | Kind::Reduce, _) => return self.plan_tree(schedule, call, pipeline),
+            _ => return self.plan_blocks(schedule, call, is_plain),
+        }
+        Algorithm::Ring
+    }
+
+    fn plan_blocks(&self, schedule: &mut Schedule, call: &Call, is_even: bool) -> Algorithm {
         let ((input, output), seat @ (rank, size)) = (spans(call), self.seat());
         let block = match call.kind {
             Kind::Gather => input.len,
             Kind::Scatter => output.len,
             _ => input.len / size as usize,
         };
-        schedule.clear();
         if is_even && self.packs(block.saturating_mul(size as usize)) {
             let subtree = |schedule: &mut Schedule| Subtree::new(schedule, seat, call.root, block);
             match call.kind {
@@ -130,103 +215,30 @@ impl Planner {
         self.layout.size() >= self.tuning.packing_ranks && len <= self.tuning.packed
     }
 
-    /// Longer for a huge buffer, whose schedule would otherwise be large too.
-    fn segment(&self, len: usize) -> usize {
-        let least = self.tuning.segment;
-        (len >> 12).next_power_of_two().min(4 << 20).max(least)
-    }
-
-    fn open_ring(&self, schedule: &mut Schedule, len: usize) -> Ring<'_> {
-        opening::barrier(schedule, &self.skeleton);
-        Ring {
-            layout: &self.layout,
-            rank: self.rank,
-            segment: self.segment(len),
-            window: self.tuning.window,
-        }
-    }
-
-    fn all_reduce(&self, schedule: &mut Schedule, data: Span, call: &Call) -> Algorithm {
-        if data.len <= self.tuning.short {
-            opening::doubling(schedule, &self.skeleton, data);
-            Algorithm::Doubling
-        } else if data.len < self.tuning.ring_from {
-            opening::halving(schedule, &self.skeleton, data, call.datatype.size());
-            Algorithm::Halving
-        } else {
-            (self.open_ring(schedule, data.len)).all_reduce(schedule, data);
-            Algorithm::Ring
-        }
-    }
-
-    /// All-reduces a copy of `data`, and keeps a part of the result.
-    fn reduce_copy(
-        &self,
+    fn plan_tree(
+        &mut self,
         schedule: &mut Schedule,
         call: &Call,
-        data: Span,
-        (into, start): (Span, usize),
+        mut pipeline: Pipeline,
     ) -> Algorithm {
-        let copy = schedule.allocate(data.len);
-        schedule.copy(copy, data);
-        let algorithm = self.all_reduce(schedule, copy, call);
-        schedule.copy(into, copy.part(start..start + into.len));
-        algorithm
-    }
-
-    fn all_gather(&self, schedule: &mut Schedule, call: &Call) -> Algorithm {
-        let ((input, output), blocks) = (spans(call), &call.output_blocks);
-        schedule.copy(output.part(blocks.of(self.rank)), input);
-        if self.packs(output.len) {
-            opening::barrier(schedule, &self.skeleton);
-            packed::all_gather(schedule, self.seat(), output, blocks);
-            return Algorithm::Packed;
-        }
-        (self.open_ring(schedule, output.len)).all_gather(schedule, output, blocks);
-        Algorithm::Ring
-    }
-
-    fn reduce_scatter(&self, schedule: &mut Schedule, call: &Call) -> Algorithm {
-        let ((input, output), blocks) = (spans(call), &call.input_blocks);
-        if input.len <= self.tuning.short || self.packs(input.len) {
-            let kept = (output, blocks.of(self.rank).start);
-            return self.reduce_copy(schedule, call, input, kept);
-        }
-        (self.open_ring(schedule, input.len)).reduce_scatter(schedule, (input, blocks), output);
-        Algorithm::Ring
-    }
-
-    /// A broadcast or a reduce.
-    fn rooted(&mut self, schedule: &mut Schedule, call: &Call) -> Algorithm {
         let (data, root, rank, layout) = (spans(call).1, call.root, self.rank, &*self.layout);
-        if data.len <= self.tuning.short {
-            if call.kind == Kind::Broadcast {
-                opening::flood(schedule, (layout, &self.skeleton, rank), data, root);
-                return Algorithm::Doubling;
-            }
-            let kept = if rank == root { data } else { Span::EMPTY };
-            return self.reduce_copy(schedule, call, data, (kept, 0));
-        }
-        opening::barrier(schedule, &self.skeleton);
-        let segment = self.segment(data.len);
         self.children.clear();
-        // A chain sends each byte once, but pays only if it is full for most of the time.
-        let (parent, algorithm) = if data.len / segment >= layout.size() as usize {
-            (self.children).extend(Some(layout.next(rank)).filter(|&next| next != root));
-            let parent = (rank != root).then(|| layout.before(rank, 1));
-            (parent, Algorithm::Chain)
-        } else {
-            (layout.tree(rank, root, &mut self.children), Algorithm::Tree)
-        };
+        // A chain sends each byte once, but pays only if it is full for most of the time. The shape
+        // decides the order of a reduction, so it must not depend on which pipeline the ranks chose.
+        let (parent, algorithm) =
+            if data.len / self.tuning.striped.segment >= layout.size() as usize {
+                let circle = layout.circle(rank);
+                (self.children).extend(Some(circle.next()).filter(|&next| next != root));
+                ((rank != root).then(|| circle.before(1)), Algorithm::Chain)
+            } else {
+                // Each child takes scratch memory for two windows.
+                pipeline.window = pipeline.window.div_ceil(2);
+                (layout.tree(rank, root, &mut self.children), Algorithm::Tree)
+            };
         let tree = Tree {
             parent,
             children: &self.children,
-            segment,
-            // Each child takes a window of scratch memory.
-            window: match algorithm {
-                Algorithm::Chain => self.tuning.window,
-                _ => self.tuning.window.min(2),
-            },
+            pipeline,
         };
         match call.kind {
             Kind::Broadcast => tree.broadcast(schedule, data),

@@ -3,15 +3,16 @@
 //! Each block takes several *hops*. A window's worth of segments take one hop, and then the next, so
 //! that a segment is passed on while it is in the cache, and others travel while it is reduced.
 
+use std::ops::Range;
+
 use super::steps::{Schedule, Span};
+use super::tuning::Pipeline;
 use crate::call::Blocks;
-use crate::layout::Layout;
+use crate::layout::Circle;
 
 pub(super) struct Ring<'a> {
-    pub layout: &'a Layout,
-    pub rank: u32,
-    pub segment: usize,
-    pub window: usize,
+    pub circle: Circle<'a>,
+    pub pipeline: Pipeline,
 }
 
 /// The stages of a pipeline.
@@ -33,8 +34,8 @@ impl Stages {
 
 impl Ring<'_> {
     fn stages(&self, hops: usize, longest_block: usize) -> Stages {
-        let segments = longest_block.div_ceil(self.segment).max(1);
-        let window = self.window.min(segments);
+        let segments = longest_block.div_ceil(self.pipeline.segment).max(1);
+        let window = self.pipeline.window.min(segments);
         Stages {
             hops,
             window,
@@ -44,26 +45,48 @@ impl Ring<'_> {
         }
     }
 
-    fn before(&self, places: usize) -> u32 {
-        self.layout.before(self.rank, places)
+    fn size(&self) -> usize {
+        self.circle.members.len()
     }
 
     fn pass(&self, schedule: &mut Schedule, sent: Span, received: Span) {
-        schedule.receive(self.before(1), received);
-        schedule.send(self.layout.next(self.rank), sent);
+        schedule.receive(self.circle.before(1), received);
+        schedule.send(self.circle.next(), sent);
+    }
+
+    /// The block of an all-reduce's data that has come so many hops when it leaves this rank.
+    fn block(&self, data: Span, hops: usize) -> Span {
+        let len = data.len.div_ceil(self.size()).next_multiple_of(8);
+        data.piece(self.circle.place_before(hops), len)
     }
 
     pub fn all_reduce(&self, schedule: &mut Schedule, data: Span) {
-        let size = self.layout.size() as usize;
-        let block = data.len.div_ceil(size).next_multiple_of(8);
-        let stages = self.stages(2 * (size - 1), block);
-        let slots = schedule.allocate(stages.window * stages.len);
-        let piece = |places: usize, segment| {
-            (data.piece(self.before(places) as usize, block)).piece(segment, stages.len)
-        };
+        self.take_hops(schedule, data, 0..2 * (self.size() - 1));
+    }
+
+    /// An all-reduce that stops half way, for `between` to work on the block that this rank has summed.
+    pub fn all_reduce_around(
+        &self,
+        schedule: &mut Schedule,
+        data: Span,
+        between: impl FnOnce(&mut Schedule, Span),
+    ) {
+        let half = self.size() - 1;
+        self.take_hops(schedule, data, 0..half);
+        between(schedule, self.block(data, half));
+        self.take_hops(schedule, data, half..2 * half);
+    }
+
+    /// A block is reduced in its first `size - 1` hops, and copied in the rest.
+    fn take_hops(&self, schedule: &mut Schedule, data: Span, hops: Range<usize>) {
+        let size = self.size();
+        let stages = self.stages(hops.len(), data.len.div_ceil(size).next_multiple_of(8));
+        let slots = schedule.allocate(usize::from(hops.start == 0) * stages.window * stages.len);
+        let piece = |hop, segment| self.block(data, hop).piece(segment, stages.len);
         // What a stage sends, the part that it receives, and where that lands if it is to be reduced.
         let spans = |stage: usize| {
             let (hop, segment) = stages.at(stage);
+            let hop = hops.start + hop;
             let part = piece(hop + 1, segment);
             let slot = slots.piece(stage % stages.window, stages.len);
             let slot = (hop < size - 1).then_some(slot.first(part.len));
@@ -85,11 +108,12 @@ impl Ring<'_> {
 
     /// This rank's block is in place already.
     pub fn all_gather(&self, schedule: &mut Schedule, output: Span, blocks: &Blocks) {
-        let stages = self.stages(self.layout.size() as usize - 1, blocks.longest());
+        let stages = self.stages(self.size() - 1, blocks.longest());
         let start = |schedule: &mut Schedule, stage| {
             let (hop, segment) = stages.at(stage);
-            let piece =
-                |places| (output.part(blocks.of(self.before(places)))).piece(segment, stages.len);
+            let piece = |places| {
+                (output.part(blocks.of(self.circle.before(places)))).piece(segment, stages.len)
+            };
             self.pass(schedule, piece(hop), piece(hop + 1));
         };
         schedule.pipeline((stages.count, stages.window), start, |_, _| {});
@@ -101,12 +125,12 @@ impl Ring<'_> {
         (input, blocks): (Span, &Blocks),
         output: Span,
     ) {
-        let stages = self.stages(self.layout.size() as usize - 1, blocks.longest());
+        let stages = self.stages(self.size() - 1, blocks.longest());
         // A partial result is sent from its slot while the next one arrives in another.
         let slot_count = (stages.hops - 1).min(2) * stages.window;
         let slots = schedule.allocate(slot_count * stages.len);
         let own = |places, segment| {
-            (input.part(blocks.of(self.before(places)))).piece(segment, stages.len)
+            (input.part(blocks.of(self.circle.before(places)))).piece(segment, stages.len)
         };
         // Where a stage's partial result arrives, and this rank's share of it.
         let partial = |stage: usize| {

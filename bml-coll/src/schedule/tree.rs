@@ -1,20 +1,20 @@
 //! Broadcast and reduce along a tree, in segments. A chain is such a tree too.
 
 use super::steps::{Schedule, Span};
+use super::tuning::Pipeline;
 
 pub(super) struct Tree<'a> {
     pub parent: Option<u32>,
     /// The one with the smallest subtree first.
     pub children: &'a [u32],
-    pub segment: usize,
-    pub window: usize,
+    pub pipeline: Pipeline,
 }
 
 impl Tree<'_> {
     /// A stage receives one segment, and passes on the one that came a window earlier.
     fn stages(&self, data: Span) -> (usize, usize) {
-        let segments = data.len.div_ceil(self.segment).max(1);
-        let window = self.window.min(segments);
+        let segments = data.len.div_ceil(self.pipeline.segment).max(1);
+        let window = self.pipeline.window.min(segments);
         (segments + window, window)
     }
 
@@ -22,11 +22,11 @@ impl Tree<'_> {
         let (count, window) = self.stages(data);
         let start = |schedule: &mut Schedule, stage: usize| {
             if let Some(parent) = self.parent {
-                schedule.receive(parent, data.piece(stage, self.segment));
+                schedule.receive(parent, data.piece(stage, self.pipeline.segment));
             }
             if let Some(arrived) = stage.checked_sub(window) {
                 for &child in self.children.iter().rev() {
-                    schedule.send(child, data.piece(arrived, self.segment));
+                    schedule.send(child, data.piece(arrived, self.pipeline.segment));
                 }
             }
         };
@@ -36,7 +36,7 @@ impl Tree<'_> {
     /// Only the root's `data` is written.
     pub fn reduce(&self, schedule: &mut Schedule, data: Span) {
         let (count, window) = self.stages(data);
-        let len = self.segment.min(data.len);
+        let len = self.pipeline.segment.min(data.len);
         // A sum is sent from its slot while the next segments arrive in others.
         let depth = (2 * window).min(count - window);
         let slots = schedule.allocate(depth * self.children.len() * len);

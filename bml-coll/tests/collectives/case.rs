@@ -1,6 +1,6 @@
 //! A random call: every rank's arguments, and what each should end with.
 
-use bml_coll::engine::{Algorithm, Tuning};
+use bml_coll::engine::{Algorithm, Pipeline, Tuning};
 use bml_coll::{Collective, Datatype, Op};
 use fastrand::Rng;
 
@@ -21,12 +21,15 @@ pub enum Kind {
 
 /// Every operation, with the algorithms that it has.
 pub const KINDS: [(Kind, &[Algorithm]); 9] = {
-    use Algorithm::{Chain, Direct, Doubling, Halving, Packed, Ring, Tree, Trivial};
+    use Algorithm::{Chain, Direct, Doubling, Halving, Packed, Ring, Tree, Trivial, TwoRings};
     [
         (Kind::Barrier, &[Trivial]),
         (Kind::Broadcast, &[Trivial, Doubling, Tree, Chain]),
         (Kind::Reduce, &[Trivial, Doubling, Tree, Chain]),
-        (Kind::AllReduce, &[Trivial, Doubling, Halving, Ring]),
+        (
+            Kind::AllReduce,
+            &[Trivial, Doubling, Halving, Ring, TwoRings],
+        ),
         (Kind::Gather, &[Packed, Direct]),
         (Kind::Scatter, &[Packed, Direct]),
         (Kind::AllGather, &[Trivial, Packed, Ring]),
@@ -41,13 +44,17 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 /// Limits so low that a few hundred bytes meet every algorithm, and fill its pipeline.
 pub fn small_tuning(rng: &mut Rng) -> Tuning {
+    let [eager, striped] = [(); 2].map(|()| Pipeline {
+        segment: pick(rng, &[8, 24, 256]),
+        window: pick(rng, &[1, 2, 3, 8]),
+    });
     Tuning {
         short: pick(rng, &[0, 16, 200]),
         ring_from: pick(rng, &[0, 300, 5000]),
         packing_ranks: pick(rng, &[2, 2, 100]),
         packed: pick(rng, &[100, 100_000]),
-        segment: pick(rng, &[8, 24, 256]),
-        window: pick(rng, &[1, 2, 3, 8]),
+        eager,
+        striped,
     }
 }
 

@@ -110,6 +110,11 @@ impl Port for Network {
         Ok(Operation::from_bits(token))
     }
 
+    /// Rails come and go, so it is part of the timing.
+    fn needs_long_segments(&mut self, _: [u32; 2]) -> bool {
+        self.rng.usize(..2 * self.lent.len()) == 0
+    }
+
     fn cancel(&mut self, _: Operation) {}
 
     fn revoke(&mut self, cause: &str) {
@@ -156,7 +161,7 @@ impl Model {
     }
 
     pub fn algorithm(&self) -> Algorithm {
-        self.machines[0].algorithm()
+        self.machines[0].algorithm().unwrap()
     }
 
     /// Between which ranks messages have gone, and how many there were.

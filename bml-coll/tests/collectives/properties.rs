@@ -143,8 +143,8 @@ fn a_short_all_reduce_of_two_ranks_is_one_message_each_way() {
 #[test]
 fn few_pairs_talk_across_hosts_however_the_ranks_are_placed() {
     let hosts = [0, 1, 0, 1, 0, 1, 0, 1];
-    // The leaders both ways, and for a long buffer the ring's way out of each host.
-    for (bytes, pairs) in [(8, 2), (100_000, 2), (2 << 20, 4)] {
+    // The leaders both ways, and for a long buffer each rank and its like on the other host.
+    for (bytes, pairs) in [(8, 2), (100_000, 2), (2 << 20, 8)] {
         let mut model = Model::new(&hosts, Tuning::of(&Layout::new(&hosts)), 0);
         expect_right(&mut model, &sum_of_zeros(8, bytes), 0);
         let crosses = |(from, to): &(u32, u32)| hosts[*from as usize] != hosts[*to as usize];
