@@ -6,6 +6,7 @@
 //! - `world` is what a run acts on: the nodes, the network, the agenda and the records.
 //! - `application` makes the programs' calls, and `injector` causes faults.
 //! - `simulation` is the event loop, `stages` take it through a run, and `runner` tries seeds.
+//! - `collectives` runs `bml-coll` on a job of up to 1,000 ranks.
 //!
 //! Only `inspect` and `malformed` know what bml's frames look like.
 
@@ -17,6 +18,7 @@ mod invariant;
 mod agenda;
 mod application;
 mod checks;
+mod collectives;
 mod excuses;
 mod goodbyes;
 mod injector;

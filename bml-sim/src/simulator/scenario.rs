@@ -197,6 +197,23 @@ impl Scenario {
         };
     }
 
+    /// A job with up to eight ranks on each host, and two rails between the hosts.
+    pub fn cluster(size: usize, rng: &mut Rng) -> Self {
+        use Flavour::{Rdma, SharedMemory, Stream};
+        let kits: [&[_]; 2] = [
+            &[(SharedMemory, 0), (Stream, 1), (Stream, 2)],
+            &[(SharedMemory, 0), (Rdma, 1), (Stream, 2)],
+        ];
+        Self {
+            size,
+            hosts: size.div_ceil(8),
+            kit: pick(rng, &kits),
+            agrees_routes: true,
+            slow: None,
+            ..Self::draw_slow(rng)
+        }
+    }
+
     pub fn drop_sick_rail(&mut self) {
         if let Some(Sickness { subnet, .. }) = self.sick {
             self.kit = &self.kit[1 - subnet..][..1];

@@ -85,7 +85,7 @@ impl Simulation {
         let mut net = self.world.network.lock();
         let (woken, sprung) = (net.take_woken(), net.traps.take_sprung());
         drop(net);
-        for n in (0..self.world.nodes.len()).filter(|n| woken & 1 << n != 0) {
+        for n in woken {
             let at = self.world.now() + self.world.rng.u64(..=self.wake_up_lag);
             self.world.nodes[n].wake_by(at);
         }

@@ -1,5 +1,6 @@
 //! Joins the ports: opens connections, moves packets between their ends, and breaks them.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -53,10 +54,10 @@ pub struct Network {
     wire: Wire,
     /// If the run has slow links, packets cross these before the wire.
     links: Option<Links<Packet>>,
-    /// The nodes whose descriptors have become readable, as bits.
-    woken: u32,
-    /// The nodes with an unread notice that a port has changed, as bits.
-    notices: u32,
+    /// The nodes whose descriptors have become readable.
+    woken: BTreeSet<usize>,
+    /// The nodes with an unread notice that a port has changed.
+    notices: BTreeSet<usize>,
     split_handshakes: Vec<(usize, usize)>,
 }
 
@@ -77,8 +78,8 @@ impl Network {
             registrations_made: 0,
             wire: Wire::default(),
             links: None,
-            woken: 0,
-            notices: 0,
+            woken: BTreeSet::new(),
+            notices: BTreeSet::new(),
             split_handshakes: Vec::new(),
         }
     }
@@ -155,7 +156,7 @@ impl Network {
     /// Moves packets and the clock up to `limit`. Stops early, and says so, once a node has been
     /// woken or a trap has sprung.
     pub fn run_until(&mut self, limit: Micros) -> bool {
-        while self.woken == 0 && !self.traps.has_sprung() {
+        while self.woken.is_empty() && !self.traps.has_sprung() {
             let Some(at) = self.next_timer().filter(|at| *at <= limit) else {
                 self.clock.advance_to(limit);
                 return false;
@@ -169,14 +170,16 @@ impl Network {
         true
     }
 
-    /// The nodes whose descriptors have become readable, as bits.
-    pub fn take_woken(&mut self) -> u32 {
+    /// The nodes whose descriptors have become readable.
+    pub fn take_woken(&mut self) -> BTreeSet<usize> {
         std::mem::take(&mut self.woken)
     }
 
     /// The node has polled until nothing was left, so it needs no wake-up for what it has seen.
     pub fn note_asleep(&mut self, node: usize) {
-        self.woken &= !(1 << node) | self.notices;
+        if !self.has_notice(node) {
+            self.woken.remove(&node);
+        }
     }
 
     fn next_timer(&self) -> Option<Micros> {
@@ -337,7 +340,9 @@ impl Network {
     fn report(&mut self, port: usize, arrival: Arrival) {
         let port = &mut self.ports[port];
         port.inbox.push(arrival);
-        self.woken |= u32::from(port.inbox.is_readable()) << port.hardware.node;
+        if port.inbox.is_readable() {
+            self.woken.insert(port.hardware.node);
+        }
     }
 
     /// Reports an event of an end, if the worker holds it.
@@ -350,18 +355,16 @@ impl Network {
 
     /// Tells a node that one of its ports has come, gone or changed.
     pub fn give_notice(&mut self, node: usize) {
-        self.notices |= 1 << node;
-        self.woken |= 1 << node;
+        self.notices.insert(node);
+        self.woken.insert(node);
     }
 
     pub fn has_notice(&self, node: usize) -> bool {
-        self.notices & 1 << node != 0
+        self.notices.contains(&node)
     }
 
     pub(super) fn take_notice(&mut self, node: usize) -> bool {
-        let had = self.has_notice(node);
-        self.notices &= !(1 << node);
-        had
+        self.notices.remove(&node)
     }
 
     pub fn report_port_event(&mut self, port: usize, event: Event) {
