@@ -29,7 +29,7 @@ same_bits_through() {
   until_carried 1
   for rail in 0 1; do
     break_rail "$1" $rail
-    until_rank 0 "any(.inactive[]; . == \"tcp:rail$rail\")"
+    eventually grep -q "tcp:rail$rail failed" rank?.err
     until_carried $((1 - rail))
     until_grown 0 .rounds 3
     mend_rail "$1" $rail
@@ -39,7 +39,8 @@ same_bits_through() {
   wait_job
   # Each rank has compared every round with its first.
   for rank in 0 1 2 3; do
-    expect_json "rank$rank.json" ".digests == $calm and (.digests | unique | length) == 3 and .bytes.sm > 0"
+    expect_json "rank$rank.json" ".digests == $calm and (.digests | unique | length) == 3
+      and .bytes[\"sm:memory\"] > 0"
   done
 }
 

@@ -78,11 +78,10 @@ struct Report {
 
 impl Report {
     fn write(&self, job: &Job) -> Result<()> {
-        let (mut bytes, mut inactive) = (BTreeMap::<String, u64>::new(), Vec::new());
+        let mut bytes = BTreeMap::<String, u64>::new();
         for peer in job.peers_in_use() {
             for rail in job.status(peer)?.rails {
-                *bytes.entry(rail.local.clone()).or_default() += rail.bytes_sent;
-                inactive.extend((rail.state != bml::RailState::Active).then_some(rail.local));
+                *bytes.entry(rail.local).or_default() += rail.bytes_sent;
             }
         }
         let Self {
@@ -93,7 +92,7 @@ impl Report {
         } = self;
         let report = json!({
             "rounds": rounds, "digests": digests, "error": error, "survived": survived,
-            "bytes": bytes, "inactive": inactive,
+            "bytes": bytes,
         });
         let name = format!("rank{}.json", job.rank());
         std::fs::write(format!("{name}.new"), report.to_string())?;
