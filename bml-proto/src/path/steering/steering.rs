@@ -136,8 +136,9 @@ impl Steering {
         }
         let (avoided, theirs) = (route.avoided(), route.far_view().bypassed);
         let outranked = |id: &PathId| {
-            let is_standby =
-                primary.is_some_and(|it| route[it].plan().tier < route[*id].plan().tier);
+            // Beside a primary that is itself avoided, a lifted standby would be chosen again at once.
+            let is_standby = (primary.filter(|it| avoided & 1 << it == 0))
+                .is_some_and(|it| route[it].plan().tier < route[*id].plan().tier);
             is_standby
                 && (route[*id].record().sickness().is_none() || yardstick(route, *id).is_none())
         };
