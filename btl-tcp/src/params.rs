@@ -45,7 +45,7 @@ mca_params::declare! {
     /// that is unknown.
     static BANDWIDTH: u32 = "btl_tcp_bandwidth", default "0";
     /// The longest message, with its 32-byte header, that is sent without waiting for its receive.
-    static EAGER_LIMIT: Size = "btl_tcp_eager_limit", default "64k", range 0..=2 << 20;
+    static EAGER_LIMIT: Size = "btl_tcp_eager_limit", default "65k", range 0..=2 << 20;
     /// The most payload in one frame. If set, it also caps the eager limit; if not, it grows to
     /// fit the eager limit.
     static MAX_SEND_SIZE: Size = "btl_tcp_max_send_size", default "256k", range 4096..=2 << 20;
