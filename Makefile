@@ -4,6 +4,7 @@
 # make run-rdma   show the fallback from RDMA to TCP on real verbs, in a guest
 # make test       every test, the Python package's included; TIERS="host netns" narrows the scenarios
 # make test-mpi   the provider at length: fabtests, MPICH's and mpi4py's tests and NWChem, on each runtime
+# make test-torch   PyTorch's own suite beside Gloo, training through each fault, PyTorch 2.13, and RDMA
 # make show-mpi   HPC Challenge under failing rails, on the provider and on stock Open MPI
 # make test-packaging   build from `cargo install --git`, `cargo package` and `pip install`, and check each
 # make fuzz       each fuzz target for five minutes
@@ -41,7 +42,7 @@ PREFIX ?= /usr/local
 OUTSIDE = --manifest-path examples/btl-unix/Cargo.toml --target-dir $(TARGET)
 FUZZ = --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)/fuzz-lint
 
-.PHONY: build install run run-rdma test test-build test-cargo test-packaging test-mpi show-mpi fuzz api
+.PHONY: build install run run-rdma test test-build test-cargo test-packaging test-mpi test-torch show-mpi fuzz api
 .PHONY: bench simulate simulate-collectives explore planted-bugs lint clean
 .NOTPARALLEL:
 
@@ -108,6 +109,12 @@ test-mpi: packages-mpi build
 	status=0; for script in tests/mpi/extra/*.sh; do \
 	  BML_BIN=$(TARGET)/release tests/run $$script || status=1; \
 	done; exit $$status
+
+test-torch: test-build
+	status=0; for tests in torch tests/torch/extra/*.sh; do \
+	  BML_BIN=$(TARGET)/debug tests/run $$tests || status=1; \
+	done; \
+	TORCH= TORCH_VERSION=2.13 BML_BIN=$(TARGET)/debug tests/run torch && exit $$status
 
 show-mpi: packages-mpi build
 	BML_BIN=$(TARGET)/release VERBOSE=1 tests/mpi/hpcc.sh rails_fail stock_down stock_drop stock_reset

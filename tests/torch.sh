@@ -25,11 +25,16 @@ redirect() {
   export BML_MCA_bml_show_traffic=true
 }
 
+# read_traffic FILE: bml_show_traffic's lines about rails, as an array in FILE.json.
+read_traffic() {
+  jq -Rn '[inputs | capture("traffic: .*endpoint (?<id>\\w+)\\) with .*: (?<transport>\\w+):\\S+ sent (?<sent>\\d+) bytes, received (?<received>\\d+)")
+    | (.sent, .received) |= tonumber]' "$1" >"$1.json"
+}
+
 # expect_bytes FILE RANKS BYTES TRANSPORT: by bml's report, that many processes each sent and
 # received that many bytes, over this transport alone.
 expect_bytes() {
-  jq -Rn '[inputs | capture("traffic: .*endpoint (?<id>\\w+)\\) with .*: (?<transport>\\w+):\\S+ sent (?<sent>\\d+) bytes, received (?<received>\\d+)")
-    | (.sent, .received) |= tonumber]' "$1" >"$1.json"
+  read_traffic "$1"
   expect_json "$1.json" "group_by(.id) | length == $2 and all((map(.sent) | add) >= $3
     and (map(.received) | add) >= $3 and all(.transport == \"$4\"))"
 }

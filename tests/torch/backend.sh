@@ -59,6 +59,15 @@ case_gloo_never_runs_unnoticed() {
   expect_text broken.err 'ImportError: a broken library'
 }
 
+case_habits_of_training_scripts() {
+  use_torch
+  redirect
+  run job torchrun --standalone --nproc-per-node 2 "$TESTS/torch/habits.py"
+  expect_count 2 job.out '^done$'
+  expect_bytes job.err 2 10000 sm
+  expect_no_text job.err 'Traceback|^bml: (warning|error)'
+}
+
 # tests/torch/extra/suite.sh runs all of it.
 case_a_part_of_pytorchs_suite() {
   use_torch

@@ -10,6 +10,7 @@ import itertools
 import json
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
@@ -78,6 +79,8 @@ class Server:
     def __init__(self, endpoint: bml.Endpoint, store: dist.TCPStore) -> None:
         # The agent's own connection is held while it waits.
         self._store = dist.TCPStore("localhost", store.port, timeout=store.timeout)
+        # The store ends with this object, which the agent drops before the others have finished.
+        self._served = store
         self._endpoint = endpoint
         self._clients: set[int] = set()
         self._thread = threading.Thread(target=self._serve, name="bml-store", daemon=True)
@@ -103,7 +106,8 @@ class Server:
             except bml.ClosedError:
                 return
             except bml.Error as error:
-                self._clients.discard(error.peer or 0)
+                self._clients -= {error.peer}
+                time.sleep(0.05)
 
     def _answer(self, request: bytes) -> dict[str, Any]:
         try:
