@@ -53,7 +53,7 @@ impl Blocks {
         let elements = bytes / width;
         self.each = bytes / ranks;
         let Some(counts) = counts else {
-            return ensure(elements % ranks == 0, || {
+            return ensure(elements.is_multiple_of(ranks), || {
                 format!(
                     "the {name} buffer's {elements} elements do not divide among {ranks} ranks; give counts"
                 )

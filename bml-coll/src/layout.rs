@@ -104,13 +104,13 @@ impl Layout {
         )
     }
 
-    fn host(&self, index: u32) -> &[u32] {
+    pub(crate) fn host(&self, index: u32) -> &[u32] {
         let Range { start, end } = self.starts[index as usize]..self.starts[index as usize + 1];
         &self.order[start as usize..end as usize]
     }
 
     /// The index of a rank's host, and the rank's index there.
-    fn seat(&self, rank: u32) -> (u32, u32) {
+    pub(crate) fn seat(&self, rank: u32) -> (u32, u32) {
         let (place, host) = self.places[rank as usize];
         (host, place - self.starts[host as usize])
     }
@@ -136,74 +136,6 @@ impl Layout {
         children.extend(binomial_children(index, hosts).map(leader));
         binomial_parent(index).map(leader)
     }
-
-    /// A *unit* is a host, or a rank if there is only one host. This gives the rank's, and its index there.
-    fn unit_of(&self, rank: u32) -> (u32, u32) {
-        match self.hosts() {
-            1 => (rank, 0),
-            _ => self.seat(rank),
-        }
-    }
-
-    fn unit(&self, index: u32) -> &[u32] {
-        match self.hosts() {
-            1 => &self.order[index as usize..=index as usize],
-            _ => self.host(index),
-        }
-    }
-
-    /// How many units there are, and the greatest power of two in that.
-    fn units(&self) -> (u32, u32) {
-        let units = match self.hosts() {
-            1 => self.size(),
-            hosts => hosts,
-        };
-        (units, 1 << units.ilog2())
-    }
-
-    /// A rank's parent in the [`Skeleton`].
-    pub(crate) fn parent(&self, rank: u32) -> Option<u32> {
-        let (unit, index) = self.unit_of(rank);
-        match binomial_parent(index) {
-            Some(parent) => Some(self.unit(unit)[parent as usize]),
-            None => (unit.checked_sub(self.units().1)).map(|unit| self.unit(unit)[0]),
-        }
-    }
-
-    /// The index in the butterfly of a rank, or of its ancestor there.
-    pub(crate) fn corner(&self, rank: u32) -> u32 {
-        self.unit_of(rank).0 & (self.units().1 - 1)
-    }
-
-    pub(crate) fn skeleton(&self, rank: u32) -> Skeleton {
-        let ((unit, index), (units, corners)) = (self.unit_of(rank), self.units());
-        let mates = self.unit(unit);
-        let children = binomial_children(index, mates.len() as u32);
-        let mut skeleton = Skeleton {
-            parent: self.parent(rank),
-            children: children.map(|child| mates[child as usize]).collect(),
-            corner: self.corner(rank),
-            partners: Vec::new(),
-        };
-        if skeleton.parent.is_none() {
-            let spare = Some(unit + corners).filter(|&spare| spare < units);
-            (skeleton.children).extend(spare.map(|spare| self.unit(spare)[0]));
-            let partners = (0..corners.ilog2()).map(|round| self.unit(unit ^ 1 << round)[0]);
-            skeleton.partners.extend(partners);
-        }
-        skeleton
-    }
-}
-
-/// One rank's part in the pattern with which every call opens: up a forest, through a butterfly among
-/// the roots of that, and down again. Only one rank of a host talks to other hosts.
-#[derive(Debug)]
-pub(crate) struct Skeleton {
-    pub parent: Option<u32>,
-    pub children: Vec<u32>,
-    pub corner: u32,
-    /// One for each round of the butterfly, whose corner differs in that bit. None if there is a parent.
-    pub partners: Vec<u32>,
 }
 
 pub(crate) fn binomial_parent(index: u32) -> Option<u32> {

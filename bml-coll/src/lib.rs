@@ -55,5 +55,5 @@ pub mod engine {
     pub use crate::buffers::Buffers;
     pub use crate::layout::Layout;
     pub use crate::machine::{Machine, Port};
-    pub use crate::schedule::{Algorithm, Pipeline, Tuning};
+    pub use crate::schedule::{Algorithm, Pipeline, Route, Tuning};
 }

@@ -12,8 +12,10 @@ use crate::collective::{Collective, Kind};
 use crate::datatype::{Datatype, Op};
 use crate::kernel;
 use crate::layout::Layout;
-use crate::schedule::{Algorithm, Area, CENSUS, Message, Planner, Schedule, Span, Step, Tuning};
-use crate::signature::{self, Census, Disagreement};
+use crate::schedule::{
+    Algorithm, Area, CENSUS, Census, Message, Planner, Route, Schedule, Span, Step, Tuning,
+};
+use crate::signature::{self, Disagreement};
 
 /// A group's raw calls. The end of each operation is to be given to [`Machine::complete`].
 pub trait Port {
@@ -35,9 +37,8 @@ pub trait Port {
     /// As for that.
     unsafe fn receive(&mut self, rank: u32, room: *mut [u8], token: u64) -> Result<Operation>;
 
-    /// Whether the route to either of these ranks, which are always the same, calls for
-    /// [`Tuning::striped`]. The ranks use that if any of them says so.
-    fn needs_long_segments(&mut self, ranks: [u32; 2]) -> bool;
+    /// The greater of the routes to these ranks, which are always the same ones.
+    fn route(&mut self, ranks: [u32; 2]) -> Route;
 
     /// As [`bml::Endpoint::cancel`].
     fn cancel(&mut self, operation: Operation);
@@ -304,7 +305,7 @@ impl Machine {
         let census = if self.call.kind.has_private_counts() {
             Census::of_counts(&self.call, rank, size)
         } else {
-            Census::of_route(port.needs_long_segments(self.planner.neighbours()))
+            Census::of_route(port.route(self.planner.neighbours()))
         };
         // SAFETY: it is scratch memory, and no message is under way.
         unsafe { &mut *self.memory.at(CENSUS) }.copy_from_slice(&census.to_bytes());
@@ -313,10 +314,11 @@ impl Machine {
     fn follow_census(&mut self) -> Result<()> {
         // SAFETY: it is scratch memory of that length, and no message is under way.
         let sum = unsafe { self.memory.at(CENSUS).cast::<[u8; Census::LEN]>().read() };
-        let is_plain = Census::from_bytes(sum).verdict(&self.call)?;
+        let census = Census::from_bytes(sum);
+        census.check(&self.call)?;
         self.algorithm = Some(
             self.planner
-                .plan_rest(&mut self.schedule, &self.call, is_plain),
+                .plan_rest(&mut self.schedule, &self.call, census),
         );
         self.planned = None;
         self.rewind();

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use bml::{Envelope, Group, Match, Operation, RailState, Result};
 
 use crate::machine::Port;
+use crate::schedule::Route;
 
 /// Looking at routes allocates, so a call seldom does.
 const ROUTES_LAST: Duration = Duration::from_millis(250);
 
 pub(crate) struct GroupPort {
     pub group: Group,
-    /// Whether they needed long segments, and when.
-    routes: Option<(bool, Instant)>,
+    /// The last look, and its time.
+    routes: Option<(Route, Instant)>,
 }
 
 impl GroupPort {
@@ -25,17 +26,19 @@ impl GroupPort {
     }
 }
 
-/// Whether the route is shared memory within a host, or between hosts one TCP rail and no other in prospect.
-fn is_plain(group: &Group, rank: u32) -> bool {
-    let Ok(status) = group.status(group.peer(rank)) else {
-        return false;
-    };
-    let mut rails = status.rails.iter().filter(|it| it.state != RailState::Down);
-    if group.host_of(rank) == group.host_of(group.rank()) {
-        return rails.any(|it| it.component == "sm");
+/// A rail counts unless it is down, since it may only be connecting, or resting.
+fn route_to(group: &Group, rank: u32) -> Route {
+    let mut rails = (group.status(group.peer(rank))).map_or(Vec::new(), |status| status.rails);
+    rails.retain(|rail| rail.state != RailState::Down);
+    if rails.iter().any(|rail| rail.component == "sm") {
+        Route::Single
+    } else if rails.iter().any(|rail| rail.component != "tcp") {
+        Route::Other
+    } else if rails.len() > 1 {
+        Route::Striped
+    } else {
+        Route::Single
     }
-    (rails.next())
-        .is_some_and(|first| first.component == "tcp" && rails.all(|it| it.local == first.local))
 }
 
 impl Port for GroupPort {
@@ -65,11 +68,11 @@ impl Port for GroupPort {
         }
     }
 
-    fn needs_long_segments(&mut self, ranks: [u32; 2]) -> bool {
+    fn route(&mut self, [one, other]: [u32; 2]) -> Route {
         let now = Instant::now();
         self.routes.take_if(|(_, at)| now - *at > ROUTES_LAST);
         let group = &self.group;
-        let look = || (!ranks.iter().all(|&rank| is_plain(group, rank)), now);
+        let look = || (route_to(group, one).max(route_to(group, other)), now);
         self.routes.get_or_insert_with(look).0
     }
 

@@ -1,7 +1,7 @@
 //! How ranks find out that their calls differ.
 //!
 //! Every message's tag is its sender's *signature*: what all ranks' calls must have in common. Counts
-//! that no rank knows all of are compared by a *census*, a sum that is 0 if they agree.
+//! that no rank knows all of are compared by a census instead.
 
 use std::fmt;
 
@@ -53,7 +53,7 @@ pub(crate) fn is_exact(signature: u64) -> bool {
 }
 
 /// The finaliser of SplitMix64, a bijection.
-fn mix(value: u64) -> u64 {
+pub(crate) fn mix(value: u64) -> u64 {
     let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let value = (value ^ value >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let value = (value ^ value >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -146,74 +146,5 @@ impl Disagreement {
             ),
         };
         Error::new(ErrorKind::InvalidArgument, text)
-    }
-}
-
-/// Two words that are summed over all ranks.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Census {
-    /// A hash of each block is added by its sender, and subtracted by its receiver.
-    balance: u64,
-    /// How many ranks rule the plain way out: they know of blocks with different lengths or, in a
-    /// pipeline, have a route that needs long segments.
-    objections: u64,
-}
-
-impl Census {
-    pub const LEN: usize = 16;
-
-    pub fn of_route(needs_long_segments: bool) -> Self {
-        Self {
-            balance: 0,
-            objections: needs_long_segments.into(),
-        }
-    }
-
-    pub fn of_counts(call: &Call, rank: u32, size: u32) -> Self {
-        let hash = |from: u32, to: u32, len: usize| {
-            mix(mix(u64::from(from) << 32 | u64::from(to)) ^ len as u64)
-        };
-        let (inputs, outputs, root) = (&call.input_blocks, &call.output_blocks, call.root);
-        let sum = |term: &dyn Fn(u32) -> u64| (0..size).map(term).fold(0, u64::wrapping_add);
-        let sent = match call.kind {
-            Kind::Gather => hash(rank, root, call.input),
-            Kind::Scatter if rank != root => 0,
-            _ => sum(&|to| hash(rank, to, inputs.of(to).len())),
-        };
-        let received = match call.kind {
-            Kind::Scatter => hash(root, rank, call.output),
-            Kind::Gather if rank != root => 0,
-            _ => sum(&|from| hash(from, rank, outputs.of(from).len())),
-        };
-        Self {
-            balance: sent.wrapping_sub(received),
-            objections: (inputs.even().is_none() || outputs.even().is_none()).into(),
-        }
-    }
-
-    pub fn to_bytes(self) -> [u8; Self::LEN] {
-        zerocopy::transmute!([self.balance, self.objections])
-    }
-
-    pub fn from_bytes(bytes: [u8; Self::LEN]) -> Self {
-        let [balance, objections]: [u64; 2] = zerocopy::transmute!(bytes);
-        Self {
-            balance,
-            objections,
-        }
-    }
-
-    /// Of the sum: whether no rank objects, or the error if the counts disagree.
-    pub fn verdict(self, call: &Call) -> Result<bool, Error> {
-        if self.balance == 0 {
-            return Ok(self.objections == 0);
-        }
-        let (name, width) = (call.kind.name(), call.datatype.size());
-        let (sends, expects) = (call.input / width, call.output / width);
-        let text = format!(
-            "mismatched calls: in {name}, some rank sends another more or fewer elements than that one \
-             expects (this one sends {sends} in all, and expects {expects}); make the counts agree"
-        );
-        Err(Error::new(ErrorKind::InvalidArgument, text))
     }
 }

@@ -39,12 +39,14 @@ compete() {
   need_namespaces
   build_mpi "$BENCH/mpi_all_reduce.c"
   [[ ! -x mpi_all_reduce5 ]] || peers+=(ompi5 ucx)
-  # With more ranks than cores, they take the cores in turn, and Open MPI is told to yield.
+  # With more ranks than cores, Open MPI is told to yield.
   ((${#HOSTS[@]} <= $(nproc))) || MPI_OPTIONS+=(--mca mpi_yield_when_idle 1)
+  # The cores are dealt out in rank order, so two hosts never share one.
   cat >bind <<'END'
 #!/usr/bin/env bash
 mapfile -t cores < <(lscpu --parse=CPU,CORE | awk -F , '!/^#/ && !seen[$2]++ { print $1 }')
-exec taskset -c "${cores[${BML_RANK:-$OMPI_COMM_WORLD_RANK} % ${#cores[@]}]}" "$@"
+rank=${BML_RANK:-$OMPI_COMM_WORLD_RANK} size=${BML_SIZE:-$OMPI_COMM_WORLD_SIZE}
+exec taskset -c "${cores[size < ${#cores[@]} ? rank : rank * ${#cores[@]} / size]}" "$@"
 END
   chmod +x bind
   take_turns results bml "${peers[@]}"

@@ -59,7 +59,8 @@ expect_survivors() {
 
 case_a_member_is_killed() {
   two_hosts 2
-  start --survivors 0,1,2
+  # A rank in the middle of a transfer with it may see a reset, and then only refusals.
+  BML_MCA_bml_refusal_timeout=1s start --survivors 0,1,2
   until_rank 0 '.rounds > 3'
   kill -KILL "${PID[rank3]}"
   await rank3 137

@@ -4,25 +4,28 @@
 //! layout, and so is the order of a reduction. The state of the rails decides only how long the
 //! segments of a pipeline are.
 
+mod census;
 mod direct;
 mod opening;
 mod packed;
 mod ring;
+mod skeleton;
 mod steps;
 mod tree;
 mod tuning;
 
 use std::sync::Arc;
 
+pub(crate) use self::census::Census;
 use self::packed::Subtree;
 use self::ring::Ring;
+use self::skeleton::{Skeleton, Units};
 pub(crate) use self::steps::{Area, Message, Schedule, Span, Step};
 use self::tree::Tree;
-pub use self::tuning::{Pipeline, Tuning};
+pub use self::tuning::{Pipeline, Route, Tuning};
 use crate::call::Call;
 use crate::collective::Kind;
-use crate::layout::{Layout, Skeleton};
-use crate::signature::Census;
+use crate::layout::Layout;
 
 /// How a call's data moved.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,7 +65,7 @@ pub(crate) struct Planner {
 impl Planner {
     pub fn new(layout: Arc<Layout>, rank: u32, tuning: Tuning) -> Self {
         Self {
-            skeleton: layout.skeleton(rank),
+            skeleton: Units::of(&layout).skeleton(rank),
             layout,
             tuning,
             rank,
@@ -132,7 +135,12 @@ impl Planner {
                 all_reduce(schedule, output)
             }
             Kind::Broadcast if is_short => {
-                opening::flood(schedule, (&self.layout, skeleton, rank), output, root);
+                opening::flood(
+                    schedule,
+                    (&Units::of(&self.layout), skeleton, rank),
+                    output,
+                    root,
+                );
                 Algorithm::Doubling
             }
             Kind::Reduce if is_short => {
@@ -152,16 +160,16 @@ impl Planner {
         })
     }
 
-    /// What follows a census. `is_plain` is its verdict.
-    pub fn plan_rest(&mut self, schedule: &mut Schedule, call: &Call, is_plain: bool) -> Algorithm {
-        let ((input, output), Tuning { eager, striped, .. }) = (spans(call), self.tuning);
-        let pipeline = if is_plain { eager } else { striped }.for_len(input.len.max(output.len));
+    /// What follows a census, given its sum.
+    pub fn plan_rest(&mut self, schedule: &mut Schedule, call: &Call, census: Census) -> Algorithm {
+        let (input, output) = spans(call);
+        let pipeline = (self.tuning).pipeline(census.route(), input.len.max(output.len));
         let ring = |circle| Ring { circle, pipeline };
         let flat = ring(self.layout.circle(self.rank));
         schedule.clear();
         match (call.kind, self.layout.circles(self.rank)) {
             (Kind::AllReduce, Some([within, across])) => {
-                let (circle, pipeline) = (within, eager.for_len(output.len));
+                let (circle, pipeline) = (within, self.tuning.pipeline(Route::Single, output.len));
                 Ring { circle, pipeline }.all_reduce_around(schedule, output, |schedule, block| {
                     ring(across).all_reduce(schedule, block);
                 });
@@ -176,7 +184,7 @@ impl Planner {
                 flat.reduce_scatter(schedule, (input, &call.input_blocks), output)
             }
             (Kind::Broadcast | Kind::Reduce, _) => return self.plan_tree(schedule, call, pipeline),
-            _ => return self.plan_blocks(schedule, call, is_plain),
+            _ => return self.plan_blocks(schedule, call, census.is_even()),
         }
         Algorithm::Ring
     }
@@ -225,16 +233,15 @@ impl Planner {
         self.children.clear();
         // A chain sends each byte once, but pays only if it is full for most of the time. The shape
         // decides the order of a reduction, so it must not depend on which pipeline the ranks chose.
-        let (parent, algorithm) =
-            if data.len / self.tuning.striped.segment >= layout.size() as usize {
-                let circle = layout.circle(rank);
-                (self.children).extend(Some(circle.next()).filter(|&next| next != root));
-                ((rank != root).then(|| circle.before(1)), Algorithm::Chain)
-            } else {
-                // Each child takes scratch memory for two windows.
-                pipeline.window = pipeline.window.div_ceil(2);
-                (layout.tree(rank, root, &mut self.children), Algorithm::Tree)
-            };
+        let (parent, algorithm) = if data.len / self.tuning.chain_each >= layout.size() as usize {
+            let circle = layout.circle(rank);
+            (self.children).extend(Some(circle.next()).filter(|&next| next != root));
+            ((rank != root).then(|| circle.before(1)), Algorithm::Chain)
+        } else {
+            // Each child takes scratch memory for two windows.
+            pipeline.window = pipeline.window.div_ceil(2);
+            (layout.tree(rank, root, &mut self.children), Algorithm::Tree)
+        };
         let tree = Tree {
             parent,
             children: &self.children,

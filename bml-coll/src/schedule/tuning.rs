@@ -4,9 +4,20 @@ use crate::layout::Layout;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
-/// The longest messages that go without waiting for their receive, with bml's default parameters.
-const EAGER_ON_SM: usize = 64 * KIB;
-const EAGER_ON_TCP: usize = 64 * KIB - 64;
+/// The longest message that goes without waiting for its receive, by default on shared memory and TCP.
+const EAGER: usize = 64 * KIB;
+
+/// What joins two ranks, as far as it bears on a pipeline. A call suits the greatest of any rank.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Route {
+    /// Shared memory, or one TCP rail. Eager messages need no handshake, and stay in the cache.
+    Single,
+    /// Several TCP rails, over which bml spreads only longer messages. With much more in flight, their
+    /// handshakes would wait behind the data.
+    Striped,
+    /// Any other, such as RDMA, which reads only long messages in place.
+    Other,
+}
 
 /// How a long transfer is cut up. It has no bearing on the order of a reduction.
 #[derive(Debug, Clone, Copy)]
@@ -15,17 +26,6 @@ pub struct Pipeline {
     pub segment: usize,
     /// How many are under way.
     pub window: usize,
-}
-
-impl Pipeline {
-    /// Longer segments for a huge buffer, whose schedule would otherwise be large too.
-    pub(super) fn for_len(self, len: usize) -> Self {
-        let segment = (len >> 13).next_power_of_two().min(4 * MIB);
-        Self {
-            segment: self.segment.max(segment),
-            ..self
-        }
-    }
 }
 
 /// It follows from the layout alone, so that every rank has the same. Lengths are in bytes.
@@ -39,33 +39,36 @@ pub struct Tuning {
     pub packing_ranks: u32,
     /// The longest buffer whose blocks are packed together.
     pub packed: usize,
-    /// For shared memory or a single TCP rail. These messages need no handshake, and stay in the cache.
-    pub eager: Pipeline,
-    /// For any other route, since bml spreads only long messages over rails, or reads them by RDMA.
-    pub striped: Pipeline,
+    /// A broadcast or reduce takes the chain if it has this much for each rank.
+    pub chain_each: usize,
+    /// For each [`Route`].
+    pub pipelines: [Pipeline; 3],
 }
 
 impl Tuning {
     /// What a communicator uses.
     pub fn of(layout: &Layout) -> Self {
         let size = layout.size() as usize;
-        let (short, eager) = match layout.hosts() {
-            1 => (32 * KIB, EAGER_ON_SM),
-            _ => (48 * KIB, EAGER_ON_TCP),
+        let short = match (layout.hosts(), size) {
+            (1, 2) => 32 * KIB,
+            // Each round sends the data to several ranks.
+            (1, _) => 16 * KIB,
+            _ => EAGER,
         };
         Self {
             short,
-            ring_from: (size * eager + 1).min(8 * MIB),
+            ring_from: (size * EAGER + 1).min(8 * MIB),
             packing_ranks: 8,
             packed: (size * KIB).min(4 * MIB),
-            eager: Pipeline {
-                segment: eager,
-                window: 8,
-            },
-            striped: Pipeline {
-                segment: MIB,
-                window: 4,
-            },
+            chain_each: 256 * KIB,
+            pipelines: [EAGER, 256 * KIB, MIB].map(|segment| Pipeline { segment, window: 4 }),
         }
+    }
+
+    /// Segments are longer for a huge buffer, whose schedule would otherwise be large too.
+    pub(super) fn pipeline(&self, route: Route, len: usize) -> Pipeline {
+        let Pipeline { segment, window } = self.pipelines[route as usize];
+        let segment = segment.max((len >> 13).next_power_of_two().min(4 * MIB));
+        Pipeline { segment, window }
     }
 }

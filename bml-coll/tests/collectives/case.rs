@@ -44,7 +44,7 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 /// Limits so low that a few hundred bytes meet every algorithm, and fill its pipeline.
 pub fn small_tuning(rng: &mut Rng) -> Tuning {
-    let [eager, striped] = [(); 2].map(|()| Pipeline {
+    let pipelines = [(); 3].map(|()| Pipeline {
         segment: pick(rng, &[8, 24, 256]),
         window: pick(rng, &[1, 2, 3, 8]),
     });
@@ -53,8 +53,8 @@ pub fn small_tuning(rng: &mut Rng) -> Tuning {
         ring_from: pick(rng, &[0, 300, 5000]),
         packing_ranks: pick(rng, &[2, 2, 100]),
         packed: pick(rng, &[100, 100_000]),
-        eager,
-        striped,
+        chain_each: pick(rng, &[8, 200]),
+        pipelines,
     }
 }
 

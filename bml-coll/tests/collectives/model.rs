@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use bml::{Endpoint, Operation, Params, Received, Result};
-use bml_coll::engine::{Algorithm, Buffers, Layout, Machine, Port, Tuning};
+use bml_coll::engine::{Algorithm, Buffers, Layout, Machine, Port, Route, Tuning};
 use fastrand::Rng;
 
 use crate::case::Case;
@@ -111,8 +111,12 @@ impl Port for Network {
     }
 
     /// Rails come and go, so it is part of the timing.
-    fn needs_long_segments(&mut self, _: [u32; 2]) -> bool {
-        self.rng.usize(..2 * self.lent.len()) == 0
+    fn route(&mut self, _: [u32; 2]) -> Route {
+        match self.rng.usize(..3 * self.lent.len()) {
+            0 => Route::Other,
+            1 => Route::Striped,
+            _ => Route::Single,
+        }
     }
 
     fn cancel(&mut self, _: Operation) {}

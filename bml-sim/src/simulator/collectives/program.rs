@@ -12,14 +12,9 @@ pub fn tuning(size: usize) -> Tuning {
         ring_from: 4 * RING_BLOCK * size,
         packing_ranks: 8,
         packed: 16 * size,
-        eager: Pipeline {
-            segment: 128,
-            window: 3,
-        },
-        striped: Pipeline {
-            segment: 160,
-            window: 2,
-        },
+        chain_each: 4 * RING_BLOCK,
+        pipelines: [(128, 3), (160, 2), (160, 2)]
+            .map(|(segment, window)| Pipeline { segment, window }),
     }
 }
 

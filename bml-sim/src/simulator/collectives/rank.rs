@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use bml_coll::engine::{Algorithm, Buffers, Layout, Machine, Port};
+use bml_coll::engine::{Algorithm, Buffers, Layout, Machine, Port, Route};
 use bml_proto::{
     ContextKey, Envelope, Filter, Incoming, Match, Members, Notify, Operation, Outgoing, Peer,
     QueueId, RailState, RailStatus, Result, Worker,
@@ -51,11 +51,14 @@ impl Port for WorkerPort<'_> {
     }
 
     /// Faults change the answer, and must not change a result.
-    fn needs_long_segments(&mut self, [next, _]: [u32; 2]) -> bool {
+    fn route(&mut self, [next, _]: [u32; 2]) -> Route {
         let Self(worker, group) = self;
         let status = worker.status(group.members.peers()[next as usize]);
         let is_sound = |rail: &RailStatus| rail.state != RailState::Down;
-        status.is_ok_and(|status| !status.rails.iter().all(is_sound))
+        match status.is_ok_and(|status| status.rails.iter().all(is_sound)) {
+            true => Route::Single,
+            false => Route::Striped,
+        }
     }
 
     fn cancel(&mut self, operation: Operation) {
