@@ -59,7 +59,9 @@ impl Drop for Root {
         Python::try_attach(|py| {
             // An object can go while an exception is on its way.
             let raised = PyErr::take(py);
-            if let Err(interruption) = wait::on_a_thread(py, move || drop(endpoint)) {
+            if is_unwinding_to_exit(py) {
+                std::mem::forget(endpoint);
+            } else if let Err(interruption) = wait::on_a_thread(py, move || drop(endpoint)) {
                 raise_later(py, interruption);
             }
             if let Some(raised) = raised {
@@ -67,6 +69,13 @@ impl Drop for Root {
             }
         });
     }
+}
+
+/// `sys.exit` frees the program's frames before `atexit` runs, and nothing else does so with none running.
+fn is_unwinding_to_exit(py: Python<'_>) -> bool {
+    (py.import("sys")
+        .and_then(|sys| sys.call_method0("_getframe")))
+    .is_err()
 }
 
 /// A destructor cannot raise, but Ctrl-C must still stop the program.

@@ -30,7 +30,12 @@ fn run<O: Operation>(
         if let Some(start) = start.take() {
             operation = Some(start());
         }
-        operation.as_mut()?.wait(slice)
+        operation.as_mut()?.arrive(slice)
+    });
+    let ended = ended.and_then(|ended| match ended {
+        // A signal that came meanwhile would be raised before the caller had stored the message.
+        Some(None) => (py.check_signals()).map(|()| operation.as_mut().and_then(O::finish)),
+        ended => Ok(ended.flatten()),
     });
     if let Ok(Some(_)) = ended {
         return ended;

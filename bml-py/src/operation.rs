@@ -26,6 +26,15 @@ pub trait Operation: Send {
 
     fn wait(&mut self, timeout: Duration) -> Option<Outcome>;
 
+    /// As `wait`, but a receive that has ended keeps its outcome for `finish`, and can still be undone.
+    fn arrive(&mut self, timeout: Duration) -> Option<Option<Outcome>> {
+        self.wait(timeout).map(Some)
+    }
+
+    fn finish(&mut self) -> Option<Outcome> {
+        None
+    }
+
     /// Whether dropping it undoes it. A send or a collective goes on.
     fn ends_when_dropped(&self) -> bool;
 
@@ -84,6 +93,17 @@ impl<B: Buffer + Unpin, T> Operation for Transfer<B, T> {
             false => request.wait_timeout(timeout),
         });
         ended.map(|request| self.outcome(request.wait()))
+    }
+
+    fn arrive(&mut self, timeout: Duration) -> Option<Option<Outcome>> {
+        match self.is_receive {
+            true => (self.request.as_ref()?.ends_within(timeout)).then_some(None),
+            false => self.wait(timeout).map(Some),
+        }
+    }
+
+    fn finish(&mut self) -> Option<Outcome> {
+        (self.request.take()).map(|request| self.outcome(request.wait()))
     }
 
     fn ends_when_dropped(&self) -> bool {

@@ -153,6 +153,23 @@ impl Request {
         upcall::helper((c"bml._asyncio", "wait"), this)
     }
 
+    /// With `throw` and `close`, this makes it a coroutine. A task that is cancelled before its first
+    /// step would otherwise never tell it.
+    #[pyo3(signature = (_value, /))]
+    fn send<'py>(this: &Bound<'py, Self>, _value: Py<PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        upcall::helper((c"bml._asyncio", "step"), this)
+    }
+
+    #[pyo3(signature = (error, /))]
+    fn throw(&self, error: Bound<'_, PyAny>) -> PyResult<()> {
+        self._stop_awaiting(error.py())?;
+        Err(PyErr::from_value(error))
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self._stop_awaiting(py)
+    }
+
     /// Whether it has ended. If not, `token` reaches `wakeups` when it is time to ask again.
     fn _poll(&self, py: Python<'_>, wakeups: &Wakeups, token: Py<PyAny>) -> PyResult<bool> {
         error::check_process(py, self.handle.owner)?;

@@ -104,3 +104,19 @@ def test_a_closed_loop_leaves_no_descriptor(job):
 
     before = descriptors_after(1)
     assert descriptors_after(20) < before + 10
+
+
+def test_a_task_that_is_cancelled_before_it_starts_leaves_the_message(pair):
+    a, to_b, b, _ = pair
+
+    async def main():
+        task = asyncio.ensure_future(b.irecv())
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled()
+        later = asyncio.create_task(b.irecv())
+        await asyncio.sleep(0.01)
+        a.send(b"first", to_b)
+        assert (await asyncio.wait_for(later, 60)).data == b"first"
+
+    asyncio.run(main())

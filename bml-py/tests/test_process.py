@@ -52,6 +52,49 @@ def test_ctrl_c_interrupts_an_endpoints_waits(interrupt):
         a.close()
 
 
+def test_a_message_that_comes_just_after_ctrl_c_is_not_lost(pair):
+    a, to_b, b, _ = pair
+    is_waiting = threading.Event()
+
+    def handler(*_):
+        raise Interrupted
+
+    def interrupt_then_send():
+        is_waiting.wait()
+        # To this thread, so that the receiver is not woken by it.
+        signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+        a.send(b"kept", to_b)
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    thread = threading.Timer(0.02, interrupt_then_send)
+    thread.start()
+    with pytest.raises(Interrupted):
+        is_waiting.set()
+        b.recv()
+    thread.join()
+    signal.signal(signal.SIGUSR1, before)
+    assert b.recv(timeout=60).data == b"kept"
+
+
+def test_an_exit_status_from_inside_a_function_is_a_failure(pair):
+    def program():
+        import sys
+
+        def main():
+            endpoint = bml.Endpoint()
+            peer = endpoint.add_peer(sys.stdin.buffer.read())
+            endpoint.send(b"", peer)
+            endpoint.flush()
+            sys.exit(3)
+
+        main()
+
+    a = pair[0]
+    assert subprocess.run(python(program), input=a.card).returncode == 3
+    with pytest.raises(bml.PeerFailedError):
+        a.recv(source=a.recv().source)
+
+
 def test_ctrl_c_interrupts_a_collective_and_the_others_are_told():
     def program():
         import os

@@ -45,3 +45,8 @@ def wait(request: Request[T]) -> Generator[Any, None, T]:
             request._stop_awaiting()
             raise
     return request.wait()
+
+
+def step(request: Request[Any]) -> object:
+    """One step of a task whose coroutine is the request. It raises `StopIteration` with the result."""
+    return next(wait(request))

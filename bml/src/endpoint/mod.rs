@@ -256,6 +256,14 @@ impl Endpoint {
         flush::until(&self.runtime, self.flush_scope(None), deadline)
     }
 
+    /// Whether the whole endpoint has finished closing, after which it touches no buffer. Calls fail with
+    /// [`ErrorKind::Closed`] earlier, from when closing begins.
+    pub fn is_closed(&self) -> bool {
+        self.runtime
+            .inspect()
+            .map_or(true, |worker| worker.is_shut())
+    }
+
     /// Closes the whole endpoint as a process that has failed does: it waits a second at most, and
     /// peers see [`ErrorKind::PeerFailed`].
     pub fn abort(&self) {
@@ -315,6 +323,19 @@ impl Endpoint {
         (self.key, self.queue)
     }
 
+    /// Gives a fast path the context's key, as a constant if it is the default one.
+    #[inline(always)]
+    fn keyed<T>(&self, call: impl FnOnce(ContextKey) -> T) -> T {
+        #[inline(never)]
+        fn apart<T>(key: ContextKey, call: impl FnOnce(ContextKey) -> T) -> T {
+            call(key)
+        }
+        match self.key.is_default() {
+            true => call(ContextKey::DEFAULT),
+            false => apart(self.key, call),
+        }
+    }
+
     #[inline(always)]
     fn envelope(&self, envelope: impl Into<Envelope>) -> Envelope {
         envelope.into().within(self.key)
@@ -348,7 +369,11 @@ impl Endpoint {
     /// If the peer has failed or left, or cannot be reached.
     #[inline]
     pub fn send(&self, peer: Peer, envelope: impl Into<Envelope>, bytes: &[u8]) -> Result<()> {
-        send::blocking(&self.runtime, peer, &self.envelope(envelope), bytes)
+        let envelope = envelope.into();
+        self.keyed(
+            #[inline(always)]
+            move |key| send::blocking(&self.runtime, peer, &envelope.within(key), bytes),
+        )
     }
 
     /// Sends a small message if it can be copied out at once. If false, nothing has happened, and
@@ -410,8 +435,14 @@ impl Endpoint {
         wanted: impl Into<Match>,
         buffer: &mut [u8],
     ) -> Result<Received> {
-        let filter = self.filter(source, wanted);
-        receive::blocking(&self.runtime, &filter, buffer, || None)
+        let (source, wanted) = (source.into(), wanted.into());
+        self.keyed(
+            #[inline(always)]
+            move |key| {
+                let filter = Filter::new(source, wanted.within(key));
+                receive::blocking(&self.runtime, &filter, buffer, || None)
+            },
+        )
     }
 
     /// A [`recv`](Self::recv) of any length, into a vector that is made for the message.
@@ -778,12 +809,12 @@ impl Endpoint {
     ) -> Result<Option<Operation>> {
         // SAFETY: the caller's promise.
         let buffer = unsafe { Outgoing::new(bytes, len) };
-        send::queued(
-            &self.runtime,
-            peer,
-            &self.envelope(envelope),
-            buffer,
-            self.notify(token),
+        self.keyed(
+            #[inline(always)]
+            move |key| {
+                let envelope = envelope.within(key);
+                send::queued(&self.runtime, peer, &envelope, buffer, self.notify(token))
+            },
         )
     }
 

@@ -188,6 +188,12 @@ impl<B: Buffer, T> Request<'_, B, T> {
         })
     }
 
+    /// The same, but a receive that has ended still leaves its message if it is dropped.
+    pub fn ends_within(&self, timeout: Duration) -> bool {
+        let ended = wait_any(&self.runtime, &[self], Some(timeout));
+        !ended.is_err_and(|error| error.kind() == ErrorKind::TimedOut)
+    }
+
     /// Runs `drive`, which may take the outcome itself, and says whether the request has ended.
     #[inline]
     fn drive(&mut self, drive: impl FnOnce(&mut Guard<'_>, Operation) -> Option<Outcome>) -> bool {
