@@ -24,6 +24,7 @@ def test_a_store_serves_again_and_keeps_no_secret(rank, store):
         start(store, rank)
         assert count_ranks() == SIZE
         assert [key for key in store.list_keys() if "bml" in key] == []
+        assert os.stat(store.path).st_mode & 0o077 == 0
         dist.barrier()
         dist.destroy_process_group()
 
@@ -120,6 +121,28 @@ def test_gradients_are_reduced_during_the_backward_pass(rank):
     assert len(reduced) == 4
 
 
+def test_a_callback_may_wait_for_further_work(rank):
+    def add_sparse(_):
+        work = dist.all_reduce(torch.ones(2).to_sparse(), async_op=True)
+        return work.get_future().wait()[0].to_dense()
+
+    if rank != 0:
+        meet()
+    future = dist.barrier(async_op=True).get_future().then(add_sparse)
+    if rank == 0:
+        meet()
+    assert future.wait().tolist() == [SIZE, SIZE]
+
+
+def test_a_programs_own_kind_of_group_is_left_alone(rank):
+    class Own(dist.ProcessGroup):
+        def allreduce(self, *args):
+            return super().allreduce(*args)
+
+    with raises(RuntimeError, "No backend type associated"):
+        Own(0, 1).allreduce([torch.ones(1)], dist.AllreduceOptions())
+
+
 def test_timeouts(rank):
     hasty = dist.new_group(timeout=BRIEF)
     if rank == 0:
@@ -166,6 +189,24 @@ def test_the_end_of_a_group_lets_its_work_end(rank):
     assert tensor.min() == tensor.max() == SIZE
     with raises(bml.ClosedError, "closed"):
         world.allreduce([tensor]).wait()
+
+
+def test_messages_that_nobody_receives_do_not_hold_up_the_end(rank):
+    works = [dist.isend(torch.ones(1 << 20), (rank + 1) % SIZE, tag=1)]
+    works += [dist.irecv(torch.ones(1), (rank + 1) % SIZE, tag=2)]
+    dist.destroy_process_group()
+    with raises(bml.Error, "recv failed"):
+        works[1].wait()
+
+
+def test_abort_frees_the_other_ranks(rank):
+    group = dist.new_group()
+    if rank == 0:
+        group.abort()
+    else:
+        with raises(bml.RevokedError, "aborted"):
+            count_ranks(group)
+    assert count_ranks() == SIZE
 
 
 main(globals())

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from ranks import SIZE, main, meet, raises
+from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.distributed import ReduceOp
 from torch.distributed.device_mesh import init_device_mesh
@@ -138,6 +139,22 @@ def test_sparse_sums(rank):
         same(tensor.to_dense(), sum(sparse(other, dtype).to_dense() for other in RANKS))
     with raises(ValueError, "another type or shape"):
         dist.all_reduce(torch.ones(2 + rank).to_sparse())
+    with raises(ValueError, "failed"):
+        dist.barrier() if rank == 1 else dist.all_reduce(torch.ones(2).to_sparse())
+
+
+def test_several_tensors_on_a_rank(rank):
+    world, everyone = dist.group.WORLD, [values(seed) for seed in range(2 * SIZE)]
+    mine = everyone[2 * rank : 2 * rank + 2]
+    for lay in (strided, Tensor.to_sparse):
+        world.allreduce(both := [lay(tensor) for tensor in mine]).wait()
+        same([tensor.to_dense() for tensor in both], [sum(everyone)] * 2)
+    world.allgather(lists := [[torch.zeros(6, 4) for _ in everyone] for _ in mine], mine).wait()
+    same(lists, [everyone] * 2)
+    options = dist.BroadcastOptions()
+    options.rootRank, options.rootTensor = 2, 1
+    world.broadcast(both := [tensor.clone() for tensor in mine], options).wait()
+    same(both, [everyone[5]] * 2)
 
 
 def test_messages(rank):

@@ -33,7 +33,8 @@ class Channel:
         self.group, self.timeout, self.label = group, timeout, label
         # The backend's own messages, which a program's receive must not take.
         self.private = group.context("private")
-        self.tags = itertools.count()
+        self.sparse_tags, self.barrier_tags = itertools.count(0, 2), itertools.count(1, 2)
+        self.collectives = 0
         self._started: weakref.WeakSet[Work] = weakref.WeakSet()
         # Collectives end in order, so this stands for those whose work the program has dropped.
         self._last: Sequence[bml.Request[Any]] = ()
@@ -54,6 +55,7 @@ class Channel:
     ) -> Work | None:
         """Gives None for a blocking call, as PyTorch allows."""
         group, timeout = self.group, self.limit(options)
+        self.collectives += 1
         try:
             if options.asyncOp or is_profiling():
                 span = self.span(title, inputs)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from types import MethodType
 from typing import Any
 
 import torch
@@ -61,6 +62,9 @@ class Member(Operations):
     def getBackendName(self) -> str:
         return "bml"
 
+    def _get_sequence_number_for_group(self) -> int:
+        return self.channel.collectives
+
     def set_timeout(self, timeout: timedelta) -> None:
         self.channel.timeout = timeout.total_seconds()
 
@@ -102,7 +106,7 @@ class Backend(Member, c10d.Backend):
 def adapt_pytorch() -> None:
     """Fills the gaps in PyTorch's support for a backend in Python. No other backend is affected."""
     for name in (*OPTIONS, *OLDER_NAMES, "send", "recv", "recv_anysource"):
-        setattr(dist.ProcessGroup, name, giving_own_work(getattr(dist.ProcessGroup, name)))
+        setattr(dist.ProcessGroup, name, GivingOwnWork(getattr(dist.ProcessGroup, name)))
 
     # TORCH_DISTRIBUTED_DEBUG=DETAIL compares the ranks' calls over Gloo, which would hang on a dead
     # rail. bml compares them itself.
@@ -128,20 +132,27 @@ def adapt_pytorch() -> None:
     ddp._get_ddp_logging_data = functools.wraps(read_log)(read_log_with_name)
 
 
-def giving_own_work(method: Callable[..., Any]) -> Callable[..., Any]:
-    """PyTorch hands out a Python backend's work in a wrapper that has only `wait` and `get_future`.
+class GivingOwnWork:
+    """A method of `ProcessGroup` that gives bml's work itself, and not PyTorch's wrapper of it.
 
-    Its `is_completed` is never true, and a receive from any rank cannot tell its source.
+    That has only `wait` and `get_future`: its `is_completed` is never true, and a receive from any
+    rank cannot tell its source.
     """
 
-    @functools.wraps(method)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        latest.work = None
-        wrapper = method(*args, **kwargs)
-        made: Any = latest.work
-        return (made and made()) or wrapper
+    def __init__(self, method: Any) -> None:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            latest.work = None
+            wrapper = method(*args, **kwargs)
+            made: Any = latest.work
+            return (made and made()) or wrapper
 
-    return call
+        self._method, self._call = method, call
+
+    def __get__(self, group: object, owner: type | None = None) -> Any:
+        # With a frame in between, PyTorch would not know a subclass's call of `super()` for one.
+        if type(group) is c10d.ProcessGroup:
+            return MethodType(self._call, group)
+        return self._method if group is None else MethodType(self._method, group)
 
 
 class WholeGroup(Member, c10d.ProcessGroup):

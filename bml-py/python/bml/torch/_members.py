@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +39,8 @@ class Members:
         # can differ. They cannot differ in how often they have made one with just these ranks.
         key = tuple(ranks)
         self._made[key] += 1
-        name = f"torch {self._made[key]} of {key}"
+        who = str(key) if len(key) <= 8 else hashlib.sha256(str(key).encode()).hexdigest()[:32]
+        name = f"torch {self._made[key]} of {who}"
         group = self._job.group(name, [self._rank_in_job[rank] for rank in ranks])
         self._open.append(group)
         self._first = self._first or group

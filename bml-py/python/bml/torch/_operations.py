@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed import ReduceOp
 
 import bml
 from bml import InvalidArgumentError
@@ -18,8 +17,8 @@ from bml.torch._monitored import monitored_barrier
 from bml.torch._tensors import (
     assign,
     buffer,
-    check,
     check_alike,
+    combine,
     dense,
     divide,
     pack,
@@ -50,9 +49,17 @@ class Operations:
         )
 
     def allreduce(self, tensors: Tensors, opts: Any) -> Work | None:
-        if tensors[0].is_sparse:
+        if _some(tensors)[0].is_sparse:
             return self.allreduce_sparse(tensors, opts)
-        return self.allreduce_coalesced(_single(tensors), opts)
+        if len(tensors) == 1:
+            return self.allreduce_coalesced(tensors, opts)
+        # As in Gloo, a rank's several tensors all take part, and all get the result.
+        dtype, op, is_average = reduction(tensors[0].dtype, opts.reduceOp)
+        data = dense(combine(tensors, op))
+        finishes = [self._delivery(data, [data], is_average)]
+        finishes += [partial(assign, tensor, data) for tensor in tensors]
+        calls = [("all_reduce", buffer(data, dtype), op)]
+        return self.channel.run("all_reduce", opts, calls, tensors, tensors, _all(finishes))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Work | None:
         data = pack(_some(tensors))
@@ -62,27 +69,7 @@ class Operations:
         return self.channel.run("all_reduce", opts, calls, tensors, tensors, finish)
 
     def allreduce_sparse(self, tensors: Tensors, opts: Any) -> Work | None:
-        (tensor,), channel = _single(tensors), self.channel
-        if not tensor.is_cpu:
-            check(tensor)
-        if opts.reduceOp != ReduceOp.SUM:
-            raise InvalidArgumentError("sparse tensors can be reduced only with ReduceOp.SUM")
-        span, timeout = channel.span("sparse_all_reduce", []), channel.limit(opts)
-        mine, tag, private = _sparse.encode(tensor), next(channel.tags), channel.private
-        # Messages need no lengths in advance, so this call does not wait for the other ranks.
-        others = [rank for rank in range(private.size) if rank != private.rank]
-        sends = [private.isend(buffer(mine), rank, tag) for rank in others]
-        receives = [private.irecv(None, rank, tag) for rank in others]
-        # The barrier has the deadline. Once it is passed, every rank has sent.
-        requests: list[bml.Request[Any]] = [channel.group.ibarrier(timeout=timeout)]
-
-        def finish() -> None:
-            messages = [receive.wait().data for receive in receives]
-            messages.insert(private.rank, mine)
-            assign(tensor, _sparse.add_up(tensor, messages))
-
-        work = Work("all_reduce", requests + receives + sends, tensors, timeout, finish, span)
-        return channel.issue(work, opts)
+        return _sparse.all_reduce(self.channel, _some(tensors), opts)
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work | None:
         data = pack(_single(tensors))
@@ -92,13 +79,19 @@ class Operations:
         return self.channel.run("reduce", opts, calls, tensors, tensors, finish)
 
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work | None:
-        parts = self._one_each(_single(outputs)[0])
-        check_alike(parts + _single(inputs))
-        room = room_for(parts)
-        calls = [("all_gather", buffer(pack(inputs)), buffer(room), _sizes(parts))]
-        return self.channel.run(
-            "all_gather", opts, calls, inputs, parts, self._delivery(room, parts)
-        )
+        # As in Gloo, a rank with several inputs has as many lists, each with every rank's inputs.
+        each, size = len(_some(inputs)), self.channel.group.size
+        if [len(parts) for parts in outputs] != [each * size] * each:
+            raise InvalidArgumentError(
+                f"with {size} ranks, each input needs an output list of {each * size} tensors"
+            )
+        parts = [part for parts in outputs for part in parts]
+        check_alike(parts + inputs)
+        room, sizes = room_for(outputs[0]), _sizes(outputs[0])
+        counts = [sum(sizes[rank * each : (rank + 1) * each]) for rank in range(size)]
+        calls = [("all_gather", buffer(pack(inputs)), buffer(room), counts)]
+        finish = _all([self._delivery(room, tensors) for tensors in outputs])
+        return self.channel.run("all_gather", opts, calls, inputs, parts, finish)
 
     def allgather_coalesced(
         self, outputs: list[Tensors], inputs: Tensors, opts: Any
@@ -218,7 +211,7 @@ class Operations:
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
         channel, timeout = self.channel, opts.timeout.total_seconds()
         timeout = timeout if timeout >= 0 else channel.timeout
-        monitored_barrier(channel.private, next(channel.tags), timeout, wait_all_ranks)
+        monitored_barrier(channel.private, next(channel.barrier_tags), timeout, wait_all_ranks)
 
     def send(self, tensors: Tensors, destination: int, tag: int) -> Work:
         data = buffer(pack(_single(tensors)))

@@ -6,6 +6,7 @@ answers that word with the name of this start, under which all other keys lie.
 """
 
 import contextlib
+import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ import bml
 
 
 def start_job(store: dist.Store, rank: int, size: int, timeout: float) -> bml.Job:
+    make_private(store)
     exchange = Exchange(store, rank, size, timeout)
     job = bml.Job.from_all_gather(rank, size, exchange.all_gather)
     with contextlib.ExitStack() as on_failure:
@@ -27,6 +29,15 @@ def start_job(store: dist.Store, rank: int, size: int, timeout: float) -> bml.Jo
         job.barrier(timeout=timeout)
         on_failure.pop_all()
     return job
+
+
+def make_private(store: dist.Store) -> None:
+    """A file keeps what is deleted from it, so other users must not read it."""
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    if isinstance(store, dist.FileStore):
+        with contextlib.suppress(OSError):
+            os.chmod(store.path, 0o600)
 
 
 def poll(is_done: Callable[[], bool], timeout: float, longest_pause: float = 0.05) -> bool:

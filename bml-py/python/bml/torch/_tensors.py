@@ -1,5 +1,6 @@
 """Tensors as bml's buffers. A contiguous tensor is used in place, and any other through a copy."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +14,17 @@ _NUMBERS = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloa
 _DTYPES = {getattr(torch, name): name for name in _NUMBERS.split()}
 _PARTS = {torch.complex32: "float16", torch.complex64: "float32", torch.complex128: "float64"}
 
+_FUNCTIONS = {
+    "sum": torch.add,
+    "product": torch.mul,
+    "min": torch.minimum,
+    "max": torch.maximum,
+    "band": torch.bitwise_and,
+    "bor": torch.bitwise_or,
+    "bxor": torch.bitwise_xor,
+}
 AVERAGE = int(ReduceOp.AVG)
-_OPERATIONS = {
-    int(getattr(ReduceOp, name.upper())): name
-    for name in ("sum", "product", "min", "max", "band", "bor", "bxor")
-} | {AVERAGE: "sum"}
+_OPERATIONS = {int(getattr(ReduceOp, name.upper())): name for name in _FUNCTIONS} | {AVERAGE: "sum"}
 
 
 def check(tensor: Tensor) -> None:
@@ -70,6 +77,14 @@ def reduction(dtype: torch.dtype, op: ReduceOp) -> tuple[Any, Any, bool]:
     if name is None or (code == AVERAGE and name == "bool"):
         raise InvalidArgumentError(f"bml cannot reduce {dtype} with {op.op.name}; convert it first")
     return name, operation, code == AVERAGE
+
+
+def combine(tensors: Sequence[Tensor], operation: str) -> Tensor:
+    """The reduction of one rank's tensors."""
+    check_alike(tensors)
+    if any(tensor.shape != tensors[0].shape for tensor in tensors):
+        raise InvalidArgumentError("the tensors of one reduction need one shape")
+    return functools.reduce(_FUNCTIONS[operation], (tensor.detach() for tensor in tensors))
 
 
 def divide(tensor: Tensor, by: int) -> None:

@@ -118,9 +118,10 @@ class Work(dist.Work):
     def _give_up(self, limit: float) -> None:
         raise explain(bml.TimedOutError("it is still under way"), self._title, limit)
 
-    def _watch(self, _: object = None) -> None:
-        if (request := self._advance()) is not None:
-            request.add_done_callback(self._watch)
+    def _watch(self) -> None:
+        # All from this thread, which may then block: bml chooses another one for its callbacks.
+        for request in self._requests:
+            request.add_done_callback(lambda _: self._advance())
 
     def _advance(self) -> bml.Request[Any] | None:
         """Ends the work if it can, or else gives the request that it waits for."""
