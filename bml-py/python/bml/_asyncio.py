@@ -48,5 +48,5 @@ def wait(request: Request[T]) -> Generator[Any, None, T]:
 
 
 def step(request: Request[Any]) -> object:
-    """One step of a task whose coroutine is the request. It raises `StopIteration` with the result."""
+    """One step of a task that runs the request. It raises `StopIteration` with the result."""
     return next(wait(request))
