@@ -2,14 +2,18 @@ use std::time::Duration;
 
 use btl_core::EndpointId;
 
+use super::budget::ProbeBudget;
 use super::context::{Load, SteeringContext};
 use super::race::Race;
+use super::steering::Steering;
+use crate::path::diagnosis::Symptom;
 use crate::path::watchdog::Watchdog;
 use crate::path::{Plan, Route};
 use crate::route::{fixtures, pairing};
 use crate::settings::Settings;
 use crate::testing::{Script, link};
 use crate::time::Time;
+use crate::wire::View;
 
 fn two_paths() -> Route {
     let local = fixtures::module_list(0, [fixtures::sm(), fixtures::lo()]);
@@ -69,4 +73,27 @@ fn an_echo_that_waited_for_an_older_one_gets_as_long_as_the_leader() {
 
     let ends_at = when_idle(at(2000), |cx| race.ends_at(&route, cx));
     assert_eq!(ends_at, Some(at(1400 + 2300)));
+}
+
+/// If it were lifted it would be chosen again at once, and each change would take back the chunks
+/// that the primary had just been asked for.
+#[test]
+fn a_stalled_standby_stays_bypassed_while_the_peer_avoids_the_primary() {
+    for (theirs, stays) in [(0b01, true), (0, false)] {
+        let (mut route, now) = (two_paths(), Time::from_millis(1));
+        route.set_far_view(View {
+            bypassed: theirs,
+            ..View::default()
+        });
+        route[1].record_mut().bypass(now, Symptom::Stalled, 0);
+        route.review_view();
+        route.reroute(now, Duration::ZERO, None);
+        assert_eq!(route.primary().map(|(id, _)| id), Some(0));
+
+        let (mut steering, mut budget) = (Steering::default(), ProbeBudget::default());
+        when_idle(now, |cx| {
+            steering.handle_timeout(&mut route, &mut budget, cx)
+        });
+        assert_eq!(route[1].record().is_bypassed(), stays);
+    }
 }
