@@ -27,14 +27,21 @@ use crate::session::Session;
 ///   rank's arguments are wrong. The communicator can be used further.
 /// - A member's death, a timeout or an interruption. The communicator is then revoked: the other
 ///   ranks, and all later calls, get [`Revoked`](bml::ErrorKind::Revoked) or that cause.
+///
+/// After any error, the contents of a buffer that the call could write are unspecified.
+///
+/// Dropping the last clone tells the other ranks nothing, except during a panic. A rank that gives up
+/// early, and lives on, must call [`revoke`](Self::revoke).
 #[derive(Clone)]
 pub struct Communicator(Arc<Session>);
 
 impl Communicator {
-    /// Opens the group's communicator, without communicating. Its messages are apart from the group's.
+    /// Opens the group's communicator, without communicating. Its messages are apart from the
+    /// group's, so [`Group::revoke`] does not end its calls.
     ///
     /// # Errors
-    /// If the group has one open. For a second, use [`Group::context`].
+    /// If the group has one open, as a dropped one is until its calls have ended. For a second,
+    /// use [`Group::context`].
     pub fn new(group: &Group) -> Result<Self> {
         let layout = Layout::of(group);
         let tuning = Tuning::of(&layout);

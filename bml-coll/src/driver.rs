@@ -16,6 +16,9 @@ use crate::schedule::Tuning;
 pub(crate) const SLICE: Duration = Duration::from_millis(50);
 
 /// What may end a blocking call early. Either revokes the communicator.
+///
+/// The call returns once bml has let go of its buffers. If a long message is under way with a peer
+/// that has stopped answering, that can take until `bml_peer_timeout`.
 #[derive(Default)]
 pub struct Limits<'a> {
     /// In place of the communicator's own. The call then fails with [`ErrorKind::TimedOut`].
@@ -102,8 +105,11 @@ impl Driver {
                 longest = Some(longest.map_or(left, |longest| longest.min(left)));
             }
         }
+        if self.machine.awaits_send() {
+            longest = Some(longest.map_or(SLICE, |longest| longest.min(SLICE)));
+        }
         if self.port.group.wait(&mut self.completions, longest) == 0 {
-            self.notice_closing();
+            self.notice_endings();
         }
         for completion in self.completions.drain(..) {
             self.machine.complete(completion.token, completion.result);
@@ -123,14 +129,17 @@ impl Driver {
         self.timeout = None;
     }
 
+    /// A closed endpoint may give no completion, and a revocation gives none to a send.
     #[cold]
-    fn notice_closing(&mut self) {
-        let own = self.port.group.peer(self.port.group.rank());
-        if let Err(error) = self.port.group.peek(own, Match::any_tag())
-            && error.kind() == ErrorKind::Closed
-        {
+    fn notice_endings(&mut self) {
+        let group = &self.port.group;
+        // While it is only closing, it still uses the buffers.
+        let is_closed = group.is_closed();
+        if let Err(error) = group.peek(group.peer(group.rank()), Match::any_tag()) {
             self.machine.fail(error);
-            self.machine.forget_operations();
+            if is_closed {
+                self.machine.forget_operations();
+            }
         }
     }
 }

@@ -151,13 +151,23 @@ impl Machine {
         self.call.kind.name()
     }
 
+    #[inline]
+    fn awaited_step(&self) -> Option<usize> {
+        match self.schedule.steps.get(self.next) {
+            Some(&Step::Wait(index)) => Some(index),
+            _ => self.operations.iter().position(Option::is_some),
+        }
+    }
+
     /// The rank whose message, or whose receive, the call is waiting for.
     pub(crate) fn awaited(&self) -> Option<u32> {
-        let index = match self.schedule.steps.get(self.next) {
-            Some(&Step::Wait(index)) => index,
-            _ => self.operations.iter().position(Option::is_some)?,
-        };
-        self.message(index).map(|message| message.peer)
+        Some(self.message(self.awaited_step()?)?.peer)
+    }
+
+    #[inline]
+    pub(crate) fn awaits_send(&self) -> bool {
+        (self.awaited_step())
+            .is_some_and(|index| matches!(self.schedule.steps[index], Step::Send(_)))
     }
 
     fn message(&self, index: usize) -> Option<Message> {
@@ -237,8 +247,8 @@ impl Machine {
                 return Poll::Pending;
             }
             let result = match (self.failure.clone(), self.disagreement) {
-                (_, Some(it)) => Err(it.error(self.signature, self.planner.seat().1)),
                 (Some(failure), _) => Err(self.report(failure)),
+                (_, Some(it)) => Err(it.error(self.signature, self.planner.seat().1)),
                 _ if self.algorithm.is_none() => match self.follow_census() {
                     Ok(()) => continue,
                     mismatch => mismatch,
@@ -344,7 +354,11 @@ impl Machine {
                 format!("the communicator is revoked, so make a new one. Earlier, {failure}");
             self.failure = Some(Error::new(ErrorKind::Revoked, text));
         }
-        failure
+        let Some(disagreement) = self.disagreement else {
+            return failure;
+        };
+        let mismatch = disagreement.error(self.signature, self.planner.seat().1);
+        Error::new(failure.kind(), format!("{failure}. Also, {mismatch}"))
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! non-blocking call, runs the ones that nobody waits for.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -138,17 +139,20 @@ impl Queue {
         Ok(None)
     }
 
-    /// Adds a call that its caller will wait for, and gives its number.
-    pub fn push(&self, mut queued: Queued) -> Result<u64> {
+    /// Adds a blocking call, and gives its number. It needs no room, since a thread has only one.
+    pub fn push(&self, queued: Queued) -> Result<u64> {
+        self.add(queued, false)
+    }
+
+    fn add(&self, mut queued: Queued, is_bounded: bool) -> Result<u64> {
         let mut state = self.lock()?;
         if state.caller == thread_key() {
             let text = "a collective was called from the interrupt callback of another on the same \
                         communicator; make the call when that one has returned";
             return Err(Error::new(ErrorKind::InvalidArgument, text));
         }
-        while state.submitted - state.finished >= LONGEST {
-            let oldest = state.finished;
-            self.wait_locked(&mut state, oldest, None);
+        if is_bounded {
+            self.make_room(&mut state, None);
         }
         queued.timeout = queued.timeout.or(state.timeout);
         state.waiting.push_back(queued);
@@ -157,18 +161,24 @@ impl Queue {
     }
 
     pub fn wait_for_room(&self, pause: Option<Instant>) -> bool {
-        let Ok(mut state) = self.lock() else {
-            return true;
-        };
-        let oldest = state.finished;
-        state.submitted - oldest < LONGEST || self.wait_locked(&mut state, oldest, pause)
+        (self.lock().ok()).is_none_or(|mut state| self.make_room(&mut state, pause))
+    }
+
+    fn make_room(&self, state: &mut MutexGuard<'_, State>, pause: Option<Instant>) -> bool {
+        while state.submitted - state.finished >= LONGEST {
+            let oldest = state.finished;
+            if !self.wait_locked(state, oldest, pause) {
+                return false;
+            }
+        }
+        true
     }
 
     /// Adds a call that advances by itself.
     pub fn start(self: &Arc<Self>, queued: Queued) -> Result<u64> {
         let is_brief = queued.call.input + queued.call.output <= BRIEF;
         self.start_thread()?;
-        let number = self.push(queued)?;
+        let number = self.add(queued, true)?;
         let mut state = self.state.lock();
         if is_brief && state.finished == number {
             self.run_oldest(&mut state, Some(Instant::now()));
@@ -266,10 +276,10 @@ impl Queue {
             state.finished += 1;
             if let Some(outcome) = state.outcome.take() {
                 let waker = outcome.set(result);
-                // Both may run the program's code.
+                // Both may run the program's code, whose panic must not strand the later calls.
                 MutexGuard::unlocked(state, || {
-                    drop(outcome);
-                    waker.into_iter().for_each(Waker::wake);
+                    catch_unwind(AssertUnwindSafe(|| drop(outcome))).ok();
+                    catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake))).ok();
                 });
             }
         }

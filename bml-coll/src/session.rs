@@ -123,6 +123,10 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        // A plain drop must not revoke, since slower ranks may be in the last call.
+        if std::thread::panicking() {
+            self.queue.revoke("a panic dropped the communicator");
+        }
         self.queue.close();
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Barrier;
 use std::time::Duration;
 
 use bml::{ErrorKind, Result};
+use bml_coll::engine::{Layout, Tuning};
 use bml_coll::{Collective, Communicator, Datatype, Limits, Op};
 
 use crate::jobs;
@@ -241,16 +242,78 @@ fn cancelling_or_revoking_ends_the_call_on_every_rank() {
 #[test]
 fn a_long_send_that_nobody_receives_ends_with_its_timeout() {
     let given_up = Barrier::new(2);
+    jobs::run(2, "sm", |job| {
+        let group = job.context("world").unwrap();
+        let layout = Layout::of(&group);
+        // The opening then carries it all.
+        let tuning = Tuning {
+            short: usize::MAX,
+            ..Tuning::of(&layout)
+        };
+        let comm = Communicator::with_tuning(&group, layout, tuning).unwrap();
+        expect_working(&comm);
+        job.barrier().unwrap();
+        if comm.rank() == 0 {
+            comm.set_timeout(SOON);
+            let result = comm.all_reduce(&mut vec![0_u8; 200_000], Op::Sum);
+            expect_error(result, ErrorKind::TimedOut, "rank 1");
+        }
+        given_up.wait();
+    });
+}
+
+#[test]
+fn a_blocking_call_keeps_its_timeout_behind_a_full_queue() {
+    one_rank_gives_up("after 10ms", |comm| {
+        (0..1024).for_each(|_| drop(comm.barrier_async()));
+        let limits = Limits {
+            timeout: SOON,
+            ..Limits::default()
+        };
+        expect_error(barrier(comm, limits), ErrorKind::TimedOut, "after 10ms");
+    });
+}
+
+#[test]
+fn a_mismatch_does_not_hide_that_the_communicator_is_revoked() {
+    let given_up = Barrier::new(2);
     jobs::world(2, |_, comm| {
         if comm.rank() == 0 {
             comm.set_timeout(SOON);
-            expect_error(
-                comm.all_reduce(&mut vec![0_u8; 200_000], Op::Sum),
-                ErrorKind::TimedOut,
-                "rank 1",
-            );
+            comm.refuse();
+            comm.set_timeout(None);
+            expect_error(comm.barrier(), ErrorKind::Revoked, "after 10ms");
         }
         given_up.wait();
+    });
+}
+
+#[test]
+fn a_panic_that_drops_the_communicator_ends_the_others_calls() {
+    jobs::world(2, |_, comm| match comm.rank() {
+        0 => expect_error(comm.barrier(), ErrorKind::Revoked, "a panic"),
+        _ => {
+            let give_up = AssertUnwindSafe(move || panic!("on purpose, with {:?}", { comm }));
+            assert!(catch_unwind(give_up).is_err());
+        }
+    });
+}
+
+#[test]
+fn closing_the_endpoint_under_a_long_call_gives_an_error_or_the_result() {
+    let (started, closed) = (Barrier::new(2), Barrier::new(2));
+    jobs::world(2, |job, comm| {
+        let mut request = comm.all_reduce_async(vec![1_u8; 32 << 20], Op::Sum);
+        started.wait();
+        std::thread::scope(|scope| {
+            if job.rank() == 0 {
+                scope.spawn(|| job.close());
+            }
+            while !request.test() {}
+            let (result, sums) = request.wait();
+            assert!(result.is_err() || sums == vec![2; 32 << 20]);
+        });
+        closed.wait();
     });
 }
 

@@ -110,6 +110,33 @@ fn a_dropped_request_keeps_its_owner_until_the_call_has_ended() {
 }
 
 #[test]
+fn a_panic_in_an_owners_drop_does_not_stop_later_calls() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("on purpose");
+        }
+    }
+    let started = Barrier::new(2);
+    jobs::world(2, |_, comm| {
+        if comm.rank() == 0 {
+            // SAFETY: there are no bytes.
+            drop(unsafe {
+                comm.start_raw(Collective::Barrier, Datatype::U8, &[], &mut [], Bomb, None)
+            });
+        }
+        started.wait();
+        if comm.rank() == 1 {
+            comm.barrier().unwrap();
+        }
+        assert_eq!(
+            finished(comm.all_reduce_async(vec![1; 100_000], Op::Sum)),
+            [2; 100_000]
+        );
+    });
+}
+
+#[test]
 fn a_wait_that_times_out_leaves_the_call_running() {
     let waited = Barrier::new(2);
     jobs::world(2, |_, comm| {
