@@ -55,13 +55,15 @@ impl Tuning {
             (1, _) => 16 * KIB,
             _ => EAGER,
         };
+        // With its headers, this is what the kernel passes down as one packet.
+        let single = if layout.hosts() == 1 { EAGER } else { 63 * KIB };
         Self {
             short,
             ring_from: (size * EAGER + 1).min(8 * MIB),
             packing_ranks: 8,
             packed: (size * KIB).min(4 * MIB),
             chain_each: 256 * KIB,
-            pipelines: [EAGER, 256 * KIB, MIB].map(|segment| Pipeline { segment, window: 4 }),
+            pipelines: [single, 256 * KIB, MIB].map(|segment| Pipeline { segment, window: 4 }),
         }
     }
 
