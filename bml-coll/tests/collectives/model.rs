@@ -230,10 +230,8 @@ impl Model {
 fn finish(ending: Ending) -> (u64, Option<Received>) {
     let (Ending::Send(posted) | Ending::Receive(posted, _)) = &ending;
     // SAFETY: it is still lent.
-    assert!(
-        unsafe { &*posted.bytes } == posted.held,
-        "a buffer changed while it was in use"
-    );
+    let now = unsafe { &*posted.bytes };
+    assert!(now == posted.held, "a buffer changed while it was in use");
     let Ending::Receive(_, message) = &ending else {
         return (posted.token, None);
     };

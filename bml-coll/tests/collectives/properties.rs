@@ -14,7 +14,7 @@ use crate::{jobs, seeds};
 
 fn draw_model(seed: u64, least: u32) -> (Rng, u32, Model) {
     let mut rng = Rng::with_seed(seed).fork();
-    let size = rng.u32(least..=if seed % 20 == 0 { 21 } else { 9 });
+    let size = rng.u32(least..=if seed.is_multiple_of(20) { 21 } else { 9 });
     let model = Model::new(&hosts(&mut rng, size), small_tuning(&mut rng), seed);
     (rng, size, model)
 }
