@@ -7,6 +7,8 @@ source "$TESTS/torch-runtime.sh"
 source "$TESTS/provider.sh"
 # shellcheck source=tests/faults.sh
 source "$TESTS/faults.sh"
+# shellcheck source=tests/networks.sh
+source "$TESTS/networks.sh"
 
 # use_torch: the package is installed, as after `pip install`, and nothing else is set.
 use_torch() {
@@ -70,14 +72,27 @@ expect_gloos_weights() {
   [[ $(grep ^RESULT "$1") == "$(grep ^RESULT gloo.out)" ]] || fail "$1 does not have Gloo's weights"
 }
 
-# spoil_rail FAULT RAIL: one of break_rail's, or "slow", which leaves it 1 Mbit/s each way.
+# spoil_rail drop|down|slow RAIL. A slow one is left 1 Mbit/s each way.
 spoil_rail() {
   local host
-  if [[ $1 != slow ]]; then
-    break_rail "$@"
-    return
-  fi
-  for host in a b; do tc -n $host qdisc replace dev "rail$2" root tbf rate 1mbit burst 16k latency 200ms; done
+  case $1 in
+    drop) silence "$2" ;;
+    down) break_rail down "$2" ;;
+    slow) for host in a b; do tc -n $host qdisc replace dev "rail$2" root tbf rate 1mbit burst 16k latency 200ms; done ;;
+  esac
+}
+
+# expect_spoilt drop|down|slow RAIL: the fault met traffic.
+expect_spoilt() {
+  local host
+  case $1 in
+    drop) expect_dropped b "$2" ;;
+    down) expect_text job.err "^bml: warning: rank .*tcp:rail$2 failed" ;;
+    slow)
+      for host in a b; do tc -n $host -s -j qdisc show dev "rail$2"; done >queues
+      expect_json queues -s 'map(.[0].overlimits) | add > 0'
+      ;;
+  esac
 }
 
 # train_through FAULT RAIL static|c10d MODE: that rail fails at the tenth step of train.py. The job
@@ -103,13 +118,7 @@ train_through() {
   expect_bytes job.err 2 $((40 * 5000000)) tcp
   # A step moves over 5 MB each way, and 30 came after the fault.
   (($(rail_bytes $((1 - $2))) - before > 25 * 2 * 5000000)) || fail "the other rail did not take over"
-  if [[ $1 == slow ]]; then
-    tc -n a -s -j qdisc show dev "rail$2" >a.qdisc
-    tc -n b -s -j qdisc show dev "rail$2" >>a.qdisc
-    expect_json a.qdisc -s 'map(.[0].overlimits) | add > 0'
-  else
-    expect_text job.err "^bml: warning: .*tcp:rail$2"
-  fi
+  expect_spoilt "$1" "$2"
 }
 
 # run_suite NAME BACKEND CARRIER [REGEX]: PyTorch's own tests, with their verdicts in NAME.json.

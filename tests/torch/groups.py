@@ -1,6 +1,10 @@
 """How groups start, overlap with the program, time out and end."""
 
+import linecache
 import os
+import signal
+import sys
+import threading
 import time
 from datetime import timedelta
 
@@ -30,21 +34,27 @@ def test_a_store_serves_again_and_keeps_no_secret(rank, store):
 
 
 def test_a_start_that_failed_does_not_spoil_the_next(rank, store):
-    for absent, named in ((2, r"ranks \[2\]|another rank"), (0, "rank 0 did not arrive")):
-        if rank != absent:
-            with raises(bml.LaunchError, "did not arrive" if rank and absent else named):
-                start(store, rank, seconds=0.3) if rank else start_late(store)
-            # PyTorch counts the group that failed, and a restarted worker would not.
-            dist.distributed_c10d._world.group_count = 0
-        meet()
+    def fail_to_start(named):
+        with raises(bml.LaunchError, f"{named} did not arrive"):
+            start(store, rank, seconds=0.3)
+        # PyTorch counts the group that failed, and a restarted worker would not.
+        dist.distributed_c10d._world.group_count = 0
+
+    if rank == 1:
+        fail_to_start("rank 0")
+    meet()
+    if rank == 0:
+        fail_to_start(r"ranks \[2\]")
+    meet()
+    if rank == 2:
+        fail_to_start("rank 0")
+    meet()
+    # Rank 0 now answers two ranks that have gone, and leaves a whole start half done.
+    if rank == 0:
+        fail_to_start(r"ranks \[1, 2\]")
+    meet()
     start(store, rank)
     assert count_ranks() == SIZE
-
-
-def start_late(store):
-    while not any("hello/1" in key for key in store.list_keys()):
-        time.sleep(0.01)
-    start(store, 0, seconds=0.3)
 
 
 def test_groups_need_no_store(rank, store):
@@ -143,6 +153,40 @@ def test_a_programs_own_kind_of_group_is_left_alone(rank):
         Own(0, 1).allreduce([torch.ones(1)], dist.AllreduceOptions())
 
 
+def test_signals_during_a_collective(rank):
+    counts = []
+
+    def count_in_handler(*_):
+        meet()
+        counts.append(count_ranks())
+
+    def interrupt_once_started():
+        while not is_waiting(main_thread):
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGUSR1)
+
+    if rank != 0:
+        meet()
+        assert [count_ranks(), count_ranks()] == [SIZE, SIZE]
+        return meet()
+    main_thread = threading.get_ident()
+    signal.signal(signal.SIGUSR1, count_in_handler)
+    threading.Thread(target=interrupt_once_started).start()
+    assert [count_ranks(), *counts] == [SIZE, SIZE]
+    # Ctrl-C in a call that the others never make, and then an orderly end.
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    threading.Thread(target=interrupt_once_started).start()
+    with raises(KeyboardInterrupt, ""):
+        count_ranks()
+    dist.destroy_process_group()
+    meet()
+
+
+def is_waiting(thread):
+    frame = sys._current_frames()[thread]
+    return "request.wait()" in linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+
+
 def test_timeouts(rank):
     hasty = dist.new_group(timeout=BRIEF)
     if rank == 0:
@@ -204,7 +248,7 @@ def test_abort_frees_the_other_ranks(rank):
     if rank == 0:
         group.abort()
     else:
-        with raises(bml.RevokedError, "aborted"):
+        with raises(bml.Error, "all_reduce failed"):
             count_ranks(group)
     assert count_ranks() == SIZE
 

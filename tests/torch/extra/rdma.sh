@@ -37,7 +37,7 @@ if ! reason=$("$TESTS/rdma-guest" -p 2>&1); then
   cannot_run torch/extra/rdma "$reason"
   exit
 fi
-fetch_torch
+fetch_torch "$@"
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 cd "$scratch"

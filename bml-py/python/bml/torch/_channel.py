@@ -14,7 +14,7 @@ import bml
 from bml.torch._work import Finish, Span, Transfer, Work, explain
 
 Call = tuple[Any, ...]
-"""The name of a collective of `bml.Group`, and then its arguments."""
+"""A method of `bml.Group` that starts a collective, and then its arguments."""
 
 is_profiling = torch._C._autograd._profiler_enabled
 
@@ -56,19 +56,20 @@ class Channel:
         """Gives None for a blocking call, as PyTorch allows."""
         group, timeout = self.group, self.limit(options)
         self.collectives += 1
+        span = self.span(title, inputs)
         try:
-            if options.asyncOp or is_profiling():
-                span = self.span(title, inputs)
-                requests = [getattr(group, "i" + c[0])(*c[1:], timeout=timeout) for c in calls]
-                self._last = requests
-            else:
-                for call in calls:
-                    getattr(group, call[0])(*call[1:], timeout=timeout)
+            # A blocking call is a request too, so that a signal handler that interrupts it can
+            # call further collectives, as one that saves a checkpoint does.
+            requests = [start(group, *rest, timeout=timeout) for start, *rest in calls]
+            if span is None and not options.asyncOp:
+                for request in requests:
+                    request.wait()
                 if finish is not None:
                     finish()
                 return None
         except bml.Error as error:
             raise explain(error, title, timeout) from None
+        self._last = requests
         return self.issue(Work(title, requests, outputs, timeout, finish, span), options)
 
     def issue(self, work: Work, options: Any) -> Work | None:

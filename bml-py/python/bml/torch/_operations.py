@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import bml
-from bml import InvalidArgumentError
+from bml import Group, InvalidArgumentError
 from bml.torch import _sparse
 from bml.torch._channel import Call, Channel
 from bml.torch._monitored import monitored_barrier
@@ -43,7 +43,7 @@ class Operations:
                     assign(tensor, data)
 
         is_in_place = len(tensors) == 1 and data is tensors[0]
-        calls = [("broadcast", buffer(data), opts.rootRank)]
+        calls = [(Group.ibroadcast, buffer(data), opts.rootRank)]
         return self.channel.run(
             "broadcast", opts, calls, tensors, tensors, None if is_in_place else finish
         )
@@ -58,13 +58,13 @@ class Operations:
         data = dense(combine(tensors, op))
         finishes = [self._delivery(data, [data], is_average)]
         finishes += [partial(assign, tensor, data) for tensor in tensors]
-        calls = [("all_reduce", buffer(data, dtype), op)]
+        calls = [(Group.iall_reduce, buffer(data, dtype), op)]
         return self.channel.run("all_reduce", opts, calls, tensors, tensors, _all(finishes))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Work | None:
         data = pack(_some(tensors))
         dtype, op, is_average = reduction(data.dtype, opts.reduceOp)
-        calls = [("all_reduce", buffer(data, dtype), op)]
+        calls = [(Group.iall_reduce, buffer(data, dtype), op)]
         finish = self._delivery(data, tensors, is_average)
         return self.channel.run("all_reduce", opts, calls, tensors, tensors, finish)
 
@@ -74,7 +74,7 @@ class Operations:
     def reduce(self, tensors: Tensors, opts: Any) -> Work | None:
         data = pack(_single(tensors))
         dtype, op, is_average = reduction(data.dtype, opts.reduceOp)
-        calls = [("reduce", buffer(data, dtype), opts.rootRank, op)]
+        calls = [(Group.ireduce, buffer(data, dtype), opts.rootRank, op)]
         finish = self._delivery(data, tensors, is_average) if self._is_root(opts) else None
         return self.channel.run("reduce", opts, calls, tensors, tensors, finish)
 
@@ -89,7 +89,7 @@ class Operations:
         check_alike(parts + inputs)
         room, sizes = room_for(outputs[0]), _sizes(outputs[0])
         counts = [sum(sizes[rank * each : (rank + 1) * each]) for rank in range(size)]
-        calls = [("all_gather", buffer(pack(inputs)), buffer(room), counts)]
+        calls = [(Group.iall_gather, buffer(pack(inputs)), buffer(room), counts)]
         finish = _all([self._delivery(room, tensors) for tensors in outputs])
         return self.channel.run("all_gather", opts, calls, inputs, parts, finish)
 
@@ -104,7 +104,7 @@ class Operations:
         parts = [tensor for each in outputs for tensor in each]
         check_alike(parts + inputs)
         room = room_for(parts)
-        calls = [("all_gather", buffer(pack(inputs)), buffer(room))]
+        calls = [(Group.iall_gather, buffer(pack(inputs)), buffer(room))]
         return self.channel.run(
             "all_gather", opts, calls, inputs, parts, self._delivery(room, parts)
         )
@@ -120,28 +120,30 @@ class Operations:
         for output, input in zip(outputs, inputs, strict=True):
             self._check_share(input, output)
             room = dense(output)
-            calls.append(("all_gather", buffer(dense(input)), buffer(room)))
+            calls.append((Group.iall_gather, buffer(dense(input)), buffer(room)))
             finishes.append(self._delivery(room, [output]))
         return self.channel.run("all_gather", opts, calls, inputs, outputs, _all(finishes))
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work | None:
         mine = buffer(pack(_single(inputs)))
         if not self._is_root(opts):
-            calls: list[Call] = [("gather", mine, None, opts.rootRank)]
+            calls: list[Call] = [(Group.igather, mine, None, opts.rootRank)]
             return self.channel.run("gather", opts, calls, inputs, [])
         parts = self._one_each(_single(outputs)[0])
         check_alike(parts + inputs)
         room = room_for(parts)
-        calls = [("gather", mine, buffer(room), opts.rootRank, _sizes(parts))]
+        calls = [(Group.igather, mine, buffer(room), opts.rootRank, _sizes(parts))]
         return self.channel.run("gather", opts, calls, inputs, parts, self._delivery(room, parts))
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Work | None:
         room, parts = room_for(_single(outputs)), []
-        calls: list[Call] = [("scatter", None, buffer(room), opts.rootRank)]
+        calls: list[Call] = [(Group.iscatter, None, buffer(room), opts.rootRank)]
         if self._is_root(opts):
             parts = self._one_each(_single(inputs)[0])
             check_alike(parts + outputs)
-            calls = [("scatter", buffer(pack(parts)), buffer(room), opts.rootRank, _sizes(parts))]
+            calls = [
+                (Group.iscatter, buffer(pack(parts)), buffer(room), opts.rootRank, _sizes(parts))
+            ]
         return self.channel.run(
             "scatter", opts, calls, parts, outputs, self._delivery(room, outputs)
         )
@@ -152,7 +154,9 @@ class Operations:
         room = room_for(outputs)
         dtype, op, is_average = reduction(room.dtype, opts.reduceOp)
         counts = [part.numel() * (1 + part.is_complex()) for part in parts]
-        calls = [("reduce_scatter", buffer(pack(parts), dtype), buffer(room, dtype), op, counts)]
+        calls = [
+            (Group.ireduce_scatter, buffer(pack(parts), dtype), buffer(room, dtype), op, counts)
+        ]
         finish = self._delivery(room, outputs, is_average)
         return self.channel.run("reduce_scatter", opts, calls, parts, outputs, finish)
 
@@ -168,7 +172,9 @@ class Operations:
             self._check_share(output, input)
             room = dense(output)
             dtype, op, is_average = reduction(room.dtype, opts.reduceOp)
-            calls.append(("reduce_scatter", buffer(dense(input), dtype), buffer(room, dtype), op))
+            calls.append(
+                (Group.ireduce_scatter, buffer(dense(input), dtype), buffer(room, dtype), op)
+            )
             finishes.append(self._delivery(room, [output], is_average))
         return self.channel.run("reduce_scatter", opts, calls, inputs, outputs, _all(finishes))
 
@@ -183,7 +189,7 @@ class Operations:
         check_alike([output, input])
         room = dense(output)
         counts = self._split(input, input_splits), self._split(output, output_splits)
-        calls = [("all_to_all", buffer(dense(input)), buffer(room), *counts)]
+        calls = [(Group.iall_to_all, buffer(dense(input)), buffer(room), *counts)]
         finish = self._delivery(room, [output])
         return self.channel.run("all_to_all", opts, calls, [input], [output], finish)
 
@@ -191,7 +197,7 @@ class Operations:
         check_alike(self._one_each(outputs) + self._one_each(inputs))
         room = room_for(outputs)
         counts = _sizes(inputs), _sizes(outputs)
-        calls = [("all_to_all", buffer(pack(inputs)), buffer(room), *counts)]
+        calls = [(Group.iall_to_all, buffer(pack(inputs)), buffer(room), *counts)]
         finish = self._delivery(room, outputs)
         return self.channel.run("all_to_all", opts, calls, inputs, outputs, finish)
 
@@ -205,7 +211,7 @@ class Operations:
                     work.wait()
 
         return self.channel.run(
-            "barrier", opts, [("barrier",)], [], [], finish if earlier else None
+            "barrier", opts, [(Group.ibarrier,)], [], [], finish if earlier else None
         )
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
