@@ -131,6 +131,6 @@ run_suite() {
     [[ -n $cases ]] || break
   done
   jq -s add "$1".[348] >"$1.json"
-  sed -n '/^--- /,/^--- end/p' "$1.log"
+  sed -n '/^--- /,/^--- end/p' "$1.log" >"$1.err"
   jq -r --arg name "$1" '"\($name): " + ([.[].verdict] | group_by(.) | map("\(length) \(.[0])") | join(", "))' "$1.json"
 }

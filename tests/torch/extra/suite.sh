@@ -18,6 +18,8 @@ case_bml_passes_what_gloo_passes() {
   jq -s 'map(with_entries(select(.value.verdict == "passed")) | keys) | .[0] - .[1]' gloo.json redirected.json >missed.out
   # Asked for Gloo, this one expects DDP's log to count Gloo's threads. It passes by name.
   expect_json missed.out '. == ["test_ddp_logging_data_cpu"]'
+  rm redirected.err
+  expect_json by_name.json 'all(.[]; .verdict != "failed")'
   # By name, the suite itself leaves out the cases that it keeps for a list of backends.
   jq -s '.[1] as $ours | .[0] | with_entries(select(.value.verdict == "passed") | .value = $ours[.key])
     | map_values(select(.verdict != "passed"))' gloo.json by_name.json >left_out

@@ -14,7 +14,6 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
-from unittest import mock
 
 import torch.distributed as dist
 from torch.distributed.elastic.rendezvous import c10d_rendezvous_backend, static_tcp_rendezvous
@@ -60,7 +59,8 @@ def relayed_stores() -> Iterator[None]:
             return client
 
         for module in (static_tcp_rendezvous, c10d_rendezvous_backend):
-            stack.enter_context(mock.patch.object(module, "TCPStore", open_store))
+            stack.callback(setattr, module, "TCPStore", module.TCPStore)
+            module.TCPStore = open_store
         yield
 
 
