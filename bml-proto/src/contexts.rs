@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -100,6 +100,8 @@ pub(crate) struct Contexts {
     /// How many groups of each name have been opened.
     openings: FxHashMap<ContextKey, u64>,
     revoked: FxHashMap<ContextKey, Revoked>,
+    /// The members that have dropped a group before this process has.
+    left: FxHashMap<ContextKey, FxHashSet<u32>>,
 }
 
 impl Contexts {
@@ -134,11 +136,12 @@ impl Contexts {
         Ok(Some((key, queue_at(place))))
     }
 
-    /// Says whether it was a group. Its name and queue stay taken, since it may still have handles.
-    pub fn close(&mut self, key: ContextKey) -> Option<(bool, QueueId)> {
+    /// Gives its members and its queue. Its name and queue stay taken, since it may still have handles.
+    pub fn close(&mut self, key: ContextKey) -> Option<(Option<Members>, QueueId)> {
         let place = self.by_key.remove(&key)?;
         self.revoked.remove(&key);
-        Some((self.open[place].members.is_some(), queue_at(place)))
+        self.left.remove(&key);
+        Some((self.open[place].members.take(), queue_at(place)))
     }
 
     /// Frees the name and the queue of one that is closed.
@@ -184,6 +187,24 @@ impl Contexts {
             true => Ok(()),
             false => Err((self.revoked.get(&key)).map_or_else(closed, |it| it.error.clone())),
         }
+    }
+
+    pub fn note_left(&mut self, key: ContextKey, peer: u32) {
+        self.left.entry(key).or_default().insert(peer);
+    }
+
+    pub fn has_left(&self, key: ContextKey, peer: u32) -> bool {
+        self.left.get(&key).is_some_and(|it| it.contains(&peer))
+    }
+
+    /// Whether a receive may wait in the context with no further check.
+    #[inline(always)]
+    pub fn is_expectable(&self, key: ContextKey) -> bool {
+        key.is_default() || (self.is_named_usable(key) && !self.left.contains_key(&key))
+    }
+
+    pub fn is_revoked(&self, key: ContextKey) -> bool {
+        self.revoked.contains_key(&key)
     }
 
     pub fn revoke(&mut self, key: ContextKey, error: Error) {

@@ -10,7 +10,7 @@ use crate::any_source::AnySource;
 use crate::contexts::Contexts;
 use crate::discovery::PortNews;
 use crate::environment::Environment;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind, Result};
 use crate::introductions::Introductions;
 use crate::losses::Ledger;
 use crate::matching::{Arrival, Budget, Filter, Matcher};
@@ -169,6 +169,33 @@ impl Shared {
             environment: &*self.environment,
         };
         (&mut self.reporter, scene)
+    }
+
+    /// A member has dropped a group, so receives that name it would wait for ever.
+    pub fn note_left(&mut self, key: ContextKey, peer: u32) {
+        if !self.matcher.is_barred(key) {
+            self.contexts.note_left(key, peer);
+            self.requests.make_news();
+            if self.matcher.awaits(Some(peer)) {
+                let is_doomed =
+                    |it: &Filter| it.source == Some(peer) && it.wanted.space.context() == key;
+                self.fail_posted(is_doomed, &self.left_error(peer));
+            }
+        }
+    }
+
+    /// Fails if the filter names a member that has dropped its group.
+    pub fn check_has_not_left(&self, filter: &Filter) -> Result<()> {
+        let key = filter.wanted.space.context();
+        let left = filter
+            .source
+            .filter(|peer| self.contexts.has_left(key, *peer));
+        left.map_or(Ok(()), |peer| Err(self.left_error(peer)))
+    }
+
+    fn left_error(&self, peer: u32) -> Error {
+        let what = "has closed the group; it should do so only after its last message there";
+        self.names.error(peer, ErrorKind::PeerClosed, what)
     }
 
     /// Fails the posted receives that are `doomed`, oldest first.

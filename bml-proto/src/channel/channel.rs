@@ -16,6 +16,7 @@ use crate::path::{self, Cause, Death, Load, PathEvent, PathId, Paths, Route, Wai
 use crate::protocol::{self, Protocols, Recipient, TransferKind};
 use crate::report::{self, Advice};
 use crate::shared::{Action, Shared};
+use crate::space::ContextKey;
 use crate::status::{EventKind, PeerState, PeerStatus};
 use crate::time::{Time, earliest};
 use crate::wire::{Closing, Data, Handler, PathSet, Signal};
@@ -298,6 +299,17 @@ impl Channel {
         if !self.is_self && self.refusal.is_none() && self.connection.close().is_open() {
             (self.connection).queue_control(Handler::Revoke, body.to_vec());
             self.engage(true, shared);
+        }
+    }
+
+    /// Queues the news that a group is dropped here, if the peer is in use and none of the group's sends
+    /// would come after it. An `is_answer` can be left out, since the next message brings another.
+    pub fn tell_left(&mut self, key: ContextKey, is_answer: bool) {
+        let listens = self.refusal.is_none() && self.connection.close().is_open();
+        let has_room = !is_answer || self.connection.queued_control() < MOST_CONTROL;
+        if listens && has_room && self.route().was_reached() && self.protocols.mark(key) == 0 {
+            let body = key.to_bits().to_le_bytes().to_vec();
+            self.connection.queue_control(Handler::Left, body);
         }
     }
 

@@ -113,6 +113,7 @@ fn handle_in_order(
         Body::Introduction(frame) => {
             (shared.introductions.mailbox).receive(channel.peer(), frame)?
         }
+        Body::Left(key) => shared.note_left(key, channel.peer()),
         Body::Revoke(news) => {
             let mut text = String::from_utf8_lossy(news.cause).into_owned();
             neutralise(&mut text);

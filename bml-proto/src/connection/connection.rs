@@ -634,7 +634,10 @@ impl Connection {
 
 /// Whether bml sends such frames of its own accord, so that no operation waits for them.
 fn is_notice(handler: Handler) -> bool {
-    matches!(handler, Handler::Modules | Handler::Introduction)
+    matches!(
+        handler,
+        Handler::Modules | Handler::Introduction | Handler::Left
+    )
 }
 
 /// Tries a call on a path that is not in `blocked`, and adds it there if it is busy.

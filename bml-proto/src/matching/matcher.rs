@@ -29,8 +29,8 @@ impl ClaimId {
 
 /// What the matcher leaves for the worker, since it takes other parts.
 pub(crate) enum Errand {
-    /// This message has come in a context that is barred.
-    Discard(ClaimId),
+    /// This message has come in a context that is barred, from this peer.
+    Discard(ClaimId, ContextKey, u32),
     /// This context has been barred.
     Barred(ContextKey),
 }
@@ -204,8 +204,9 @@ impl Matcher {
     }
 
     fn doom(&mut self, arrival: Arrival) {
+        let (context, peer) = (arrival.envelope().space.context(), arrival.peer());
         let claim = self.hide(arrival, None);
-        self.errands.push(Errand::Discard(claim));
+        self.errands.push(Errand::Discard(claim, context, peer));
     }
 
     /// Whether there are errands, or peers to grant more credit.

@@ -12,7 +12,7 @@ use super::kind::{Malformed, split};
 use super::numbered::{Handler, Packet};
 use super::revoke::Revoke;
 use crate::message::Envelope;
-use crate::space::Space;
+use crate::space::{ContextKey, Space};
 
 const MOST_KEYS: usize = 16;
 
@@ -59,6 +59,8 @@ pub enum Body<'a> {
     Introduction(Introduction<'a>),
     /// A group is revoked.
     Revoke(Revoke<'a>),
+    /// The sender has dropped this group, and has sent all that it will there.
+    Left(ContextKey),
     /// Part of a put, a get or an atomic.
     OneSided(OneSided<'a>),
 }
@@ -124,6 +126,13 @@ impl<'a> Body<'a> {
             Handler::Goodbye => check(bytes.is_empty()).map(|()| Self::Goodbye)?,
             Handler::Introduction => Self::Introduction(Introduction::parse(bytes)?),
             Handler::Revoke => Self::Revoke(Revoke::parse(bytes)?),
+            Handler::Left => {
+                let key = ContextKey::from_bits(whole::<U64>(bytes)?.get());
+                Self::Left(
+                    key.filter(|it| !it.is_default())
+                        .ok_or(Malformed::Context)?,
+                )
+            }
             Handler::Access => {
                 let (request, payload) = Request::parse(bytes)?;
                 Self::OneSided(OneSided::Access(request, payload))

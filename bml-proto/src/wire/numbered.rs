@@ -59,10 +59,11 @@ pub enum Handler {
     Grant,
     Keys,
     Revoke,
+    Left,
 }
 
 impl Handler {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 18] = [
         Self::Message,
         Self::MessageWithData,
         Self::First,
@@ -80,6 +81,7 @@ impl Handler {
         Self::Grant,
         Self::Keys,
         Self::Revoke,
+        Self::Left,
     ];
 
     fn parse(id: u8) -> Result<Self, Malformed> {

@@ -169,8 +169,9 @@ impl<'a> Driver<'a> {
     fn run_errands(&mut self) {
         while let Some(errand) = self.shared.matcher.next_errand() {
             match errand {
-                Errand::Discard(claim) => {
+                Errand::Discard(claim, key, sender) => {
                     Messaging::new(self.peers, self.shared).end_claim(claim, Recipient::Nobody);
+                    grouping::answer(key, sender, self.peers, self.shared);
                 }
                 Errand::Barred(key) => grouping::pass_on(key, self.peers, self.shared),
             }

@@ -26,18 +26,38 @@ pub(super) fn open(
     Ok(opened)
 }
 
-pub(super) fn close(key: ContextKey, shared: &mut Shared) -> Vec<(Operation, bool)> {
-    let Some((is_group, queue)) = shared.contexts.close(key) else {
+pub(super) fn close(
+    key: ContextKey,
+    peers: &mut Peers,
+    shared: &mut Shared,
+) -> Vec<(Operation, bool)> {
+    let Some((members, queue)) = shared.contexts.close(key) else {
         return Vec::new();
     };
     shared.fail_posted(|it| it.wanted.space.context() == key, &contexts::closed());
     shared.end_event_waits();
     shared.matcher.release_claims_in(key);
     // A context of that name may be opened again, but never this group.
-    if is_group {
+    if let Some(members) = members {
         shared.matcher.bar(key);
+        for peer in in_use(&members, peers) {
+            peers.visit(peer, shared, |channel, _| channel.tell_left(key, false));
+        }
     }
     shared.requests.drop_queue(queue)
+}
+
+fn in_use(members: &Members, peers: &Peers) -> Vec<u32> {
+    let live = peers.table().live().iter().copied();
+    live.filter(|peer| members.rank_of(*peer).is_some())
+        .collect()
+}
+
+/// A message has been discarded. Its sender may not have been in use when the group was dropped.
+pub(super) fn answer(key: ContextKey, sender: u32, peers: &mut Peers, shared: &mut Shared) {
+    if !shared.contexts.is_revoked(key) {
+        peers.visit(sender, shared, |channel, _| channel.tell_left(key, true));
+    }
 }
 
 pub(super) fn next_event(key: ContextKey, shared: &mut Shared) -> Option<Event> {
@@ -77,9 +97,8 @@ pub(super) fn pass_on(key: ContextKey, peers: &mut Peers, shared: &mut Shared) {
         return;
     };
     // The members in use may be waiting for this process, and should not depend on others to hear.
-    let in_use = peers.table().live().iter().copied();
-    let in_use = in_use.filter(|peer| members.rank_of(*peer).is_some());
-    let mut listeners: Vec<_> = in_use.chain(members.neighbours()).collect();
+    let mut listeners = in_use(&members, peers);
+    listeners.extend(members.neighbours());
     listeners.sort_unstable();
     listeners.dedup();
     let body = Revoke::encode(key, &error.to_string());

@@ -86,6 +86,7 @@ impl<'a> Messaging<'a> {
         self.shared.contexts.check(filter.wanted.space.context())?;
         let waiting = self.shared.matcher.has_waiting(&filter);
         if !waiting {
+            self.shared.check_has_not_left(&filter)?;
             self.expect(filter.source)?;
         }
         let operation = self.shared.requests.begin_receive(buffer, notify)?;
@@ -106,6 +107,7 @@ impl<'a> Messaging<'a> {
         self.shared.contexts.check(filter.wanted.space.context())?;
         let waiting = self.shared.matcher.peek(&filter);
         if waiting.is_none() {
+            self.shared.check_has_not_left(&filter)?;
             self.expect(filter.source)?;
         }
         let operation = (self.shared.requests).begin_receive(Incoming::empty(), Notify::Hold)?;

@@ -361,7 +361,7 @@ impl Worker {
             Some(peer) => table.fast_path(peer).is_some_and(|it| it.is_expectable()),
             None => shared.any_source.is_expecting() && !shared.shutdown.has_begun(),
         };
-        let is_usable = shared.contexts.is_usable(filter.wanted.space.context());
+        let is_usable = shared.contexts.is_expectable(filter.wanted.space.context());
         (is_watched && is_usable && shared.matcher.has_no_messages()).then_some(())?;
         let mut operation = None;
         shared.matcher.try_post(filter, || {
@@ -451,9 +451,11 @@ impl Worker {
         self.shared.shutdown.check_open()?;
         self.shared.contexts.check(filter.wanted.space.context())?;
         match find(&mut self.shared.matcher) {
-            None => self
-                .messaging(|it| it.note_unmet(filter.source))
-                .map(|()| None),
+            None => {
+                self.shared.check_has_not_left(filter)?;
+                self.messaging(|it| it.note_unmet(filter.source))
+                    .map(|()| None)
+            }
             found => Ok(found),
         }
     }
@@ -849,7 +851,7 @@ impl Worker {
     /// Fails its receives, and drops its completions. A group's messages are discarded from now on.
     /// Gives its raw operations that are still under way, each with whether it is a receive.
     pub fn close_context(&mut self, key: ContextKey) -> Vec<(Operation, bool)> {
-        self.call(|_, _, shared| grouping::close(key, shared))
+        self.call(|peers, _, shared| grouping::close(key, peers, shared))
     }
 
     /// Lets the name of the closed context that had this queue be opened again.

@@ -19,7 +19,7 @@ use crate::{Endpoint, Error, ErrorKind, Peer, Result};
 ///
 /// Making one takes no communication: each member asks for it by the same name and ranks, whenever
 /// it likes. One that is dropped and made again is a new group, so members must make it equally
-/// often. Messages that reach a dropped group are discarded.
+/// often. Messages that reach a dropped group are discarded, and their senders' receives from it fail.
 ///
 /// ```no_run
 /// let job = bml::Job::init()?;

@@ -193,3 +193,34 @@ fn a_receive_whose_message_is_withdrawn_does_not_wait_again_in_a_revoked_group()
             .len()
     });
 }
+
+#[test]
+fn nobody_waits_for_a_member_that_has_dropped_the_group() {
+    on_each_transport(|jobs: [Job; 3]| {
+        let [a, b, c] = jobs.each_ref().map(|it| it.context("g").unwrap());
+        let waiting = b.recv_vec_async(b.peer(0), 2);
+        a.send(a.peer(1), 1, b"last").unwrap();
+        a.flush().unwrap();
+        drop(a);
+        let error = block_on(waiting).0.unwrap_err();
+        assert!(
+            error.to_string().contains("has closed the group"),
+            "{error}"
+        );
+        assert_eq!(b.recv_vec(b.peer(0), 1).unwrap().1, b"last");
+        assert_eq!(
+            b.recv_vec(b.peer(0), 1).unwrap_err().kind(),
+            ErrorKind::PeerClosed
+        );
+        assert_eq!(
+            b.peek(b.peer(0), 1).unwrap_err().kind(),
+            ErrorKind::PeerClosed
+        );
+        // This one had not met rank 0, and hears in answer to its message.
+        c.send(c.peer(0), 1, b"").unwrap();
+        let error = block_on(c.probe_async(c.peer(0), 1)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::PeerClosed);
+        c.send(c.peer(1), 1, b"the rest go on").unwrap();
+        b.recv_vec(b.peer(2), 1).unwrap();
+    });
+}
