@@ -30,8 +30,7 @@ use crate::session::Session;
 ///
 /// After any error, the contents of a buffer that the call could write are unspecified.
 ///
-/// Dropping the last clone tells the other ranks nothing, except during a panic. A rank that gives up
-/// early, and lives on, must call [`revoke`](Self::revoke).
+/// Once the last clone is dropped, any call that the other ranks go on to make fails.
 #[derive(Clone)]
 pub struct Communicator(Arc<Session>);
 

@@ -300,6 +300,36 @@ fn a_panic_that_drops_the_communicator_ends_the_others_calls() {
 }
 
 #[test]
+fn a_rank_that_drops_its_communicator_and_lives_on_ends_the_others_calls() {
+    for (size, leaver, has_met) in [
+        (2, 0, true),
+        (5, 0, true),
+        (5, 4, true),
+        (5, 0, false),
+        (5, 4, false),
+    ] {
+        jobs::world(size, |job, comm| {
+            if has_met {
+                comm.barrier().unwrap();
+                // The revocation that follows could overtake a slow rank in that call.
+                job.barrier().unwrap();
+            }
+            match job.rank() == leaver {
+                true => drop(comm),
+                false => {
+                    let error = comm.all_reduce(&mut [1], Op::Sum).unwrap_err();
+                    assert!(
+                        error.to_string().contains("has closed the group"),
+                        "{error}"
+                    );
+                }
+            }
+            job.barrier().unwrap();
+        });
+    }
+}
+
+#[test]
 fn closing_the_endpoint_under_a_long_call_gives_an_error_or_the_result() {
     let (started, closed) = (Barrier::new(2), Barrier::new(2));
     jobs::world(2, |job, comm| {
