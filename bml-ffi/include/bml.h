@@ -567,7 +567,8 @@ bml_result bml_resume(const bml_endpoint *endpoint, const char *transport);
 
 // Gives another handle to an endpoint, whose messages match only in the context that a peer has
 // opened by the same name. It has its own completions, events and `bml_flush`, and the same peers.
-// `bml_endpoint_close` and `bml_endpoint_free` flush and close only the context.
+// `bml_endpoint_close` and `bml_endpoint_free` flush and close only the context. If that ends in
+// `BML_ERR_TIMED_OUT`, unfinished sends keep their buffers until the endpoint itself is closed.
 bml_result bml_context_open(const bml_endpoint *endpoint, const char *name, bml_endpoint **context);
 
 // For a library: a group of all ranks, in the job that the process shares. The first caller starts
@@ -614,7 +615,7 @@ bml_result bml_group_barrier(const bml_group *group, int timeout_ms);
 bml_result bml_group_revoke(const bml_group *group,
                             const char *cause);
 
-// Flushes and closes the group's context, and frees the group whatever the result. NULL is allowed.
+// As `bml_endpoint_free` for a context, and frees the group. NULL is allowed.
 bml_result bml_group_free(bml_group *group);
 
 // Sends a message, and returns once the buffer may be reused: at once for a small message, and
