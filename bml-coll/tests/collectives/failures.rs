@@ -165,7 +165,8 @@ const SOON: Option<Duration> = Some(Duration::from_millis(10));
 
 #[test]
 fn a_timeout_ends_the_call_on_every_rank() {
-    let text = "barrier was still waiting for rank 2 after 10ms";
+    // Rank 1 may be late too, and is then the one that is named.
+    let text = "barrier was still waiting for rank";
     one_rank_gives_up(text, |comm| {
         comm.set_timeout(SOON);
         expect_error(comm.barrier(), ErrorKind::TimedOut, text);
