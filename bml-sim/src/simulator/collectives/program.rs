@@ -9,16 +9,19 @@ use bml_coll::{Collective, Datatype, Op};
 pub fn tuning(size: usize) -> Tuning {
     Tuning {
         short: 64,
-        ring_from: 4 * RING_BLOCK * size,
+        ring_from: 4 * ring_block(size) * size,
         packing_ranks: 8,
         packed: 16 * size,
-        chain_each: 4 * RING_BLOCK,
+        chain_each: 4 * ring_block(size),
         pipelines: [(128, 3), (160, 2), (160, 2)]
             .map(|(segment, window)| Pipeline { segment, window }),
     }
 }
 
-const RING_BLOCK: usize = 40;
+/// The elements for each rank in the longest calls. A chain takes a message for each rank and segment.
+fn ring_block(size: usize) -> usize {
+    if size < 100 { 40 } else { 2 }
+}
 
 /// With how many elements, in a buffer or a block.
 #[derive(Debug, Clone, Copy)]
@@ -42,7 +45,7 @@ pub fn calls(size: usize) -> Vec<Call> {
         Call::AllGather(Some(5)),
         Call::ReduceScatter(Some(5)),
     ];
-    for count in [8, 200, RING_BLOCK * size] {
+    for count in [8, 200, ring_block(size) * size] {
         calls.extend([Call::Broadcast, Call::Reduce, Call::InexactSum].map(|call| call(count)));
     }
     for each in [Some(2), None] {
