@@ -79,9 +79,8 @@ impl Acceptor {
             Err(Errno::INTR | Errno::CONNABORTED) => return Accepted::NoCallerYet,
             // Linux looks for a descriptor before it looks for a connection.
             Err(Errno::MFILE) if !first => return Accepted::Nothing,
-            Err(error) => return self.pause(poller, error, now),
+            Err(error) => return self.pause(poller, ("accept", error), now),
         };
-        self.failures = 0;
         let Ok(process) = PeerProcess::of_same_user(socket.as_fd()) else {
             return Accepted::NoCallerYet;
         };
@@ -93,8 +92,7 @@ impl Acceptor {
         // The hello has nearly always come already, so the socket need not join the epoll set.
         let received = socket::receive(&pending.socket);
         if !matches!(received, Received::Nothing) {
-            let caller = self.identify(pending, received);
-            return caller.map_or(Accepted::NoCallerYet, Accepted::Caller);
+            return self.identify(poller, pending, received, now);
         }
         let token = Token::Pending(pending.socket.as_raw_fd());
         if poller.add(&pending.socket, token).is_ok() {
@@ -106,10 +104,10 @@ impl Acceptor {
         Accepted::NoCallerYet
     }
 
-    fn pause(&mut self, poller: &Poller, error: Errno, now: Instant) -> Accepted {
+    fn pause(&mut self, poller: &Poller, (call, error): (&str, Errno), now: Instant) -> Accepted {
         self.failures = self.failures.saturating_add(1);
         if self.failures >= FAILURES_TO_WARN {
-            self.warn(&Fault::call("accept", error));
+            self.warn(&Fault::call(call, error));
         }
         poller.remove(&self.listener);
         self.paused_until = Some(now + PAUSE);
@@ -120,7 +118,12 @@ impl Acceptor {
     }
 
     /// Reads from the pending connection whose socket is `fd`.
-    pub(crate) fn read_pending(&mut self, poller: &Poller, fd: RawFd) -> Option<Caller> {
+    pub(crate) fn read_pending(
+        &mut self,
+        poller: &Poller,
+        fd: RawFd,
+        now: Instant,
+    ) -> Option<Accepted> {
         let at = (self.pending.iter()).position(|pending| pending.socket.as_raw_fd() == fd)?;
         let received = socket::receive(&self.pending[at].socket);
         if matches!(received, Received::Nothing) {
@@ -128,14 +131,21 @@ impl Acceptor {
         }
         let pending = self.pending.remove(at)?;
         poller.remove(&pending.socket);
-        self.identify(pending, received)
+        Some(self.identify(poller, pending, received, now))
     }
 
     /// Closes the socket unless the first thing that it sent is a whole hello.
-    fn identify(&mut self, pending: PendingConnection, received: Received) -> Option<Caller> {
-        match received {
+    fn identify(
+        &mut self,
+        poller: &Poller,
+        pending: PendingConnection,
+        received: Received,
+        now: Instant,
+    ) -> Accepted {
+        let outcome = match received {
             Received::Message(Message::Hello(introduction, greeting), files) => {
-                return Some(Caller {
+                self.failures = 0;
+                return Accepted::Caller(Caller {
                     socket: pending.socket,
                     process: pending.process,
                     introduction,
@@ -143,13 +153,14 @@ impl Acceptor {
                     files,
                 });
             }
+            // Its socket took the last descriptor, and left none for the files that came with it.
             Received::Stripped(Message::Hello(..)) => {
-                self.warn(&Fault::call("recvmsg", Errno::MFILE));
+                self.pause(poller, ("recvmsg", Errno::MFILE), now)
             }
-            _ => {}
-        }
+            _ => Accepted::NoCallerYet,
+        };
         socket::hang_up(&pending.socket);
-        None
+        outcome
     }
 
     /// When [`handle_timeout`](Self::handle_timeout) next has work.

@@ -269,6 +269,13 @@ fn accept_without_descriptors(mut side: Side) {
     drop(hoard);
     side.accept();
     assert_eq!(caller.event(), Event::Connected(caller.conn));
+
+    // With room for the socket but not for the hello's files, standbys are asked to give way too.
+    let mut late = Side::open();
+    late.dial(side.id);
+    let mut hoard: Vec<OwnedFd> = std::iter::from_fn(spare).collect();
+    hoard.pop();
+    assert_eq!(side.event(), Event::Exhausted);
 }
 
 fn end_after_fifty_frames(role: &str) -> FaultKind {

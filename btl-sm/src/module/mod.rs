@@ -167,11 +167,11 @@ impl SmModule {
         for token in self.poller.ready(&mut space) {
             match token {
                 Token::Listener => self.accept_callers(now),
-                Token::Pending(fd) => {
-                    if let Some(caller) = self.acceptor.read_pending(&self.poller, fd) {
-                        self.admit(caller);
-                    }
-                }
+                Token::Pending(fd) => match self.acceptor.read_pending(&self.poller, fd, now) {
+                    Some(Accepted::Caller(caller)) => self.admit(caller),
+                    Some(Accepted::OutOfDescriptors) => self.events.push_back(Event::Exhausted),
+                    _ => {}
+                },
                 Token::Connection(index) => self.read_socket(index as usize),
             }
         }
