@@ -17,6 +17,9 @@ const CROWD_MEMORY: u32 = 16;
 /// A yield that takes this long has gone to a thread that does not yield back. Sleeping is then
 /// quicker, since a thread that is woken goes ahead of it.
 const LOST_SLICE: Duration = Duration::from_micros(500);
+/// Such a thread does it again within this many yields. Another rank with one long spell of work does not,
+/// and sleeping beside that one only adds a wake-up to each message.
+const HOG_RETURNS_WITHIN: u32 = 8;
 /// How many waits sleep for that reason before yielding is tried again.
 const HOG_MEMORY: u32 = 64;
 
@@ -36,6 +39,8 @@ pub(super) struct Spin {
     doubt: u32,
     crowded: u32,
     hogged: u32,
+    /// For how many more yields a lost slice would be the second.
+    wary: u32,
     direct_tries: u32,
 }
 
@@ -46,6 +51,7 @@ impl Spin {
             doubt: 0,
             crowded: 0,
             hogged: 0,
+            wary: 0,
             direct_tries: 0,
         };
         spin.note_rivals(false);
@@ -89,7 +95,12 @@ impl Spin {
     }
 
     pub fn note_yield(&mut self, took: Duration) {
-        (self.crowded, self.hogged) = if took >= LOST_SLICE {
+        let (is_lost, was_wary) = (took >= LOST_SLICE, self.wary > 0);
+        self.wary = match is_lost {
+            true => HOG_RETURNS_WITHIN,
+            false => self.wary.saturating_sub(1),
+        };
+        (self.crowded, self.hogged) = if is_lost && was_wary {
             (0, HOG_MEMORY)
         } else if took >= SLOW_YIELD {
             (CROWD_MEMORY, 0)
@@ -191,6 +202,12 @@ mod tests {
         assert_eq!(spin.direct_tries(), 1);
         (0..CROWD_MEMORY).for_each(|_| spin.note_yield(Duration::ZERO));
         assert_eq!(spin.choose(Duration::ZERO), Idle::Spin);
+        for _ in 0..3 {
+            (0..HOG_RETURNS_WITHIN).for_each(|_| spin.note_yield(SLOW_YIELD));
+            spin.note_yield(LOST_SLICE);
+            assert_eq!(spin.choose(SHORT_SPIN), Idle::Yield, "a rare one is no hog");
+        }
+        spin.note_yield(Duration::ZERO);
         spin.note_yield(LOST_SLICE);
         assert_eq!(spin.choose(SHORT_SPIN), Idle::Sleep);
     }
