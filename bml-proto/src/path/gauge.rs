@@ -121,6 +121,11 @@ impl Gauge {
         self.latest.filter(|echo| echo.sent >= time)
     }
 
+    /// The last echo, if it is the one that was sent then.
+    pub(super) fn echo_sent_at(&self, time: Time) -> Option<Echo> {
+        self.latest.filter(|echo| echo.sent == time)
+    }
+
     /// How long the last echo took, or the one that is out has taken so far.
     pub(super) fn delay(&self, now: Time) -> Duration {
         match self.pending_since() {

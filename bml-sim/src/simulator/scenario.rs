@@ -187,6 +187,11 @@ impl Scenario {
         };
     }
 
+    /// Two endpoints on a host each, with two streams between them and the default timeouts.
+    pub fn make_two_rails(&mut self) {
+        *self = Self::draw_sick(&mut Rng::with_seed(0));
+    }
+
     /// Two endpoints on a host each, with one stream between them and the default timeouts.
     pub fn make_one_rail(&mut self) {
         *self = Self {

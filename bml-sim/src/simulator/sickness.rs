@@ -7,11 +7,18 @@ use super::memory::LONGEST_SLOW;
 use super::network::Shape;
 use super::random::pick;
 
-pub const SOUND: Shape = Shape {
+const PLAIN: Shape = Shape {
     bytes_a_second: 10_000_000,
+    burst: 0,
     delay: 400,
     queue: 200 * MILLISECOND,
     losses_in_100: 0,
+};
+/// A short link behind a shaper, which looks many times faster than it is until its burst is spent.
+pub const SHAPED: Shape = Shape {
+    burst: 128 << 10,
+    delay: 10,
+    ..PLAIN
 };
 /// How long the traffic takes on the sound rail.
 pub const SPAN: Micros = SECOND;
@@ -21,6 +28,8 @@ pub struct Sickness {
     /// The subnet of the sick rail.
     pub subnet: usize,
     pub shape: Shape,
+    /// The other rail's shape, and this one's once it is repaired.
+    pub sound: Shape,
     pub onset: Micros,
     /// The messages of a round, which go one way and then the other.
     pub len: usize,
@@ -29,7 +38,8 @@ pub struct Sickness {
 
 impl Sickness {
     pub fn draw(rng: &mut Rng) -> Self {
-        let mut shape = SOUND;
+        let sound = pick(rng, &[PLAIN, SHAPED]);
+        let mut shape = sound;
         match rng.u32(..3) {
             0 => shape.bytes_a_second /= pick(rng, &[10, 100, 1000]),
             1 => shape.delay += pick(rng, &[10, 25, 200]) * MILLISECOND,
@@ -39,6 +49,7 @@ impl Sickness {
         Self {
             subnet: pick(rng, &[0, 0, 1]),
             shape,
+            sound,
             onset: pick(rng, &[0, 1]) * rng.u64(..SPAN / 2),
             len: pick(rng, &[8, 3000, 30_000, LONGEST_SLOW]),
             window: pick(rng, &[1, 1, 8]),

@@ -6,14 +6,16 @@
 //! 1. A `race` sends an echo on several paths at once. A path that stalls or lags in several races
 //!    in a row is *bypassed*: its traffic moves, and nobody is warned.
 //! 2. A `trial` then tests it with padding, now that none of our traffic is in the way. If it
-//!    passes, the path returns.
+//!    passes, the path returns. If it seems slow, a `control` checks that its sibling is faster.
 //! 3. Its `record` holds it out for longer each time, and calls it *degraded* once the trials agree
 //!    on what is wrong.
 
 mod budget;
 mod context;
+mod control;
 mod pardon;
 mod race;
+mod run;
 #[expect(clippy::module_inception)]
 mod steering;
 #[cfg(test)]

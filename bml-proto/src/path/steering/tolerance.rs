@@ -11,6 +11,8 @@ const SLOWER: u32 = 3;
 const BELOW_PAST: u32 = 8;
 /// No queue of a working cluster is this long.
 pub(super) const HOPELESS_DELAY: Duration = Duration::from_millis(250);
+/// An echo that waits this long behind what a path was left with shows that the path is slow.
+pub(super) const HOPELESS_BACKLOG: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Tolerance {

@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use super::context::SteeringContext;
-use super::tolerance::HOPELESS_DELAY;
+use super::control::{Comparison, Control};
+use super::run::{LATE_TO_TELL, Run};
+use super::tolerance::{HOPELESS_BACKLOG, HOPELESS_DELAY};
 use crate::path::diagnosis::{Outcome, Sickness};
 use crate::path::event::PathId;
 use crate::path::gauge::{Echo, PADDING, rate_of};
@@ -18,34 +20,9 @@ const ECHOES: u32 = 32;
 /// On a long path a direction is passed after this time, if it has had a few echoes.
 const LONGEST: Duration = Duration::from_millis(50);
 const FEWEST: u32 = 4;
-/// A busy process makes a few in a row late too. Fewer will do if they have taken this many units.
-const LATE_TO_EXAMINE: u32 = 10;
-const FEWEST_LATE: u32 = 3;
-const LONGEST_LATE: u32 = 120;
 const BARE_ECHOES: u32 = 4;
-/// An echo that waits this long behind what the path was left with shows that the path is slow.
-const HOPELESS_BACKLOG: Duration = Duration::from_secs(1);
 /// In units of the tolerance.
 const STALL: u32 = 16;
-
-/// The least and the most of some round trips.
-#[derive(Debug, Clone, Copy, Default)]
-struct Run {
-    count: u32,
-    least: Duration,
-    most: Duration,
-}
-
-impl Run {
-    fn add(&mut self, took: Duration) {
-        self.least = if self.count == 0 {
-            took
-        } else {
-            self.least.min(took)
-        };
-        (self.count, self.most) = (self.count + 1, self.most.max(took));
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Trial {
@@ -63,6 +40,8 @@ pub(super) struct Trial {
     reference: Option<Duration>,
     padded_reference: Option<Duration>,
     stalled: bool,
+    /// The path seems slow, and it is the primary's turn.
+    control: Option<Control>,
     /// When our echo was sent, and how often the peer has been seen running since.
     sent: Option<Time>,
     witnesses: u32,
@@ -82,6 +61,7 @@ impl Trial {
             reference: None,
             padded_reference: None,
             stalled: false,
+            control: None,
             sent: None,
             witnesses: 0,
             looked: now,
@@ -99,6 +79,17 @@ impl Trial {
         primary: PathId,
         cx: &SteeringContext<'_>,
     ) -> Option<Outcome> {
+        let padding = self.padding();
+        if let Some(control) = &mut self.control {
+            match control.poll(route, (self.path, primary), padding, cx)? {
+                Comparison::Faster(rate) => return Some(Outcome::Sick(Sickness::Slow(rate))),
+                Comparison::Unknown => return Some(Outcome::Congested),
+                Comparison::NoFaster => (self.control, self.padded) = (None, self.length),
+            }
+            if let Some(outcome) = self.count_good(cx) {
+                return Some(outcome);
+            }
+        }
         let since = self.sent.unwrap_or(self.began);
         if let Some(echo) = route[primary].gauge().echo_since(since) {
             self.reference = earliest([self.reference, Some(echo.took)]);
@@ -109,13 +100,15 @@ impl Trial {
             return self.wait(route, primary, cx);
         }
         // A race may have sent one of its own meanwhile.
-        let ours = |sent| (route[self.path].gauge().echo_since(sent)).filter(|it| it.sent == sent);
-        let echo = self.sent.take().and_then(ours);
+        let echo = (self.sent.take()).and_then(|sent| route[self.path].gauge().echo_sent_at(sent));
         if let Some(outcome) = echo.and_then(|echo| self.weigh(echo, route, primary, cx)) {
             return Some(outcome);
         }
+        if self.control.is_some() {
+            return self.poll(route, primary, cx);
+        }
         let padding = match self.is_examining(cx) {
-            false => [self.turned.is_none(), self.turned.is_some()],
+            false => self.padding(),
             true => [false; 2],
         };
         route[self.path].send_echo(cx.now, padding);
@@ -124,14 +117,20 @@ impl Trial {
         None
     }
 
+    /// For the way there, and for the way back.
+    fn padding(&self) -> [bool; 2] {
+        [self.turned.is_none(), self.turned.is_some()]
+    }
+
     /// Whether enough padded echoes were late for bare ones to follow.
     fn is_examining(&self, cx: &SteeringContext<'_>) -> bool {
-        let Run { count, least, .. } = self.late;
-        count >= LATE_TO_EXAMINE
-            || (count >= FEWEST_LATE && count * least >= LONGEST_LATE * cx.tolerance.unit)
+        self.late.is_telling(cx.tolerance)
     }
 
     pub fn poll_timeout(&self, cx: &SteeringContext<'_>) -> Time {
+        if let Some(control) = &self.control {
+            return control.poll_timeout();
+        }
         let waited = self.looked.saturating_sub(self.sent.unwrap_or(self.began));
         self.looked + waited.max(2 * cx.tolerance.unit).min(HOPELESS_BACKLOG)
     }
@@ -181,13 +180,27 @@ impl Trial {
                 return None;
             }
             let congested = cx.tolerance.slow(path, sibling, measured);
-            if let Some(outcome) = self.diagnose([limit, congested], measured, cx) {
-                return Some(outcome);
+            match self.diagnose([limit, congested], measured, cx) {
+                // The primary's own traffic has not shown that it can keep up such a lead.
+                Some(Outcome::Sick(Sickness::Slow(rate)))
+                    if self.late.least <= cx.tolerance.slow(path, sibling, by_rate) =>
+                {
+                    // Its burst may be as long as the path's was.
+                    let wanted = self.padded + LATE_TO_TELL;
+                    self.control = Some(Control::new(cx.now, (self.late.least, rate), wanted));
+                    return None;
+                }
+                Some(outcome) => return Some(outcome),
+                None => {}
             }
         } else if echo.took > limit {
             self.late.add(echo.took);
             return None;
         }
+        self.count_good(cx)
+    }
+
+    fn count_good(&mut self, cx: &SteeringContext<'_>) -> Option<Outcome> {
         (self.late, self.bare) = Default::default();
         (self.reference, self.padded_reference) = (None, None);
         self.padded += 1;

@@ -29,6 +29,8 @@ pub fn lane(subnet: usize, from: usize, to: usize) -> usize {
 pub struct Shape {
     /// In each direction.
     pub bytes_a_second: u64,
+    /// After a rest this many bytes pass at once, as they do through a token bucket.
+    pub burst: usize,
     pub delay: Micros,
     /// A segment that would wait longer than this is dropped.
     pub queue: Micros,
@@ -38,6 +40,7 @@ pub struct Shape {
 impl Shape {
     const FAST: Self = Self {
         bytes_a_second: 1 << 30,
+        burst: 0,
         delay: 100,
         queue: SECOND,
         losses_in_100: 0,
@@ -48,6 +51,7 @@ impl Shape {
         let least_queue = 3 * (SEGMENT + HEADERS) as u64 * SECOND / bytes_a_second;
         Self {
             bytes_a_second,
+            burst: 0,
             delay: pick(rng, &[0, 0, 10, 150, 1000, 2000]) * MILLISECOND + 50,
             queue: least_queue.max(pick(rng, &[20, 500, 4000]) * MILLISECOND),
             losses_in_100: pick(rng, &[0, 0, 0, 1, 3]),
@@ -259,10 +263,11 @@ impl<T> Links<T> {
         segment.sent_at = now;
         if wait(stream.lane) <= shape.queue {
             let free_at = &mut self.free_at[stream.lane];
-            *free_at = now.max(*free_at) + shape.time_for(segment.len + HEADERS);
+            let earliest = now.saturating_sub(shape.time_for(shape.burst));
+            *free_at = earliest.max(*free_at) + shape.time_for(segment.len + HEADERS);
             if self.rng.u32(..100) >= shape.losses_in_100 {
                 return (self.steps).push(Reverse((
-                    *free_at + shape.delay,
+                    now.max(*free_at) + shape.delay,
                     id,
                     Step::Arrive(number),
                 )));

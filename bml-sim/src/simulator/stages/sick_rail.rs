@@ -5,8 +5,10 @@ use bml_proto::RailState;
 
 use crate::simulator::agenda::Action;
 use crate::simulator::clock::{MILLISECOND, Micros, SECOND};
+use crate::simulator::network::Shape;
 use crate::simulator::random::pick;
-use crate::simulator::sickness::{SOUND, SPAN, Sickness};
+use crate::simulator::scenario::Scenario;
+use crate::simulator::sickness::{SHAPED, SPAN, Sickness};
 use crate::simulator::simulation::Simulation;
 use crate::simulator::tally::Count;
 
@@ -20,7 +22,7 @@ pub fn run(sim: &mut Simulation, mut twin: Simulation, sickness: Sickness) {
     sim.world.tally.note(Count::SickRun);
     sim.world.excuses.disturb(0, None);
     for sim in [&mut twin, &mut *sim] {
-        (sim.world.network.lock()).slow_down(SOUND, sim.world.rng.fork());
+        (sim.world.network.lock()).slow_down(sickness.sound, sim.world.rng.fork());
         (0..2).for_each(|node| sim.act(node, Action::Drain));
     }
     let mut rounds = 0;
@@ -63,7 +65,7 @@ pub fn run(sim: &mut Simulation, mut twin: Simulation, sickness: Sickness) {
         sim.app.accesses().plan(&mut sim.world, SECOND);
     }
     (0..pick(&mut sim.world.rng, &[0, 40])).for_each(|_| trickle(sim));
-    sim.world.network.lock().speed_up();
+    (sim.world.network.lock()).reshape(sickness.subnet, sickness.sound);
     let deadline = sim.world.now() + RETURN;
     while !all_rails_are_active(sim) {
         require!(
@@ -73,6 +75,7 @@ pub fn run(sim: &mut Simulation, mut twin: Simulation, sickness: Sickness) {
         );
         trickle(sim);
     }
+    sim.world.network.lock().speed_up();
 }
 
 /// False if its messages have not arrived by the deadline.
@@ -93,4 +96,56 @@ fn all_rails_are_active(sim: &mut Simulation) -> bool {
     let status = node.worker().status(peer).expect("it is known");
     let states = status.rails.iter().map(|rail| rail.state);
     states.filter(|state| *state == RailState::Active).count() == 2
+}
+
+/// Two rails behind equal shapers, with a round of traffic over them.
+fn behind_shapers(seed: u64, len: usize) -> (Simulation, impl Fn(&mut Simulation)) {
+    let mut sim = Simulation::new(seed, false, Scenario::make_two_rails);
+    let sickness = Sickness {
+        len,
+        window: 1,
+        ..sim.world.scenario.sick.expect("it has two rails")
+    };
+    sim.world.excuses.disturb(0, None);
+    (sim.world.network.lock()).slow_down(SHAPED, sim.world.rng.fork());
+    (0..2).for_each(|node| sim.act(node, Action::Drain));
+    let send = move |sim: &mut Simulation| {
+        let deadline = sim.world.now() + 10 * SECOND;
+        assert!(round(sim, sickness, 0, deadline), "a message is stuck");
+    };
+    send(&mut sim);
+    sim.run_until(sim.world.now() + 50 * MILLISECOND);
+    (sim, send)
+}
+
+#[test]
+fn a_full_rail_is_not_degraded_beside_an_equal_one_whose_burst_is_unspent() {
+    for (seed, len) in (0..).zip([3000, 10_000, 20_000, 60_000]) {
+        let (mut sim, send) = behind_shapers(seed, len);
+        while sim.world.now() < 3 * SECOND {
+            send(&mut sim);
+            let now = sim.world.now();
+            assert!(all_rails_are_active(&mut sim), "{len} bytes, at {now} µs");
+        }
+    }
+}
+
+#[test]
+fn a_slow_rail_behind_a_shaper_is_degraded_until_it_is_as_fast_as_the_other() {
+    let slow = Shape {
+        bytes_a_second: SHAPED.bytes_a_second / 20,
+        ..SHAPED
+    };
+    for (seed, (len, pause)) in (0..).zip([(20_000, 0), (20_000, 10), (3000, 2), (60_000, 0)]) {
+        let (mut sim, send) = behind_shapers(seed, len);
+        for (shape, is_sound) in [(slow, false), (SHAPED, true)] {
+            sim.world.network.lock().reshape(0, shape);
+            let deadline = sim.world.now() + RETURN;
+            while all_rails_are_active(&mut sim) != is_sound {
+                assert!(sim.world.now() < deadline, "{len} bytes, {shape:?}");
+                send(&mut sim);
+                sim.run_until(sim.world.now() + pause * MILLISECOND);
+            }
+        }
+    }
 }
