@@ -5,7 +5,6 @@
 //! lives, other ranks are dialled until one answers.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
@@ -13,7 +12,6 @@ use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::time::{Time, earliest};
 
-const LONGEST_PERIOD: Duration = Duration::from_secs(1);
 /// Monitoring outlasts a pause of this many periods between two calls.
 const IDLE_PERIODS: u32 = 8;
 
@@ -73,7 +71,7 @@ impl AnySource {
             return Err(error.clone());
         }
         self.asked = true;
-        self.look_by(now + period(settings));
+        self.look_by(now + settings.look_period());
         Ok(())
     }
 
@@ -89,7 +87,7 @@ impl AnySource {
     /// The same, from this peer.
     pub fn note_peek(&mut self, peer: u32, now: Time, settings: &Settings) {
         self.peeked.insert(peer);
-        self.look_by(now + period(settings));
+        self.look_by(now + settings.look_period());
     }
 
     /// Anyone may send from now on.
@@ -129,7 +127,7 @@ impl AnySource {
         let is_lasting = self.is_monitoring();
         if !is_lasting {
             // Most waits are short, and need no new connection.
-            (self.next_search, self.sought) = (now + period(settings), 0);
+            (self.next_search, self.sought) = (now + settings.look_period(), 0);
         }
         let mut peeked: Vec<_> = self.peeked.drain().collect();
         peeked.sort_unstable();
@@ -145,7 +143,7 @@ impl AnySource {
             | renew(&mut self.peek_looks_left, !peeked.is_empty());
         let (all, some) = (self.looks_left > 0, self.peek_looks_left > 0);
         if all || some {
-            self.next_look = Some(now + period(settings));
+            self.next_look = Some(now + settings.look_period());
         }
         Look {
             monitor_all: (changed && (all || !some)).then_some(all),
@@ -171,7 +169,7 @@ impl AnySource {
         if now < self.next_search {
             return 0;
         }
-        self.next_search = now + period(settings);
+        self.next_search = now + settings.look_period();
         self.sought = (2 * self.sought).clamp(1, size);
         self.sought
     }
@@ -180,8 +178,4 @@ impl AnySource {
     pub fn orphan(&mut self, error: Error) {
         self.orphaned = Some(error);
     }
-}
-
-fn period(settings: &Settings) -> Duration {
-    LONGEST_PERIOD.min(settings.peer_timeout / 16)
 }

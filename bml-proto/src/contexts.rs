@@ -161,6 +161,10 @@ impl Contexts {
         key.is_default() || self.by_key.contains_key(&key)
     }
 
+    pub fn is_group(&self, key: ContextKey) -> bool {
+        (self.by_key.get(&key)).is_some_and(|place| self.open[*place].members.is_some())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
     }
@@ -197,10 +201,10 @@ impl Contexts {
         self.left.get(&key).is_some_and(|it| it.contains(&peer))
     }
 
-    /// Whether a receive may wait in the context with no further check.
+    /// Whether a receive may wait in a named context with no further check.
     #[inline(always)]
     pub fn is_expectable(&self, key: ContextKey) -> bool {
-        key.is_default() || (self.is_named_usable(key) && !self.left.contains_key(&key))
+        self.is_named_usable(key) && !self.left.contains_key(&key)
     }
 
     pub fn is_revoked(&self, key: ContextKey) -> bool {

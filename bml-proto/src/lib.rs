@@ -40,6 +40,7 @@ mod contexts;
 #[cfg(test)]
 mod counting;
 mod discovery;
+mod enquiries;
 mod environment;
 mod error;
 mod introductions;

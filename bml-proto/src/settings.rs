@@ -154,4 +154,9 @@ impl Settings {
     pub fn tick(&self) -> Duration {
         (self.suspect_timeout / 10).min(5 * MILLISECOND)
     }
+
+    /// How often lasting receives are looked at, to see whether a message can still come.
+    pub(crate) fn look_period(&self) -> Duration {
+        (self.peer_timeout / 16).min(Duration::from_secs(1))
+    }
 }

@@ -9,6 +9,7 @@ use crate::address_book::AddressBook;
 use crate::any_source::AnySource;
 use crate::contexts::Contexts;
 use crate::discovery::PortNews;
+use crate::enquiries::Enquiries;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::introductions::Introductions;
@@ -68,6 +69,7 @@ pub(crate) struct Shared {
     pub regions: Regions,
     pub losses: Ledger,
     pub any_source: AnySource,
+    pub enquiries: Enquiries,
     pub introductions: Introductions,
     pub probes: ProbeBudget,
     pub shutdown: Shutdown,
@@ -113,6 +115,7 @@ impl Shared {
             regions: Regions::default(),
             losses: Ledger::default(),
             any_source: AnySource::default(),
+            enquiries: Enquiries::default(),
             introductions: Introductions::new(&local),
             probes: ProbeBudget::default(),
             shutdown: Shutdown::default(),
@@ -182,6 +185,11 @@ impl Shared {
                 self.fail_posted(is_doomed, &self.left_error(peer));
             }
         }
+    }
+
+    /// Whether this process has dropped the group. A revoked one has news of its own.
+    pub fn has_dropped(&self, key: ContextKey) -> bool {
+        self.matcher.is_barred(key) && !self.contexts.is_revoked(key)
     }
 
     /// Fails if the filter names a member that has dropped its group.

@@ -19,7 +19,7 @@ use crate::shared::{Action, Shared};
 use crate::space::ContextKey;
 use crate::status::{EventKind, PeerState, PeerStatus};
 use crate::time::{Time, earliest};
-use crate::wire::{Closing, Data, Handler, PathSet, Signal};
+use crate::wire::{Closing, Data, Enquiry, Handler, PathSet, Signal};
 
 /// An introduction is dropped if so many control frames wait already. Its query will be repeated.
 const MOST_CONTROL: usize = 64;
@@ -310,6 +310,16 @@ impl Channel {
         if listens && has_room && self.route().was_reached() && self.protocols.mark(key) == 0 {
             let body = key.to_bits().to_le_bytes().to_vec();
             self.connection.queue_control(Handler::Left, body);
+        }
+    }
+
+    /// Asks whether the peer has dropped these groups. That too can be left out, since it is repeated.
+    pub fn enquire(&mut self, keys: &[ContextKey]) {
+        let listens = self.refusal.is_none() && self.connection.close().is_open();
+        if listens && self.route().was_reached() && !self.connection.has_queued(Handler::Enquiry) {
+            for body in Enquiry::encode(keys) {
+                self.connection.queue_control(Handler::Enquiry, body);
+            }
         }
     }
 

@@ -114,6 +114,10 @@ fn handle_in_order(
             (shared.introductions.mailbox).receive(channel.peer(), frame)?
         }
         Body::Left(key) => shared.note_left(key, channel.peer()),
+        Body::Enquiry(enquiry) => {
+            let dropped = enquiry.keys().filter(|key| shared.has_dropped(*key));
+            dropped.for_each(|key| channel.tell_left(key, true));
+        }
         Body::Revoke(news) => {
             let mut text = String::from_utf8_lossy(news.cause).into_owned();
             neutralise(&mut text);
@@ -122,8 +126,13 @@ fn handle_in_order(
         body => dispatch(channel, &Inbound::Numbered(seq, body), shared)?,
     }
     // A receive that loses its message waits again.
-    if matches!(body, Body::Withdraw(_)) && shared.matcher.awaits(None) {
-        (shared.any_source).review(true, shared.now, &shared.settings);
+    if matches!(body, Body::Withdraw(_)) {
+        if shared.matcher.awaits(None) {
+            (shared.any_source).review(true, shared.now, &shared.settings);
+        }
+        if !shared.contexts.is_empty() {
+            shared.enquiries.schedule(shared.now, &shared.settings);
+        }
     }
     Ok(channel.connection_mut().delivered(frame))
 }

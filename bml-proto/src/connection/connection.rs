@@ -636,7 +636,7 @@ impl Connection {
 fn is_notice(handler: Handler) -> bool {
     matches!(
         handler,
-        Handler::Modules | Handler::Introduction | Handler::Left
+        Handler::Modules | Handler::Introduction | Handler::Left | Handler::Enquiry
     )
 }
 

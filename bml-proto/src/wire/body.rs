@@ -7,6 +7,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::access::{Reply, Request, Verb};
+use super::enquiry::Enquiry;
 use super::introduction::Introduction;
 use super::kind::{Malformed, split};
 use super::numbered::{Handler, Packet};
@@ -61,6 +62,8 @@ pub enum Body<'a> {
     Revoke(Revoke<'a>),
     /// The sender has dropped this group, and has sent all that it will there.
     Left(ContextKey),
+    /// The sender waits for a message in these groups, and asks which of them have been dropped.
+    Enquiry(Enquiry<'a>),
     /// Part of a put, a get or an atomic.
     OneSided(OneSided<'a>),
 }
@@ -133,6 +136,7 @@ impl<'a> Body<'a> {
                         .ok_or(Malformed::Context)?,
                 )
             }
+            Handler::Enquiry => Self::Enquiry(Enquiry::parse(bytes)?),
             Handler::Access => {
                 let (request, payload) = Request::parse(bytes)?;
                 Self::OneSided(OneSided::Access(request, payload))

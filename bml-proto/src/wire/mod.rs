@@ -14,6 +14,7 @@
 mod access;
 mod body;
 mod bulk;
+mod enquiry;
 mod frame;
 mod introduction;
 mod kind;
@@ -27,6 +28,7 @@ mod tests;
 pub use access::{Reply, Request, Verb};
 pub use body::{Body, Closing, Key, LongMessage, OneSided, PathBytes};
 pub use bulk::{Cts, Data};
+pub use enquiry::Enquiry;
 pub use frame::Frame;
 pub use introduction::{Introduction, Topic};
 pub use kind::Malformed;

@@ -60,10 +60,11 @@ pub enum Handler {
     Keys,
     Revoke,
     Left,
+    Enquiry,
 }
 
 impl Handler {
-    const ALL: [Self; 18] = [
+    const ALL: [Self; 19] = [
         Self::Message,
         Self::MessageWithData,
         Self::First,
@@ -82,6 +83,7 @@ impl Handler {
         Self::Keys,
         Self::Revoke,
         Self::Left,
+        Self::Enquiry,
     ];
 
     fn parse(id: u8) -> Result<Self, Malformed> {

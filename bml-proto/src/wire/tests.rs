@@ -3,6 +3,7 @@ use zerocopy::IntoBytes;
 use super::*;
 use crate::message::Envelope;
 use crate::region::{AtomicOp, Datatype, Location, Refusal, Update};
+use crate::space::ContextKey;
 
 #[track_caller]
 fn assert_hex(bytes: &[u8], expected: &str) {
@@ -335,4 +336,24 @@ fn random_bytes_never_panic() {
         }
     }
     assert!(bodies > 1000);
+}
+
+#[test]
+fn an_enquiry_lists_groups_and_nothing_else() {
+    let keys: Vec<_> = (1..=300)
+        .flat_map(|it| ContextKey::from_bits(4 * it))
+        .collect();
+    let bodies: Vec<_> = Enquiry::encode(&keys).collect();
+    assert_eq!(bodies.iter().map(Vec::len).collect::<Vec<_>>(), [2048, 352]);
+    let read = bodies
+        .iter()
+        .flat_map(|it| Enquiry::parse(it).unwrap().keys());
+    assert_eq!(read.collect::<Vec<_>>(), keys);
+    for (bytes, why) in [
+        (&bodies.concat()[..], Malformed::Length),
+        (&[4; 9], Malformed::Length),
+        (&[0; 8], Malformed::Context),
+    ] {
+        assert_eq!(body(Handler::Enquiry, bytes), Err(why));
+    }
 }

@@ -110,6 +110,7 @@ impl<'a> Driver<'a> {
         earliest([
             peers,
             self.shared.any_source.poll_timeout(),
+            self.shared.enquiries.poll_timeout(),
             self.shared.introductions.poll_timeout(),
         ])
     }
@@ -118,6 +119,7 @@ impl<'a> Driver<'a> {
         self.peers.wireup_mut().handle_timeout(now);
         self.run_deferred();
         monitor::handle_timeout(now, self.peers, self.shared);
+        grouping::enquire(now, self.peers, self.shared);
         Introducer::new(self.peers, self.shared).handle_timeout(now, self.transports);
         self.peers.handle_timeout(now, self.transports, self.shared);
         self.run_deferred();

@@ -1,6 +1,7 @@
 //! Opening, closing and revoking contexts, and giving each its own events and completions.
 
 use crate::contexts::{self, Members};
+use crate::enquiries::Awaited;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Operation;
 use crate::peers::Peers;
@@ -9,6 +10,7 @@ use crate::route::text::neutralise;
 use crate::shared::Shared;
 use crate::space::ContextKey;
 use crate::status::Event;
+use crate::time::Time;
 use crate::wire::Revoke;
 
 /// `None` if a context of this name is open.
@@ -55,9 +57,28 @@ fn in_use(members: &Members, peers: &Peers) -> Vec<u32> {
 
 /// A message has been discarded. Its sender may not have been in use when the group was dropped.
 pub(super) fn answer(key: ContextKey, sender: u32, peers: &mut Peers, shared: &mut Shared) {
-    if !shared.contexts.is_revoked(key) {
+    if shared.has_dropped(key) {
         peers.visit(sender, shared, |channel, _| channel.tell_left(key, true));
     }
+}
+
+/// Asks the members that are waited for whether they have dropped their groups, if that is due.
+pub(super) fn enquire(now: Time, peers: &mut Peers, shared: &mut Shared) {
+    let Some(mut awaited) = shared.enquiries.poll_round(now) else {
+        return;
+    };
+    let posted = shared.matcher.posted().into_iter();
+    awaited.extend(posted.filter_map(|(_, it)| Some((it.source?, it.wanted.space.context()))));
+    let in_groups = |(_, key): &Awaited| shared.contexts.is_group(*key);
+    let awaited: Vec<_> = awaited.into_iter().filter(in_groups).collect();
+    if awaited.is_empty() || shared.shutdown.has_begun() {
+        return;
+    }
+    for of_one in awaited.chunk_by(|a, b| a.0 == b.0) {
+        let keys: Vec<_> = of_one.iter().map(|(_, key)| *key).collect();
+        peers.visit(of_one[0].0, shared, |channel, _| channel.enquire(&keys));
+    }
+    shared.enquiries.schedule(now, &shared.settings);
 }
 
 pub(super) fn next_event(key: ContextKey, shared: &mut Shared) -> Option<Event> {

@@ -87,7 +87,7 @@ impl<'a> Messaging<'a> {
         let waiting = self.shared.matcher.has_waiting(&filter);
         if !waiting {
             self.shared.check_has_not_left(&filter)?;
-            self.expect(filter.source)?;
+            self.expect(&filter)?;
         }
         let operation = self.shared.requests.begin_receive(buffer, notify)?;
         let matcher = &mut self.shared.matcher;
@@ -108,7 +108,7 @@ impl<'a> Messaging<'a> {
         let waiting = self.shared.matcher.peek(&filter);
         if waiting.is_none() {
             self.shared.check_has_not_left(&filter)?;
-            self.expect(filter.source)?;
+            self.expect(&filter)?;
         }
         let operation = (self.shared.requests).begin_receive(Incoming::empty(), Notify::Hold)?;
         match waiting {
@@ -119,8 +119,9 @@ impl<'a> Messaging<'a> {
     }
 
     /// Has the source watched, as a receive is about to wait for it. Fails if nothing can come.
-    fn expect(&mut self, source: Option<u32>) -> Result<()> {
-        let Some(peer) = source else {
+    fn expect(&mut self, filter: &Filter) -> Result<()> {
+        self.schedule_enquiries(filter);
+        let Some(peer) = filter.source else {
             return self.expect_anyone();
         };
         if (self.peers.table_mut().fast_path(peer)).is_some_and(|it| it.is_expectable()) {
@@ -134,6 +135,13 @@ impl<'a> Messaging<'a> {
         })
     }
 
+    fn schedule_enquiries(&mut self, filter: &Filter) {
+        if !filter.wanted.space.context().is_default() && !self.shared.enquiries.is_scheduled() {
+            let now = self.peers.now(self.shared);
+            self.shared.enquiries.schedule(now, &self.shared.settings);
+        }
+    }
+
     fn expect_anyone(&mut self) -> Result<()> {
         if self.shared.any_source.is_expecting() {
             return Ok(());
@@ -143,13 +151,18 @@ impl<'a> Messaging<'a> {
     }
 
     /// A peek, or a receive that was cancelled, has found nothing. Fails if nothing can come.
-    pub fn note_unmet(&mut self, source: Option<u32>) -> Result<()> {
-        let Some(peer) = source else {
+    pub fn note_unmet(&mut self, filter: &Filter) -> Result<()> {
+        let Some(peer) = filter.source else {
             self.shared.any_source.note_unmet();
             return self.expect_anyone();
         };
         if let Some(error) = self.peers.open(peer, self.shared)?.silence() {
             return Err(error.clone());
+        }
+        let key = filter.wanted.space.context();
+        if !key.is_default() {
+            self.shared.enquiries.note((peer, key));
+            self.schedule_enquiries(filter);
         }
         if !self.shared.any_source.has_peeked_at(peer) {
             let now = self.peers.now(self.shared);
@@ -221,7 +234,7 @@ impl<'a> Messaging<'a> {
             Some(Stage::Posted) => {
                 let filter = self.shared.matcher.unpost(slot);
                 // A caller with short deadlines is waiting all the same.
-                filter.map(|it| self.note_unmet(it.source)).is_some()
+                filter.map(|it| self.note_unmet(&it)).is_some()
             }
             Some(Stage::Watching) => {
                 self.shared.event_waits.retain(|it| *it != operation);

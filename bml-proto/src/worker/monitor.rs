@@ -66,13 +66,20 @@ fn seek_a_live_member(key: ContextKey, members: &Members, peers: &mut Peers, sha
     );
     let others = after.iter().skip(1).chain(before).copied();
     let silence = |peer: u32| table.get(peer)?.silence();
-    let alive = others.clone().filter(|peer| silence(*peer).is_none());
-    let is_connected = |peer| (table.get(peer)).is_some_and(|it| it.route().primary().is_some());
-    if alive.clone().any(is_connected) {
+    let may_send = |peer: &u32| silence(*peer).is_none() && !shared.contexts.has_left(key, *peer);
+    let alive = others.clone().filter(may_send);
+    let failure = (others.filter_map(silence)).find(|it| it.kind() == ErrorKind::PeerFailed);
+    let is_connected =
+        |peer: &u32| (table.get(*peer)).is_some_and(|it| it.route().primary().is_some());
+    let mut connected = alive.clone().filter(is_connected).peekable();
+    if connected.peek().is_some() {
+        if failure.is_some() {
+            (connected.take(MEMBERS_SOUGHT)).for_each(|peer| shared.enquiries.note((peer, key)));
+            shared.enquiries.schedule(shared.now, &shared.settings);
+        }
         return;
     }
     let sought: Vec<_> = alive.take(MEMBERS_SOUGHT).collect();
-    let failure = (others.filter_map(silence)).find(|it| it.kind() == ErrorKind::PeerFailed);
     if let Some(cause) = failure.filter(|_| sought.is_empty()) {
         let text = format_args!("every other member has ended, so no message can come: {cause}");
         let error = match cause.peer() {

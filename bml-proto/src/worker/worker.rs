@@ -361,7 +361,9 @@ impl Worker {
             Some(peer) => table.fast_path(peer).is_some_and(|it| it.is_expectable()),
             None => shared.any_source.is_expecting() && !shared.shutdown.has_begun(),
         };
-        let is_usable = shared.contexts.is_expectable(filter.wanted.space.context());
+        let key = filter.wanted.space.context();
+        let is_usable = key.is_default()
+            || (shared.enquiries.is_scheduled() && shared.contexts.is_expectable(key));
         (is_watched && is_usable && shared.matcher.has_no_messages()).then_some(())?;
         let mut operation = None;
         shared.matcher.try_post(filter, || {
@@ -453,8 +455,7 @@ impl Worker {
         match find(&mut self.shared.matcher) {
             None => {
                 self.shared.check_has_not_left(filter)?;
-                self.messaging(|it| it.note_unmet(filter.source))
-                    .map(|()| None)
+                self.messaging(|it| it.note_unmet(filter)).map(|()| None)
             }
             found => Ok(found),
         }

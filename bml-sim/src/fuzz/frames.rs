@@ -185,6 +185,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .concat(),
         numbered(Handler::Revoke, &[&4_u64.to_le_bytes(), b"why"]),
         numbered(Handler::Left, &[&4_u64.to_le_bytes()]),
+        numbered(
+            Handler::Enquiry,
+            &[&4_u64.to_le_bytes(), &8_u64.to_le_bytes()],
+        ),
         numbered(Handler::More, &[b"ab"]),
         numbered(Handler::Rts, &[long.as_bytes()]),
         numbered(Handler::Fin, &[&next.to_le_bytes(), &[0; 10]]),

@@ -224,3 +224,79 @@ fn nobody_waits_for_a_member_that_has_dropped_the_group() {
         b.recv_vec(b.peer(2), 1).unwrap();
     });
 }
+
+#[test]
+fn a_member_that_dropped_the_group_before_any_contact_is_not_waited_for() {
+    on_each_transport(|jobs: [Job; 5]| {
+        let [a, b, c, d, e] = jobs.each_ref().map(|it| it.context("g").unwrap());
+        drop(a);
+        let (receive, probe) = (b.recv_vec_async(b.peer(0), 1), c.probe_async(c.peer(0), 1));
+        let is_told = |error: Option<bml::Error>| {
+            error.is_some_and(|it| it.to_string().contains("has closed the group"))
+        };
+        wait_until(|| {
+            let mut brief = e.recv_vec_async(e.peer(0), 1);
+            brief.cancel();
+            is_told(d.peek(d.peer(0), 1).err()) & is_told(brief.wait().0.err())
+        });
+        assert!(is_told(block_on(receive).0.err()));
+        assert!(is_told(block_on(probe).err()));
+    });
+}
+
+#[test]
+fn a_receive_finds_out_on_a_connection_that_was_made_after_the_drop() {
+    let [a, b] = job(&[]);
+    let groups: Vec<_> = (0..300)
+        .map(|number| {
+            drop(a.context(&number.to_string()).unwrap());
+            b.context(&number.to_string()).unwrap()
+        })
+        .collect();
+    let kept = [&a, &b].map(|it| it.context("kept").unwrap());
+    a.send(a.peer(1), 1, b"").unwrap();
+    b.recv(b.peer(0), 1, &mut []).unwrap();
+    let patient = kept[1].recv_vec_async(b.peer(0), 1);
+    let receives: Vec<_> = (groups.iter().map(|it| it.recv_vec_async(b.peer(0), 1))).collect();
+    for receive in receives {
+        let error = block_on(receive).0.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::PeerClosed);
+    }
+    kept[0].send(a.peer(1), 1, b"late").unwrap();
+    block_on(patient).0.unwrap();
+}
+
+#[test]
+fn a_member_that_drops_the_group_with_sends_queued_is_not_waited_for_after_them() {
+    let [a, b] = job(&[("bml_unexpected_messages", "1024")]);
+    let (from, to) = (a.context("g").unwrap(), b.context("g").unwrap());
+    let mut sends: Vec<_> = (0..3000)
+        .map(|_| from.send_async(a.peer(1), 1, ()))
+        .collect();
+    to.probe(b.peer(0), 1).unwrap();
+    assert!(!sends.last_mut().unwrap().test());
+    std::thread::scope(|scope| {
+        scope.spawn(|| from.close().unwrap());
+        wait_until(|| from.peek(a.peer(1), 1).is_err());
+        (0..3000).for_each(|_| _ = to.recv(b.peer(0), 1, &mut []).unwrap());
+    });
+    let error = block_on(to.recv_vec_async(b.peer(0), 1)).0.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::PeerClosed);
+}
+
+#[test]
+fn a_receive_from_any_member_fails_when_one_is_dead_and_the_rest_have_dropped_the_group() {
+    let [a, b, c] = job(&[("bml_peer_timeout", "16s")]);
+    drop(b.context("g").unwrap());
+    let group = a.context("g").unwrap();
+    c.send(c.peer(0), 1, b"").unwrap();
+    a.recv(a.peer(2), 1, &mut []).unwrap();
+    c.abort();
+    let error = block_on(group.recv_vec_async(Source::Any, 1))
+        .0
+        .unwrap_err();
+    assert_eq!(
+        (error.kind(), error.peer()),
+        (ErrorKind::PeerFailed, Some(a.peer(2)))
+    );
+}
