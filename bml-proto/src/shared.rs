@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use btl_core::EndpointId;
 use btl_core::wireup::Link;
+use rustc_hash::FxHashSet;
 
 use crate::address_book::AddressBook;
 use crate::any_source::AnySource;
@@ -174,16 +175,19 @@ impl Shared {
         (&mut self.reporter, scene)
     }
 
-    /// A member has dropped a group, so receives that name it would wait for ever.
-    pub fn note_left(&mut self, key: ContextKey, peer: u32) {
-        if !self.matcher.is_barred(key) {
-            self.contexts.note_left(key, peer);
-            self.requests.make_news();
-            if self.matcher.awaits(Some(peer)) {
-                let is_doomed =
-                    |it: &Filter| it.source == Some(peer) && it.wanted.space.context() == key;
-                self.fail_posted(is_doomed, &self.left_error(peer));
-            }
+    /// A member has dropped these groups, so receives that name it there would wait for ever.
+    pub fn note_left(&mut self, keys: impl Iterator<Item = ContextKey>, peer: u32) {
+        let keys: FxHashSet<_> = keys.filter(|key| !self.matcher.is_barred(*key)).collect();
+        if keys.is_empty() {
+            return;
+        }
+        keys.iter()
+            .for_each(|key| self.contexts.note_left(*key, peer));
+        self.requests.make_news();
+        if self.matcher.awaits(Some(peer)) {
+            let is_doomed =
+                |it: &Filter| it.source == Some(peer) && keys.contains(&it.wanted.space.context());
+            self.fail_posted(is_doomed, &self.left_error(peer));
         }
     }
 

@@ -19,7 +19,7 @@ use crate::shared::{Action, Shared};
 use crate::space::ContextKey;
 use crate::status::{EventKind, PeerState, PeerStatus};
 use crate::time::{Time, earliest};
-use crate::wire::{Closing, Data, Enquiry, Handler, PathSet, Signal};
+use crate::wire::{Closing, Data, Groups, Handler, PathSet, Signal};
 
 /// An introduction is dropped if so many control frames wait already. Its query will be repeated.
 const MOST_CONTROL: usize = 64;
@@ -302,22 +302,26 @@ impl Channel {
         }
     }
 
-    /// Queues the news that a group is dropped here, if the peer is in use and none of the group's sends
-    /// would come after it. An `is_answer` can be left out, since the next message brings another.
-    pub fn tell_left(&mut self, key: ContextKey, is_answer: bool) {
-        let listens = self.refusal.is_none() && self.connection.close().is_open();
+    /// Queues the news that groups are dropped here, if the peer is in use and none of a group's sends
+    /// would come after it. An `is_answer` can be left out, since the peer asks again.
+    pub fn tell_left(&mut self, keys: impl IntoIterator<Item = ContextKey>, is_answer: bool) {
         let has_room = !is_answer || self.connection.queued_control() < MOST_CONTROL;
-        if listens && has_room && self.route().was_reached() && self.protocols.mark(key) == 0 {
-            let body = key.to_bits().to_le_bytes().to_vec();
-            self.connection.queue_control(Handler::Left, body);
+        if self.takes_notices() && has_room {
+            let sent = (keys.into_iter()).filter(|key| self.protocols.mark(*key) == 0);
+            for body in Groups::encode(&sent.collect::<Vec<_>>()) {
+                self.connection.queue_control(Handler::Left, body);
+            }
         }
+    }
+
+    fn takes_notices(&self) -> bool {
+        self.refusal.is_none() && self.connection.close().is_open() && self.route().was_reached()
     }
 
     /// Asks whether the peer has dropped these groups. That too can be left out, since it is repeated.
     pub fn enquire(&mut self, keys: &[ContextKey]) {
-        let listens = self.refusal.is_none() && self.connection.close().is_open();
-        if listens && self.route().was_reached() && !self.connection.has_queued(Handler::Enquiry) {
-            for body in Enquiry::encode(keys) {
+        if self.takes_notices() && !self.connection.has_queued(Handler::Enquiry) {
+            for body in Groups::encode(keys) {
                 self.connection.queue_control(Handler::Enquiry, body);
             }
         }

@@ -113,10 +113,9 @@ fn handle_in_order(
         Body::Introduction(frame) => {
             (shared.introductions.mailbox).receive(channel.peer(), frame)?
         }
-        Body::Left(key) => shared.note_left(key, channel.peer()),
-        Body::Enquiry(enquiry) => {
-            let dropped = enquiry.keys().filter(|key| shared.has_dropped(*key));
-            dropped.for_each(|key| channel.tell_left(key, true));
+        Body::Left(groups) => shared.note_left(groups.keys(), channel.peer()),
+        Body::Enquiry(groups) => {
+            channel.tell_left(groups.keys().filter(|key| shared.has_dropped(*key)), true);
         }
         Body::Revoke(news) => {
             let mut text = String::from_utf8_lossy(news.cause).into_owned();

@@ -7,13 +7,13 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::access::{Reply, Request, Verb};
-use super::enquiry::Enquiry;
+use super::groups::Groups;
 use super::introduction::Introduction;
 use super::kind::{Malformed, split};
 use super::numbered::{Handler, Packet};
 use super::revoke::Revoke;
 use crate::message::Envelope;
-use crate::space::{ContextKey, Space};
+use crate::space::Space;
 
 const MOST_KEYS: usize = 16;
 
@@ -60,10 +60,10 @@ pub enum Body<'a> {
     Introduction(Introduction<'a>),
     /// A group is revoked.
     Revoke(Revoke<'a>),
-    /// The sender has dropped this group, and has sent all that it will there.
-    Left(ContextKey),
+    /// The sender has dropped these groups, and has sent all that it will there.
+    Left(Groups<'a>),
     /// The sender waits for a message in these groups, and asks which of them have been dropped.
-    Enquiry(Enquiry<'a>),
+    Enquiry(Groups<'a>),
     /// Part of a put, a get or an atomic.
     OneSided(OneSided<'a>),
 }
@@ -129,14 +129,8 @@ impl<'a> Body<'a> {
             Handler::Goodbye => check(bytes.is_empty()).map(|()| Self::Goodbye)?,
             Handler::Introduction => Self::Introduction(Introduction::parse(bytes)?),
             Handler::Revoke => Self::Revoke(Revoke::parse(bytes)?),
-            Handler::Left => {
-                let key = ContextKey::from_bits(whole::<U64>(bytes)?.get());
-                Self::Left(
-                    key.filter(|it| !it.is_default())
-                        .ok_or(Malformed::Context)?,
-                )
-            }
-            Handler::Enquiry => Self::Enquiry(Enquiry::parse(bytes)?),
+            Handler::Left => Self::Left(Groups::parse(bytes)?),
+            Handler::Enquiry => Self::Enquiry(Groups::parse(bytes)?),
             Handler::Access => {
                 let (request, payload) = Request::parse(bytes)?;
                 Self::OneSided(OneSided::Access(request, payload))

@@ -14,8 +14,8 @@
 mod access;
 mod body;
 mod bulk;
-mod enquiry;
 mod frame;
+mod groups;
 mod introduction;
 mod kind;
 mod numbered;
@@ -28,8 +28,8 @@ mod tests;
 pub use access::{Reply, Request, Verb};
 pub use body::{Body, Closing, Key, LongMessage, OneSided, PathBytes};
 pub use bulk::{Cts, Data};
-pub use enquiry::Enquiry;
 pub use frame::Frame;
+pub use groups::Groups;
 pub use introduction::{Introduction, Topic};
 pub use kind::Malformed;
 pub use numbered::{

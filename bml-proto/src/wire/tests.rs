@@ -339,15 +339,15 @@ fn random_bytes_never_panic() {
 }
 
 #[test]
-fn an_enquiry_lists_groups_and_nothing_else() {
+fn a_list_of_groups_is_split_to_fit_and_holds_nothing_else() {
     let keys: Vec<_> = (1..=300)
         .flat_map(|it| ContextKey::from_bits(4 * it))
         .collect();
-    let bodies: Vec<_> = Enquiry::encode(&keys).collect();
+    let bodies: Vec<_> = Groups::encode(&keys).collect();
     assert_eq!(bodies.iter().map(Vec::len).collect::<Vec<_>>(), [2048, 352]);
     let read = bodies
         .iter()
-        .flat_map(|it| Enquiry::parse(it).unwrap().keys());
+        .flat_map(|it| Groups::parse(it).unwrap().keys());
     assert_eq!(read.collect::<Vec<_>>(), keys);
     for (bytes, why) in [
         (&bodies.concat()[..], Malformed::Length),

@@ -43,7 +43,7 @@ pub(super) fn close(
     if let Some(members) = members {
         shared.matcher.bar(key);
         for peer in in_use(&members, peers) {
-            peers.visit(peer, shared, |channel, _| channel.tell_left(key, false));
+            peers.visit(peer, shared, |channel, _| channel.tell_left([key], false));
         }
     }
     shared.requests.drop_queue(queue)
@@ -58,7 +58,7 @@ fn in_use(members: &Members, peers: &Peers) -> Vec<u32> {
 /// A message has been discarded. Its sender may not have been in use when the group was dropped.
 pub(super) fn answer(key: ContextKey, sender: u32, peers: &mut Peers, shared: &mut Shared) {
     if shared.has_dropped(key) {
-        peers.visit(sender, shared, |channel, _| channel.tell_left(key, true));
+        peers.visit(sender, shared, |channel, _| channel.tell_left([key], true));
     }
 }
 

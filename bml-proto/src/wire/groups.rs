@@ -1,4 +1,4 @@
-//! The question whether groups have been dropped: a list of their keys.
+//! A list of groups, by their keys.
 
 use zerocopy::FromBytes;
 use zerocopy::little_endian::U64;
@@ -9,11 +9,11 @@ use crate::space::ContextKey;
 /// Few enough for any transport's frame.
 const MOST_GROUPS: usize = 256;
 
-/// The body of a [`Handler::Enquiry`](super::Handler::Enquiry) frame.
+/// The body of a [`Left`](super::Handler::Left) or an [`Enquiry`](super::Handler::Enquiry) frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Enquiry<'a>(&'a [U64]);
+pub struct Groups<'a>(&'a [U64]);
 
-impl<'a> Enquiry<'a> {
+impl<'a> Groups<'a> {
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let keys = <[U64]>::ref_from_bytes(bytes).ok();
         let keys = (keys.filter(|it| it.len() <= MOST_GROUPS)).ok_or(Malformed::Length)?;
