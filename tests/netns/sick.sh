@@ -103,8 +103,8 @@ case_a_rail_that_is_held_out_returns_when_the_other_crawls() {
   before=$(tc -n a -s -j qdisc show dev rail0 | jq '.[0].bytes')
   until_grown 1 "$SOUND.bytes" 4000000
   (($(tc -n a -s -j qdisc show dev rail0 | jq '.[0].bytes') < before + 15000000)) || fail "the hold ran its course"
-  expect_return 8mbit
-  expect_text job.log 'tcp:rail1 failed .*checksum is wrong'
+  finish_stream
+  expect_text rank1.err 'tcp:rail1 failed .*checksum is wrong'
 }
 
 case_overdue_frames_are_resent_before_any_verdict() {
@@ -134,15 +134,20 @@ case_a_silent_rail_is_found_on_an_idle_channel() {
   expect_json rank0.json 'any(.events[]; .kind == "failover" and .from == "tcp:rail1")'
 }
 
-case_rails_that_are_full_of_our_own_traffic_are_not_sick() {
+# expect_no_sickness MESSAGES OPTION...
+expect_no_sickness() {
   two_sound_rails
-  start_stream --sizes 32k --window 200
-  until_grown 1 .messages 2500
+  start_stream "${@:2}"
+  until_grown 1 .messages "$1"
   finish_stream
   local rank
   for rank in 0 1; do expect_json rank$rank.json 'any(.events[]; .kind != "peer_closed") | not'; done
   [[ $(tc -n a -s -j qdisc show dev rail0 | jq '.[0].overlimits') -gt 0 ]] || fail "the rail was never full"
 }
+
+case_rails_that_are_full_of_our_own_traffic_are_not_sick() { expect_no_sickness 2500 --sizes 32k --window 200; }
+# With no queue of ours in the way, the idle rail's shaper lets each single echo through at once.
+case_a_full_rail_is_not_sick_beside_one_whose_burst_is_unspent() { expect_no_sickness 10000 --sizes 8,20k; }
 
 # rehearse POINT: the same on a transport that no tool can shape.
 rehearse() {

@@ -42,6 +42,8 @@ pub(super) enum Outcome {
     Stalled,
     /// Other traffic is in the way, which is no fault of the path.
     Congested,
+    /// It seemed slow, but the primary did not show that it is much faster.
+    Unclear,
     Sick(Sickness),
 }
 

@@ -38,6 +38,7 @@ pub(super) struct Echo {
 pub(super) struct Mark {
     pub at: Time,
     bytes: [u64; 2],
+    padding: u64,
 }
 
 #[derive(Debug, Default)]
@@ -54,6 +55,8 @@ pub(crate) struct Gauge {
     unreported: PathSet,
 
     delivered: [u64; 2],
+    /// The padding of the echoes that have come back.
+    padding: u64,
     window: Mark,
     /// Bytes a second in the busier direction, over the last window and at the most.
     rate: u64,
@@ -92,6 +95,7 @@ impl Gauge {
         self.smoothed = Some(self.smoothed.map_or(took, |mean| (7 * mean + took) / 8));
         if is_padded {
             self.peak = self.peak.max(rate_of(padding.into(), took));
+            self.padding += u64::from(padding);
         }
     }
 
@@ -184,8 +188,8 @@ impl Gauge {
     }
 
     pub(super) fn mark(&self, at: Time) -> Mark {
-        let bytes = self.delivered;
-        Mark { at, bytes }
+        let (bytes, padding) = (self.delivered, self.padding);
+        Mark { at, bytes, padding }
     }
 
     /// The bytes delivered since then, in the busier direction.
@@ -196,6 +200,13 @@ impl Gauge {
 
     pub(super) fn rate_since(&self, mark: Mark, now: Time) -> u64 {
         rate_of(self.bytes_since(mark), now.saturating_sub(mark.at))
+    }
+
+    /// The same, with the padding of races, which goes outward and takes the place of traffic.
+    pub(super) fn gross_rate_since(&self, mark: Mark, now: Time) -> u64 {
+        let outward =
+            (self.delivered[0] - mark.bytes[0]).saturating_add(self.padding - mark.padding);
+        rate_of(outward, now.saturating_sub(mark.at)).max(self.rate_since(mark, now))
     }
 
     /// Brings the rate up to date. `backlog` is the bytes that wait to cross the path.

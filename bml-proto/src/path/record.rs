@@ -246,7 +246,7 @@ impl Record {
                 self.allow_for(round_trip);
             }
             // A shaper's burst, or a busy process, can hide a sickness from one trial.
-            Outcome::Passed | Outcome::Stalled => {}
+            Outcome::Passed | Outcome::Stalled | Outcome::Unclear => {}
         }
         let is_lossy = self.stalls >= STALLS_TO_DEGRADE && alone && !self.is_congested(now);
         match outcome {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::context::SteeringContext;
-use super::run::Run;
+use super::run::{LATE_TO_TELL, Run};
 use super::tolerance::HOPELESS_BACKLOG;
 use crate::path::event::PathId;
 use crate::path::route::Route;
@@ -16,31 +16,35 @@ pub(super) enum Comparison {
     /// The primary stays much faster than the path, whose rate is this.
     Faster(u64),
     NoFaster,
-    /// The primary has not answered.
-    Unknown,
+    /// It is a little faster, or it has not answered.
+    Unclear,
 }
 
 #[derive(Debug)]
 pub(super) struct Control {
+    primary: PathId,
     /// What a padded echo took on the path, and the rate that this shows.
     cost: Duration,
     rate: u64,
-    /// The quick echoes that the primary has yet to show, and its late ones in a row.
-    wanted: u32,
+    began: Time,
+    /// How many echoes the path passed before it fell behind.
+    burst: u32,
+    answered: u32,
     late: Run,
     sent: Option<Time>,
-    moved: Time,
 }
 
 impl Control {
-    pub fn new(now: Time, (cost, rate): (Duration, u64), wanted: u32) -> Self {
+    pub fn new(now: Time, primary: PathId, (cost, rate): (Duration, u64), burst: u32) -> Self {
         Self {
+            primary,
             cost,
             rate,
-            wanted,
+            began: now,
+            burst,
+            answered: 0,
             late: Run::default(),
             sent: None,
-            moved: now,
         }
     }
 
@@ -53,26 +57,44 @@ impl Control {
         cx: &SteeringContext<'_>,
     ) -> Option<Comparison> {
         let gauge = route[primary].gauge();
-        if gauge.pending_since().is_some() {
-            return (cx.now >= self.poll_timeout()).then_some(Comparison::Unknown);
+        if primary != self.primary {
+            return Some(Comparison::Unclear);
+        } else if gauge.pending_since().is_some() {
+            return (cx.now >= self.poll_timeout()).then_some(Comparison::Unclear);
         }
+        let is_quick = |took| self.cost > cx.tolerance.slow(&route[path], &route[primary], took);
         if let Some(echo) = self.sent.and_then(|sent| gauge.echo_sent_at(sent)) {
-            match self.cost > cx.tolerance.slow(&route[path], &route[primary], echo.took) {
-                true => (self.wanted, self.late) = (self.wanted - 1, Run::default()),
-                false => self.late.add(echo.took),
+            self.answered += 1;
+            if !is_quick(echo.took) {
+                self.late.add(echo.took);
+            } else if self.answered < self.wanted() {
+                self.late = Run::default();
+            } else {
+                // Any pause refills the shaper, so only the whole time counts.
+                let took = cx.now.saturating_sub(self.began);
+                return Some(if is_quick(took / self.answered) {
+                    Comparison::Faster(self.rate)
+                } else if took / (self.answered - self.burst) >= self.cost * 3 / 4 {
+                    Comparison::NoFaster
+                } else {
+                    Comparison::Unclear
+                });
             }
         }
-        if self.wanted == 0 {
-            return Some(Comparison::Faster(self.rate));
-        } else if self.late.is_telling(cx.tolerance) {
+        if self.late.is_telling(cx.tolerance) {
             return Some(Comparison::NoFaster);
         }
         route[primary].send_echo(cx.now, padding);
-        (self.sent, self.moved) = (Some(cx.now), cx.now);
+        self.sent = Some(cx.now);
         None
     }
 
+    /// So many echoes that a burst like the path's cannot make an equal rate look three times as high.
+    fn wanted(&self) -> u32 {
+        self.burst + self.burst / 2 + LATE_TO_TELL
+    }
+
     pub fn poll_timeout(&self) -> Time {
-        self.moved + HOPELESS_BACKLOG
+        self.sent.unwrap_or(self.began) + HOPELESS_BACKLOG
     }
 }

@@ -181,19 +181,20 @@ impl Contest<'_> {
             lag.still_since = now;
         }
         let rate = path.gauge().rate_since(lag.mark, now);
+        let gross = path.gauge().gross_rate_since(lag.mark, now);
         let symptom = if self.echo.sent >= lag.still_since + self.grace() {
             Some(Symptom::Stalled)
         } else if lag.races < RACES_TO_JUDGE || now < lag.mark.at + self.time_to_judge() {
             return (Some(lag), None);
         } else {
             self.symptom_at(rate, self.lead(&lag))
-                .filter(|_| !is_excused(rate))
+                .filter(|_| !is_excused(gross))
         };
         let finding = symptom.map(|symptom| Finding {
             path: self.path,
             leader: self.leader,
             symptom,
-            rate,
+            rate: gross,
         });
         (None, finding)
     }

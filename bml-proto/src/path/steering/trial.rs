@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::context::SteeringContext;
 use super::control::{Comparison, Control};
-use super::run::{LATE_TO_TELL, Run};
+use super::run::Run;
 use super::tolerance::{HOPELESS_BACKLOG, HOPELESS_DELAY};
 use crate::path::diagnosis::{Outcome, Sickness};
 use crate::path::event::PathId;
-use crate::path::gauge::{Echo, PADDING, rate_of};
+use crate::path::gauge::{Echo, Mark, PADDING, rate_of};
 use crate::path::route::Route;
 use crate::time::{Time, earliest};
 
@@ -39,6 +39,8 @@ pub(super) struct Trial {
     /// The primary's quickest echo since the last good one here, and its quickest padded one.
     reference: Option<Duration>,
     padded_reference: Option<Duration>,
+    /// The primary, and what it had delivered when it was first raced here.
+    traffic: Option<(PathId, Mark)>,
     stalled: bool,
     /// The path seems slow, and it is the primary's turn.
     control: Option<Control>,
@@ -60,6 +62,7 @@ impl Trial {
             bare: Run::default(),
             reference: None,
             padded_reference: None,
+            traffic: None,
             stalled: false,
             control: None,
             sent: None,
@@ -83,12 +86,17 @@ impl Trial {
         if let Some(control) = &mut self.control {
             match control.poll(route, (self.path, primary), padding, cx)? {
                 Comparison::Faster(rate) => return Some(Outcome::Sick(Sickness::Slow(rate))),
-                Comparison::Unknown => return Some(Outcome::Congested),
-                Comparison::NoFaster => (self.control, self.padded) = (None, self.length),
+                Comparison::Unclear => return Some(Outcome::Unclear),
+                Comparison::NoFaster => {}
             }
+            // The rate that both have explains whatever looked like a stall.
+            (self.control, self.stalled, self.padded) = (None, false, self.length);
             if let Some(outcome) = self.count_good(cx) {
                 return Some(outcome);
             }
+        }
+        if self.traffic.is_none_or(|(id, _)| id != primary) {
+            self.traffic = Some((primary, route[primary].gauge().mark(cx.now)));
         }
         let since = self.sent.unwrap_or(self.began);
         if let Some(echo) = route[primary].gauge().echo_since(since) {
@@ -181,13 +189,9 @@ impl Trial {
             }
             let congested = cx.tolerance.slow(path, sibling, measured);
             match self.diagnose([limit, congested], measured, cx) {
-                // The primary's own traffic has not shown that it can keep up such a lead.
-                Some(Outcome::Sick(Sickness::Slow(rate)))
-                    if self.late.least <= cx.tolerance.slow(path, sibling, by_rate) =>
-                {
-                    // Its burst may be as long as the path's was.
-                    let wanted = self.padded + LATE_TO_TELL;
-                    self.control = Some(Control::new(cx.now, (self.late.least, rate), wanted));
+                Some(Outcome::Sick(Sickness::Slow(rate))) if !self.is_outrun(route, cx) => {
+                    let found = (self.late.least, rate);
+                    self.control = Some(Control::new(cx.now, primary, found, self.padded));
                     return None;
                 }
                 Some(outcome) => return Some(outcome),
@@ -198,6 +202,19 @@ impl Trial {
             return None;
         }
         self.count_good(cx)
+    }
+
+    /// Whether the primary's own traffic has kept up a far better rate, even without a burst like the path's.
+    fn is_outrun(&self, route: &Route, cx: &SteeringContext<'_>) -> bool {
+        self.traffic.is_some_and(|(primary, mark)| {
+            let (gauge, burst) = (
+                route[primary].gauge(),
+                u64::from(self.padded * u32::from(PADDING)),
+            );
+            let by_burst = rate_of(burst, cx.now.saturating_sub(mark.at));
+            let cost = gauge.cost_at(gauge.rate_since(mark, cx.now).saturating_sub(by_burst));
+            self.late.least > cx.tolerance.slow(&route[self.path], &route[primary], cost)
+        })
     }
 
     fn count_good(&mut self, cx: &SteeringContext<'_>) -> Option<Outcome> {

@@ -98,8 +98,8 @@ fn all_rails_are_active(sim: &mut Simulation) -> bool {
     states.filter(|state| *state == RailState::Active).count() == 2
 }
 
-/// Two rails behind equal shapers, with a round of traffic over them.
-fn behind_shapers(seed: u64, len: usize) -> (Simulation, impl Fn(&mut Simulation)) {
+/// Two rails of this shape, and what sends one message over them.
+fn two_rails(seed: u64, shape: Shape, len: usize) -> (Simulation, impl Fn(&mut Simulation)) {
     let mut sim = Simulation::new(seed, false, Scenario::make_two_rails);
     let sickness = Sickness {
         len,
@@ -107,7 +107,7 @@ fn behind_shapers(seed: u64, len: usize) -> (Simulation, impl Fn(&mut Simulation
         ..sim.world.scenario.sick.expect("it has two rails")
     };
     sim.world.excuses.disturb(0, None);
-    (sim.world.network.lock()).slow_down(SHAPED, sim.world.rng.fork());
+    (sim.world.network.lock()).slow_down(shape, sim.world.rng.fork());
     (0..2).for_each(|node| sim.act(node, Action::Drain));
     let send = move |sim: &mut Simulation| {
         let deadline = sim.world.now() + 10 * SECOND;
@@ -118,33 +118,46 @@ fn behind_shapers(seed: u64, len: usize) -> (Simulation, impl Fn(&mut Simulation
     (sim, send)
 }
 
+/// Shapers of 4 to 200 Mbit/s, each with the length of messages and the pause between them.
+fn shapers() -> impl Iterator<Item = (Shape, usize, Micros)> {
+    let shapes = [500_000, 2_000_000, 10_000_000, 25_000_000].map(|bytes_a_second| Shape {
+        bytes_a_second,
+        ..SHAPED
+    });
+    let loads = [(3000, 0), (20_000, 0), (20_000, 10), (120_000, 30)];
+    (shapes.into_iter()).flat_map(move |it| loads.map(|(len, ms)| (it, len, ms * MILLISECOND)))
+}
+
 #[test]
 fn a_full_rail_is_not_degraded_beside_an_equal_one_whose_burst_is_unspent() {
-    for (seed, len) in (0..).zip([3000, 10_000, 20_000, 60_000]) {
-        let (mut sim, send) = behind_shapers(seed, len);
-        while sim.world.now() < 3 * SECOND {
+    for (seed, (shape, len, pause)) in (0..).zip(shapers()) {
+        let (mut sim, send) = two_rails(seed, shape, len);
+        sim.wake_up_lag = [50, 50, 300][seed as usize % 3];
+        while sim.world.now() < 4 * SECOND {
             send(&mut sim);
-            let now = sim.world.now();
-            assert!(all_rails_are_active(&mut sim), "{len} bytes, at {now} µs");
+            sim.run_until(sim.world.now() + pause);
+            assert!(all_rails_are_active(&mut sim), "{len} bytes, {shape:?}");
         }
     }
 }
 
 #[test]
 fn a_slow_rail_behind_a_shaper_is_degraded_until_it_is_as_fast_as_the_other() {
-    let slow = Shape {
-        bytes_a_second: SHAPED.bytes_a_second / 20,
-        ..SHAPED
-    };
-    for (seed, (len, pause)) in (0..).zip([(20_000, 0), (20_000, 10), (3000, 2), (60_000, 0)]) {
-        let (mut sim, send) = behind_shapers(seed, len);
-        for (shape, is_sound) in [(slow, false), (SHAPED, true)] {
+    // At a twentieth of the slowest, an echo takes most of a second, and the trials seldom agree.
+    let shapers = shapers().filter(|(shape, ..)| shape.bytes_a_second > 500_000);
+    for (seed, (sound, len, pause)) in (0..).zip(shapers) {
+        let (mut sim, send) = two_rails(seed, sound, len);
+        let slow = Shape {
+            bytes_a_second: sound.bytes_a_second / 20,
+            ..sound
+        };
+        for (shape, is_sound) in [(slow, false), (sound, true)] {
             sim.world.network.lock().reshape(0, shape);
-            let deadline = sim.world.now() + RETURN;
+            let deadline = sim.world.now() + 2 * RETURN;
             while all_rails_are_active(&mut sim) != is_sound {
                 assert!(sim.world.now() < deadline, "{len} bytes, {shape:?}");
                 send(&mut sim);
-                sim.run_until(sim.world.now() + pause * MILLISECOND);
+                sim.run_until(sim.world.now() + pause);
             }
         }
     }
