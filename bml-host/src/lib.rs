@@ -35,7 +35,7 @@ pub use float::DefaultFloatMode;
 pub use fork::{Process, thread_key};
 pub use headroom::free_descriptors;
 pub use random::random;
-pub use thread::{Uncancellable, only_threads_named, spawn};
+pub use thread::{Uncancellable, only_threads_named, preemptions, spawn};
 
 #[doc(hidden)]
 pub use tracing;

@@ -41,6 +41,20 @@ pub fn only_threads_named(name: &str) -> bool {
     })
 }
 
+/// How often the calling thread has left its core while it could still run, as it does when a yield
+/// finds another thread.
+#[doc(hidden)]
+#[must_use]
+pub fn preemptions() -> u64 {
+    // SAFETY: zeroes are a valid `rusage`, and the call writes only there. If it fails they stay.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
+        usage
+    };
+    usage.ru_nivcsw as u64
+}
+
 /// Holds off `pthread_cancel` for the calling thread until it is dropped. A cancellation would
 /// unwind from inside a system call, which Rust answers by aborting the process.
 #[derive(Debug)]

@@ -53,6 +53,10 @@ impl Platform for Linux {
         std::thread::yield_now();
     }
 
+    fn preemptions() -> u64 {
+        bml_host::preemptions()
+    }
+
     fn fence() {
         fence(SeqCst);
     }

@@ -21,6 +21,8 @@ pub(crate) trait Platform: 'static {
     fn thread() -> usize;
     fn now() -> Instant;
     fn yield_now();
+    /// How often another thread has taken the calling one's core.
+    fn preemptions() -> u64;
     fn fence();
 
     /// Whether the two barriers below can be used.

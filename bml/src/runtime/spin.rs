@@ -12,7 +12,8 @@ const MOST_DOUBT: u32 = 6;
 
 /// A yield that takes this long has run another thread.
 const SLOW_YIELD: Duration = Duration::from_micros(3);
-/// How many quick yields in a row show that the core is ours again.
+/// How many quick yields in a row show that the core is ours again, if the kernel agrees. A fast processor
+/// runs another rank's turn within a quick one.
 const CROWD_MEMORY: u32 = 16;
 /// A yield that takes this long has gone to a thread that does not yield back. Sleeping is then
 /// quicker, since a thread that is woken goes ahead of it.
@@ -38,6 +39,8 @@ pub(super) struct Spin {
     limit: Duration,
     doubt: u32,
     crowded: u32,
+    /// The kernel's count, when it was last asked.
+    preemptions: u64,
     hogged: u32,
     /// For how many more yields a lost slice would be the second.
     wary: u32,
@@ -50,6 +53,7 @@ impl Spin {
             limit,
             doubt: 0,
             crowded: 0,
+            preemptions: 0,
             hogged: 0,
             wary: 0,
             direct_tries: 0,
@@ -94,7 +98,7 @@ impl Spin {
         }
     }
 
-    pub fn note_yield(&mut self, took: Duration) {
+    pub fn note_yield(&mut self, took: Duration, preemptions: impl FnOnce() -> u64) {
         let (is_lost, was_wary) = (took >= LOST_SLICE, self.wary > 0);
         self.wary = match is_lost {
             true => HOG_RETURNS_WITHIN,
@@ -102,12 +106,16 @@ impl Spin {
         };
         (self.crowded, self.hogged) = if is_lost && was_wary {
             (0, HOG_MEMORY)
-        } else if took >= SLOW_YIELD {
+        } else if took >= SLOW_YIELD || (self.crowded == 1 && self.was_preempted(preemptions())) {
             (CROWD_MEMORY, 0)
         } else {
             (self.crowded.saturating_sub(1), 0)
         };
         self.note_rivals(false);
+    }
+
+    fn was_preempted(&mut self, count: u64) -> bool {
+        std::mem::replace(&mut self.preemptions, count) != count
     }
 
     /// Whether other threads want the lock.
@@ -195,20 +203,36 @@ mod tests {
     }
 
     #[test]
+    fn a_core_stays_shared_while_quick_yields_run_other_threads() {
+        let mut spin = Spin::new(LIMIT);
+        spin.note_yield(SLOW_YIELD, || 1);
+        let last = u64::from(10 * CROWD_MEMORY);
+        for count in 1..=last {
+            spin.note_yield(SLOW_YIELD / 2, || count);
+            assert_eq!(spin.choose(Duration::ZERO), Idle::Yield);
+        }
+        (0..CROWD_MEMORY).for_each(|_| spin.note_yield(SLOW_YIELD / 2, || last));
+        assert_eq!(spin.choose(Duration::ZERO), Idle::Spin);
+        spin.note_yield(Duration::ZERO, || {
+            panic!("a free core costs no system call")
+        });
+    }
+
+    #[test]
     fn a_shared_core_is_given_away() {
         let mut spin = Spin::new(LIMIT);
-        spin.note_yield(SLOW_YIELD);
+        spin.note_yield(SLOW_YIELD, || 0);
         assert_eq!(spin.choose(Duration::ZERO), Idle::Yield);
         assert_eq!(spin.direct_tries(), 1);
-        (0..CROWD_MEMORY).for_each(|_| spin.note_yield(Duration::ZERO));
+        (0..CROWD_MEMORY).for_each(|_| spin.note_yield(Duration::ZERO, || 0));
         assert_eq!(spin.choose(Duration::ZERO), Idle::Spin);
         for _ in 0..3 {
-            (0..HOG_RETURNS_WITHIN).for_each(|_| spin.note_yield(SLOW_YIELD));
-            spin.note_yield(LOST_SLICE);
+            (0..HOG_RETURNS_WITHIN).for_each(|_| spin.note_yield(SLOW_YIELD, || 0));
+            spin.note_yield(LOST_SLICE, || 0);
             assert_eq!(spin.choose(SHORT_SPIN), Idle::Yield, "a rare one is no hog");
         }
-        spin.note_yield(Duration::ZERO);
-        spin.note_yield(LOST_SLICE);
+        spin.note_yield(Duration::ZERO, || 0);
+        spin.note_yield(LOST_SLICE, || 0);
         assert_eq!(spin.choose(SHORT_SPIN), Idle::Sleep);
     }
 }

@@ -189,7 +189,7 @@ impl<O: Copy> WaitLoop<O> {
             P::now() - before
         });
         guard.waiters().0.set_yielding(false);
-        guard.spin().note_yield(took);
+        guard.spin().note_yield(took, P::preemptions);
     }
 
     #[inline(never)]

@@ -57,6 +57,10 @@ impl<const BUG: u8> Platform for Model<BUG> {
         loom::thread::yield_now();
     }
 
+    fn preemptions() -> u64 {
+        0
+    }
+
     fn fence() {
         fence(SeqCst);
     }
