@@ -1,6 +1,7 @@
 //! Who the peers are: their indices, ids, cards and names. One that is never used costs no more.
 
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use btl_core::{EndpointId, Host};
@@ -9,6 +10,8 @@ use rustc_hash::FxHashMap;
 use crate::card::Card;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Peer;
+use crate::route::address::ip;
+use crate::route::module_list::{Identity, ModuleList};
 use crate::route::rank_table::RankTable;
 
 /// A peer that is no rank of our job.
@@ -18,6 +21,31 @@ struct Outsider {
     card: Option<Card>,
     /// The application has added it, and has not removed it.
     kept: bool,
+    /// What it has said of itself, once met.
+    profile: Option<Box<Profile>>,
+}
+
+struct Profile {
+    identity: Identity,
+    address: Option<IpAddr>,
+}
+
+impl Outsider {
+    fn name(&self, peer: u32) -> String {
+        let address = match &self.profile {
+            Some(profile) => profile.address,
+            None => self.card.and_then(|card| card.first_address()),
+        };
+        let at = address.map_or(String::new(), |address| format!(" at {address}"));
+        let identity = self.profile.as_ref().map(|it| &it.identity);
+        match identity.filter(|it| !it.hostname.is_empty()) {
+            Some(Identity { hostname, rank }) => match rank {
+                Some(rank) => format!("rank {rank} on {hostname} (peer {peer}{at})"),
+                None => format!("peer {peer} on {hostname} (endpoint {}{at})", self.id),
+            },
+            None => format!("peer {peer} (endpoint {}{at})", self.id),
+        }
+    }
 }
 
 /// A job's ranks come first. An index is never given to a second peer.
@@ -82,9 +110,15 @@ impl AddressBook {
             let text = "the endpoint has met 2^32 peers; open another";
             return Err(Error::new(ErrorKind::Exhausted, text));
         }
-        let (peer, card, kept) = (self.next, None, false);
+        let peer = self.next;
         self.next += 1;
-        self.outsiders.insert(peer, Outsider { id, card, kept });
+        let outsider = Outsider {
+            id,
+            card: None,
+            kept: false,
+            profile: None,
+        };
+        self.outsiders.insert(peer, outsider);
         self.by_id.insert(id, peer);
         Ok(peer)
     }
@@ -96,6 +130,36 @@ impl AddressBook {
             (outsider.kept, outsider.card) = (true, Some(*card));
         }
         is_news
+    }
+
+    /// Takes the peer's name and address from its description of itself.
+    pub fn note_modules(&mut self, peer: u32, far: &ModuleList) {
+        if let Some(outsider) = self.outsiders.get_mut(&peer) {
+            let addresses = far.usable().flat_map(|(_, it)| &it.info.addresses);
+            outsider.profile = Some(Box::new(Profile {
+                identity: far.identity.clone(),
+                address: addresses.filter_map(ip).find(|it| !it.is_loopback()),
+            }));
+        }
+    }
+
+    fn identity(&self, peer: u32) -> Option<&Identity> {
+        Some(&self.outsiders.get(&peer)?.profile.as_ref()?.identity)
+    }
+
+    pub fn hostname(&self, peer: u32) -> Option<&str> {
+        match self.job_of(peer) {
+            Some(ranks) => Some(ranks.hostname(peer)),
+            None => Some(&*self.identity(peer)?.hostname).filter(|it| !it.is_empty()),
+        }
+    }
+
+    /// Its rank in our job, or else the one that its launcher gave it.
+    pub fn rank(&self, peer: u32) -> Option<u32> {
+        match self.job_of(peer) {
+            Some(_) => Some(peer),
+            None => self.identity(peer)?.rank,
+        }
     }
 
     /// The application has removed the peer.
@@ -172,7 +236,7 @@ impl AddressBook {
     pub fn name(&self, peer: u32) -> String {
         match (self.job_of(peer), self.outsiders.get(&peer)) {
             (Some(ranks), _) => format!("rank {peer} on {}", ranks.hostname(peer)),
-            (_, Some(outsider)) => format!("peer {peer} (endpoint {})", outsider.id),
+            (_, Some(outsider)) => outsider.name(peer),
             _ => format!("peer {peer}"),
         }
     }

@@ -19,6 +19,7 @@ mod published;
 mod tests;
 
 use std::fmt;
+use std::net::IpAddr;
 
 use btl_core::{Address, EndpointId, Host};
 use sha2::{Digest, Sha256};
@@ -180,6 +181,12 @@ impl Card {
             true
         });
         contact::among(theirs, self.host(), local, Routed::Twin)
+    }
+
+    /// The first address that another host could dial.
+    pub(crate) fn first_address(&self) -> Option<IpAddr> {
+        let mut addresses = self.entries().into_iter().filter_map(|it| ip(&it.address));
+        addresses.find(|it| !it.is_loopback())
     }
 
     fn entries(&self) -> Vec<Entry> {

@@ -86,6 +86,10 @@ impl fmt::Display for Event {
 pub struct PeerStatus {
     /// Where the channel stands.
     pub state: PeerState,
+    /// The name of the peer's host. A peer that was added by card tells it when it connects.
+    pub host: Option<String>,
+    /// The peer's rank in this job, or else the one that its own launcher gave it.
+    pub rank: Option<u32>,
     /// The rails, best first. A peer added by card shows those of the card until it answers.
     pub rails: Vec<RailStatus>,
     /// Messages handed to the channel.
@@ -130,6 +134,8 @@ pub struct RailStatus {
     pub local: String,
     /// The peer's module, once it is known.
     pub remote: Option<String>,
+    /// The IP address of the peer's module, if it has one.
+    pub remote_address: Option<String>,
     /// What the rail is doing.
     pub state: RailState,
     /// Payload sent, replays included. Bytes that the peer reads count when its receive ends.

@@ -736,6 +736,8 @@ impl Channel {
         };
         PeerStatus {
             state,
+            host: shared.names.hostname(self.peer).map(str::to_owned),
+            rank: shared.names.rank(self.peer),
             rails: self.route().status(&shared.local),
             messages_sent: counters.messages_sent,
             messages_received: counters.messages_received,

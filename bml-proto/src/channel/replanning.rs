@@ -14,6 +14,7 @@ pub fn handle_news(
     shared: &mut Shared,
 ) -> Result<(), Malformed> {
     if let Some(far) = read_news(bytes, channel.route().far())? {
+        shared.names.note_modules(channel.peer(), &far);
         replan(channel, far, shared);
     }
     Ok(())

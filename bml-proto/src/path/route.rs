@@ -1,5 +1,6 @@
 //! A peer's paths in their agreed order, and the choice of those that carry traffic.
 
+use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::planning::Plan;
 use super::rail::{Duty, Path};
 use crate::bits::bits;
 use crate::card::Contact;
+use crate::route::address::ip;
 use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 use crate::route::pairing::{self, RailPlan};
 use crate::status::{EventKind, RailState, RailStatus};
@@ -382,6 +384,10 @@ impl Route {
         }
     }
 
+    pub fn far_address(&self, id: PathId, local: &ModuleList) -> Option<IpAddr> {
+        self.address(id, local, 0).and_then(ip)
+    }
+
     /// Chooses the paths again, and says what the application should hear of it.
     pub(super) fn reroute(
         &mut self,
@@ -495,6 +501,7 @@ impl Route {
                 component: ours.component.clone(),
                 local: ours.label(),
                 remote: self.far_module(path).map(ModuleDescriptor::label),
+                remote_address: self.far_address(id, local).map(|it| it.to_string()),
                 state: match health.standing() {
                     Standing::Up if self.choice.nominal & 1 << id != 0 => RailState::Active,
                     Standing::Up if path.record().is_reported() => RailState::Degraded,

@@ -63,6 +63,7 @@ pub(crate) fn module_list(
         replay_limit: 1 << 20,
         revision: 0,
         modules: modules.into_iter().collect(),
+        identity: Default::default(),
     }
 }
 

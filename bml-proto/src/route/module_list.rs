@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::address::{ip, is_loopback};
 use super::text::{neutralise, shorten};
 
-const VERSION: u8 = 7;
+const VERSION: u8 = 8;
 /// The length to which names are cut when a module list has no room for them.
 const SHORT_NAME: usize = 16;
 /// The room for all that the modules say was left out.
@@ -28,6 +28,29 @@ pub struct ModuleList {
     pub revision: u32,
     /// A module's id is its index here. The list never gets shorter.
     pub modules: Vec<ModuleDescriptor>,
+    /// What people call the endpoint. A job's agreement leaves it out, since it has the names already.
+    pub identity: Identity,
+}
+
+/// How people know an endpoint. It serves messages to them, and proves nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    /// Its host's name, or nothing.
+    pub hostname: String,
+    /// The rank that its launcher gave it.
+    pub rank: Option<u32>,
+}
+
+impl Identity {
+    /// Linux's limit.
+    const LONGEST_HOSTNAME: usize = 64;
+
+    /// Makes the name safe to print, and no longer than a module list has room for.
+    pub fn new(mut hostname: String, rank: Option<u32>) -> Self {
+        neutralise(&mut hostname);
+        shorten(&mut hostname, Self::LONGEST_HOSTNAME);
+        Self { hostname, rank }
+    }
 }
 
 /// One module in a [`ModuleList`].
@@ -233,6 +256,8 @@ impl ModuleList {
         if module_list.modules.len() > Self::MAX_MODULES {
             return Err(Malformed("it has too many modules"));
         }
+        let Identity { hostname, rank } = std::mem::take(&mut module_list.identity);
+        module_list.identity = Identity::new(hostname, rank);
         for module in &mut module_list.modules {
             module.check().map_err(Malformed)?;
             neutralise(&mut module.component);
@@ -251,6 +276,7 @@ impl ModuleList {
     fn len_without_causes(&self) -> usize {
         let mut worst = self.clone();
         worst.revision = u32::MAX;
+        worst.identity = Identity::new("x".repeat(Identity::LONGEST_HOSTNAME), Some(u32::MAX));
         for module in &mut worst.modules {
             module.state = ModuleState::Failed(String::new());
         }

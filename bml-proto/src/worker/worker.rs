@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use btl_core::wireup::{Secret, Wireup};
-use btl_core::{Fault, Host, Module, ModuleInfo};
+use btl_core::{EndpointId, Fault, Host, Module, ModuleInfo};
 
 use super::driver::{Driver, Rest};
 use super::flushing::{self, Flush, Flusher};
@@ -29,7 +29,7 @@ use crate::peers::Peers;
 use crate::protocol::{Access, Recipient};
 use crate::region::{Exposure, Location, RegionKey, Revocation};
 use crate::request::{CompletionQueue, Notify, Outcome, QueueId, Stage};
-use crate::route::module_list::{ModuleDescriptor, ModuleList};
+use crate::route::module_list::{Identity, ModuleDescriptor, ModuleList};
 use crate::route::rank_table::RankTable;
 use crate::settings::{MemoryLimits, Settings};
 use crate::shared::Shared;
@@ -87,6 +87,7 @@ impl Worker {
             replay_limit: settings.replay_limit,
             revision: 0,
             modules: descriptor.collect(),
+            identity: Identity::default(),
         };
         local.trim();
         modules.truncate(local.modules.len());
@@ -743,6 +744,8 @@ impl Worker {
         }
         let budget = (self.shared.settings).budget(self.memory, ranks.local_ranks());
         self.shared.matcher.budget_mut().set_total(budget);
+        let hostname = ranks.hostname(ranks.rank()).to_owned();
+        self.set_identity(Identity::new(hostname, Some(ranks.rank())));
         self.call(|_, _, shared| shared.names.adopt(ranks));
     }
 
@@ -826,6 +829,18 @@ impl Worker {
     /// A peer as log lines call it.
     pub fn peer_name(&self, peer: u32) -> String {
         self.shared.names.name(peer)
+    }
+
+    /// The id of a peer that is no rank of this endpoint's job.
+    pub fn outsider_id(&self, peer: u32) -> Option<EndpointId> {
+        let names = &self.shared.names;
+        names.id(peer).filter(|_| names.job_of(peer).is_none())
+    }
+
+    /// Says what peers that connect from now on are to call this endpoint.
+    pub fn set_identity(&mut self, identity: Identity) {
+        self.shared.local.identity = identity;
+        (self.peers.wireup_mut()).set_module_list(self.shared.local.encode());
     }
 
     /// Has log lines begin with `name`, and leaves out the warnings that another process of `job`

@@ -29,6 +29,7 @@ fn module_list(host: u8) -> ModuleList {
         host: Host::from_bytes([host; 6]),
         replay_limit: 1 << 20,
         revision: 0,
+        identity: Default::default(),
         modules: vec![
             module(
                 "openib",

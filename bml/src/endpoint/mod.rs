@@ -27,6 +27,7 @@ use std::panic::{Location, RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use bml_proto::route::module_list::Identity;
 use bml_proto::{ContextKey, Filter, Incoming, Members, Notify, Outgoing, QueueId, Tenure};
 use btl_core::Span;
 use mca_params::Params;
@@ -101,6 +102,8 @@ impl Endpoint {
     pub fn with_params(params: &Params) -> Result<Self> {
         let rank = placement::rank();
         let (endpoint, opening) = Self::prepare(params, rank, false)?;
+        let identity = Identity::new(placement::hostname(), rank);
+        endpoint.runtime.inspect()?.set_identity(identity);
         if rank.is_some() {
             // The lines of all ranks reach one terminal.
             let name = report::own_name(endpoint.owner.opener.id());

@@ -21,6 +21,10 @@ pub(super) fn rank() -> Option<u32> {
     ])
 }
 
+pub(crate) fn hostname() -> String {
+    (rustix::system::uname().nodename().to_string_lossy()).into_owned()
+}
+
 /// What the ranks of one job on this host have in common, under a launcher that bml does not talk to.
 pub(super) fn job() -> String {
     let named = ["BML_ROOT", "PMIX_NAMESPACE"].map(std::env::var);

@@ -24,7 +24,7 @@ pub(super) fn own_name(id: EndpointId) -> String {
         || format!("process {}", std::process::id()),
         |rank| format!("rank {rank}"),
     );
-    let host = escape(&rustix::system::uname().nodename().to_string_lossy());
+    let host = escape(&placement::hostname());
     format!("{own} on {host} (endpoint {id})")
 }
 
@@ -41,10 +41,12 @@ fn traffic(worker: &mut Worker) -> Vec<String> {
     peers.sort_unstable();
     let mut report = Vec::new();
     for peer in peers {
-        let pair = format!(
-            "bml: traffic: {own} with {}",
-            escape(&worker.peer_name(peer))
-        );
+        // Scripts read these lines, so a peer that is no rank is named by its id alone.
+        let name = match worker.outsider_id(peer) {
+            Some(id) => format!("peer {peer} (endpoint {id})"),
+            None => escape(&worker.peer_name(peer)),
+        };
+        let pair = format!("bml: traffic: {own} with {name}");
         let status = worker.status(peer);
         report.extend((status.iter().flat_map(lines)).map(|line| format!("{pair}: {line}\n")));
     }

@@ -5,15 +5,24 @@ use crate::route::fixtures::{failed, hex, lo, module_list, openib, sm, tcp};
 fn golden_bytes() {
     let module_list = module_list(7, [tcp("eth0", "10.0.0.1/24")]);
     let fields = [
-        "070000000000078080400001", // version, host, replay limit, revision, count
+        "080000000000078080400001", // version, host, replay limit, revision, count
         "0374637004657468300000",   // component, name, fabric, host_only
         "0100000a000001a01f18",     // addresses
         "6464e8070000",             // ranking
         "8080048020808020ffffffff0fffffffff0f000000ff00000000", // limits
         "000000",                   // what was left out, state, since
+        "0000",                     // hostname, rank
     ];
     assert_eq!(hex(&module_list.encode()), fields.concat());
     assert_eq!(ModuleList::decode(&module_list.encode()), Ok(module_list));
+}
+
+#[test]
+fn a_hostname_from_a_peer_is_short_and_safe_to_print() {
+    let mut sent = module_list(7, [sm()]);
+    sent.identity.hostname = format!("a\x1b[2J{}", "é".repeat(200));
+    let got = ModuleList::decode(&sent.to_wire()).unwrap().identity;
+    assert!(got.hostname.starts_with("a?[2Jé") && got.hostname.len() <= 64);
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn golden_bytes() {
     let fields = [
         "02010203056e6f646537",               // version, round, rank, size, hostname
         "0002000000000000000000000000000000", // an offer, and its secret
-        "0c070000000000078080400000",         // module list
+        "0e0800000000000780804000000000",     // module list
         "000001017700",                       // scope, declines, warnings, caller
     ];
     assert_eq!(hex(&process.advert(2, 3)), fields.concat());
