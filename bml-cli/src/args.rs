@@ -23,7 +23,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show this host's transports, what is wrong with it, and the parameters
+    /// Show this host's transports, what is wrong with it, and the parameters that were changed
     Info(Info),
     /// Start the ranks of a program on this host
     Run(Run),
@@ -86,7 +86,10 @@ pub struct Info {
     /// Show only this parameter, with its help
     #[arg(long, value_name = "NAME")]
     pub param: Option<String>,
-    /// Show every parameter with its help
+    /// List every parameter, and how each module is ranked
+    #[arg(long, conflicts_with = "param")]
+    pub all: bool,
+    /// The same as --all, with each parameter's help
     #[arg(long, conflicts_with = "param")]
     pub long: bool,
     /// Print JSON

@@ -1,6 +1,7 @@
 //! The component's entry in the registry.
 
 use btl_core::{Component, Fault, Module, OpenContext};
+use mca_params::Params;
 
 use crate::params::read_settings;
 
@@ -9,6 +10,18 @@ use crate::params::read_settings;
 pub struct Openib;
 
 btl_core::register!(Openib);
+
+impl Openib {
+    /// Finds by trial why this process would keep no registration cache. It is for `bml info`.
+    #[doc(hidden)]
+    pub fn registration_cache(params: &Params) -> Result<(), String> {
+        let settings = read_settings(params).map_err(|fault| fault.to_string())?;
+        if settings.cache_size == 0 {
+            return Err("btl_openib_cache_size is 0".to_owned());
+        }
+        try_cache(settings.cache_trust).map_err(|why| why.to_string())
+    }
+}
 
 impl Component for Openib {
     fn name(&self) -> &'static str {
@@ -44,7 +57,7 @@ impl Component for Openib {
 
 #[cfg(any(feature = "openib", feature = "openib-dlopen"))]
 use {
-    crate::module::{list_ports, open_late_port, open_ports},
+    crate::module::{list_ports, open_late_port, open_ports, try_cache},
     btl_core::PortInfo,
 };
 
@@ -57,4 +70,9 @@ fn open_ports(
         "bml was built without RDMA support",
         "rebuild with the cargo feature `openib` or `openib-dlopen`",
     ))
+}
+
+#[cfg(not(any(feature = "openib", feature = "openib-dlopen")))]
+fn try_cache(_: crate::cache::Trust) -> std::io::Result<()> {
+    Err(std::io::Error::other("bml was built without RDMA support"))
 }

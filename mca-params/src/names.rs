@@ -98,6 +98,6 @@ fn ends_with_words(name: &str, words: &str) -> bool {
 pub(crate) fn advice(suggestion: Option<&str>) -> String {
     match suggestion {
         Some(name) => format!("did you mean {name}?"),
-        None => "`bml info` lists the parameters".into(),
+        None => "`bml info --all` lists the parameters".into(),
     }
 }

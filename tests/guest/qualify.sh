@@ -27,6 +27,21 @@ case_two_ranks_on_one_host() {
   expect_count "$roce_ports" bml-qualify-2.txt '^    RoCE traffic class$'
 }
 
+case_info_says_whether_there_is_a_registration_cache() {
+  local no_admin=(setpriv --bounding-set -sys_admin --inh-caps -sys_admin)
+  run root "$BML" info
+  expect_text root.out "^  openib:${RDMA_DRIVER}0:1 +between hosts"
+  expect_text root.out '^  tcp:d0 +standby between hosts'
+  expect_text root.out 'RDMA has a registration cache'
+  run user "${no_admin[@]}" "$BML" info
+  expect_text user.out 'RDMA has no registration cache'
+  expect_text user.out 'see btl_openib_cache_unverified'
+  run asked "${no_admin[@]}" "$BML" info --mca btl_openib_cache_unverified 1
+  expect_text asked.out 'RDMA has a registration cache'
+  run off "$BML" info --mca btl_openib_cache_size 0
+  expect_text off.out 'btl_openib_cache_size is 0'
+}
+
 # Without tcp, only openib's use of the interfaces can bring the finding.
 case_rdma_ports_on_one_subnet_are_diagnosed() {
   rdma_device 1

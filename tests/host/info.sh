@@ -15,6 +15,34 @@ case_json_has_components_and_typed_parameters() {
   expect_no_text info.err .
 }
 
+case_the_text_is_short_and_the_full_list_is_a_flag_away() {
+  two_hosts 2
+  run plain --on a "$BML" info --mca btl ^openib
+  expect_text plain.out '^bml [0-9.]+ on a$'
+  expect_count 2 plain.out '^  tcp:rail[01] +between hosts +198\.18\.[01]\.1'
+  expect_text plain.out '^  sm:memory +within this host$'
+  expect_text plain.out '^  tcp:lo +standby within this host '
+  expect_text plain.out '^  openib +not available: left out'
+  expect_no_text plain.out 'exclusivity|registration cache'
+  (($(wc -l <plain.out) <= 20)) || fail "it does not fit on a screen"
+
+  run none "$BML" info
+  expect_text none.out '^  None\.$'
+  run changed BML_MCA_bml_suspect_timeout=20ms "$BML" info
+  expect_count 1 changed.out '^  (bml|btl|mpi)'
+  expect_text changed.out '^  bml_suspect_timeout +20ms +BML_MCA_bml_suspect_timeout \(default 50ms\)$'
+
+  run json "$BML" info --json
+  run all "$BML" info --all
+  run long "$BML" info --long
+  strict_jq json.out -r '.params[].name' >names
+  diff names <(sed -n '/^Parameters/,$ s/^  \(\w*\) .*/\1/p' all.out)
+  diff names <(sed -n 's/^\(\w*\) = .*/\1/p' long.out)
+  expect_text none.out "all lists all $(wc -l <names),"
+  expect_text all.out '^  tcp:lo .*exclusivity 100'
+  expect_text long.out '^  tcp:lo .*exclusivity 100'
+}
+
 case_one_parameter_is_explained_or_suggested() {
   run text BML_MCA_bml_suspect_timeout=20ms "$BML" info --param bml_suspect_timeout
   expect_text text.out '^bml_suspect_timeout = 20ms$'

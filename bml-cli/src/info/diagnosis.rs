@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use bml::mca_params::escape;
 use bml::{Params, Transport};
 use bml_host::net::{self, Netdev};
 use btl_core::Address;
@@ -57,6 +58,14 @@ pub fn examine(params: &Params, transports: &[Transport], ports: &[Port]) -> Vec
     findings.extend(descriptors());
     findings.extend(standby(params, transports));
     findings
+}
+
+pub fn render(findings: &[Finding]) -> String {
+    let lines = |it: &Finding| format!("  {}\n    {}\n", escape(&it.problem), escape(&it.remedy));
+    match findings {
+        [] => "\nHost\n  No problem found.\n".to_owned(),
+        _ => format!("\nHost\n{}", String::from_iter(findings.iter().map(lines))),
+    }
 }
 
 fn locked_memory() -> Option<Finding> {

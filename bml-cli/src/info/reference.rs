@@ -7,7 +7,7 @@ const INTRODUCTION: &str = "\
 # Parameters
 
 Set a parameter with `--mca NAME VALUE`, with `BML_MCA_NAME=VALUE`, or in a file.
-[Parameter files](parameter-files.md) has the precedence and the grammar, and `bml info` shows the
+[Parameter files](parameter-files.md) has the precedence and the grammar, and `bml info --all` shows the
 values in force. Sizes take `k`, `M` or `G`. Durations need a unit, as in `50ms`.
 
 This page is generated: `bml info --markdown > docs/parameters.md`.

@@ -46,7 +46,7 @@ impl Host {
             let child = pair.start(Some(commands.bml(words, &[])), deadline);
             Ok(pair.finish(child, false)?[pair.rank()].clone())
         };
-        let (listing, info) = (run("info --json --param btl")?, run("info")?);
+        let (listing, info) = (run("info --json --param btl")?, run("info --all")?);
         let changed = params.iter().filter(|it| !it.is_default()).map(|it| {
             let (value, source) = (it.value().to_string(), it.source().to_string());
             vec![it.name().to_owned(), value, source]

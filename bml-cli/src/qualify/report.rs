@@ -97,7 +97,10 @@ impl Report {
             ] {
                 text += &format!("\nRank {rank}: {title}\n{}", table(rows));
             }
-            text += &format!("\nRank {rank}: bml info\n{}", transcript(rank, &host.info));
+            text += &format!(
+                "\nRank {rank}: bml info --all\n{}",
+                transcript(rank, &host.info)
+            );
         }
         for (index, step) in self.steps.iter().enumerate() {
             let (word, took) = (step.verdict.word(), step.took.as_secs_f64());

@@ -32,3 +32,4 @@ mod teardown;
 mod watch;
 
 pub(crate) use discover::{list_ports, open_late_port, open_ports};
+pub(crate) use shared_cache::try_cache;

@@ -112,6 +112,11 @@ impl Drop for SharedCache {
     }
 }
 
+/// Starts a cache as a module would, to learn why this process can have none.
+pub(crate) fn try_cache(trust: Trust) -> std::io::Result<()> {
+    the_cache(trust).map(drop)
+}
+
 /// It lasts while any module uses it. A forked child gets one of its own.
 fn the_cache(trust: Trust) -> std::io::Result<Arc<Shared>> {
     static CURRENT: Mutex<Option<(Process, Weak<Shared>)>> = Mutex::new(None);
