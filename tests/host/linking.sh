@@ -29,6 +29,8 @@ case_install_stages_every_file_under_destdir() {
   diff <(find 'a stage' ! -type d -printf '%m %P\n' | LC_ALL=C sort -k2) - <<END
 755 opt/bml/bin/bml
 644 opt/bml/include/bml.h
+644 opt/bml/lib/cmake/bml/bml-config-version.cmake
+644 opt/bml/lib/cmake/bml/bml-config.cmake
 777 opt/bml/lib/libbml.so
 777 opt/bml/lib/libbml.so.0
 755 opt/bml/lib/libbml.so.$version
@@ -50,6 +52,73 @@ END
   cc -std=c99 -Wall -Wextra -Wpedantic -Werror -fsyntax-only "$root/include/bml.h"
   c++ -std=c++11 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -I"$root/include" -x c++ - \
     <<<$'#include <bml.h>\nbml_event event = BML_INIT(bml_event);'
+}
+
+case_cmake_builds_the_example_against_a_tree_that_was_moved() {
+  need cmake ctest
+  install_bml PREFIX=/opt/bml LIBDIR="/opt/bml/lib/$(cc -print-multiarch)" DESTDIR="$PWD/stage"
+  unset PKG_CONFIG_PATH LD_LIBRARY_PATH
+  mv stage/opt/bml 'moved here'
+  run configure cmake -S "$REPO/bml-ffi/examples" -B build -DCMAKE_PREFIX_PATH="$PWD/moved here"
+  expect_no_text configure.err .
+  run build MAKEFLAGS= cmake --build build
+  ldd build/ring >libraries
+  expect_text libraries 'libbml\.so\.0 => .*/moved here/lib/'
+  run ring env -C build ctest --verbose
+  expect_text ring.out 'Test command: .*/moved.? here/bin/bml'
+  expect_count 2 ring.out 'laps, all intact'
+}
+
+# find_bml STATUS ARGUMENTS [CMAKE_OPTION...]: configures a project that asks for bml twice.
+find_bml() {
+  rm -rf build
+  cat >CMakeLists.txt <<END
+cmake_minimum_required(VERSION 3.19)
+project(user NONE)
+find_package(bml $2 CONFIG REQUIRED)
+find_package(bml $2 CONFIG REQUIRED)
+get_target_property(headers bml::bml INTERFACE_INCLUDE_DIRECTORIES)
+message(STATUS "bml \${bml_VERSION} in \${headers}")
+if(TARGET bml::provider)
+  get_target_property(provider bml::provider LOCATION)
+  message(STATUS "provider \${provider}")
+endif()
+END
+  run_expecting "$1" found cmake -S . -B build -DCMAKE_PREFIX_PATH="$PWD/usr" "${@:3}"
+}
+
+case_cmake_refuses_a_version_or_a_part_that_is_not_installed() {
+  need cmake
+  install_bml PREFIX="$PWD/usr"
+  local version request
+  version=$(pkg-config --modversion bml)
+  for request in '' "${version%%.*}" "$version EXACT" "0...$version" '0...<99' 'COMPONENTS provider'; do
+    find_bml 0 "$request"
+    expect_text found.out "bml $version in $PWD/usr/include$"
+    expect_text found.out "provider $PWD/usr/lib/libfabric/libbml-fi.so$"
+  done
+  for request in 99 "${version%.*}.99" '0.0.1 EXACT' "0...<$version"; do
+    find_bml 1 "$request"
+    expect_text found.err "bml-config.cmake, version: $version"
+  done
+  find_bml 1 '' -DCMAKE_SIZEOF_VOID_P=2
+  expect_text found.err 'for pointers of [48] bytes'
+  find_bml 1 'COMPONENTS pigeon'
+  expect_text found.err 'no component pigeon'
+
+  # As where /lib leads to /usr/lib.
+  ln -s usr/lib lib
+  find_bml 0 '' -Dbml_DIR="$PWD/lib/cmake/bml"
+  expect_text found.out "in $PWD/usr/include$"
+
+  rm usr/lib/libfabric/libbml-fi.so
+  find_bml 0 'OPTIONAL_COMPONENTS provider'
+  expect_no_text found.out provider
+  find_bml 1 'COMPONENTS provider'
+  expect_text found.err 'libbml-fi\.so'
+  rm usr/include/bml.h
+  find_bml 1 ''
+  expect_text found.err 'include/bml\.h'
 }
 
 case_every_c_function_works_and_refuses_bad_arguments() {
