@@ -1,6 +1,7 @@
 # make build      the command and libraries, in target/release, with the openib binding that suits this machine
-# make install    the command, libraries, header and manual, under PREFIX (default /usr/local)
-# make run        build, then check a job of four ranks, one of which loses its best transport
+# make install    the command, libraries, header, package files and manual, under PREFIX (default /usr/local)
+# make run        check a job of four ranks, one of which loses its best transport
+# make demo       run an MPI program on two rails, pull one, see it named, repair it and drain it
 # make run-rdma   show the fallback from RDMA to TCP on real verbs, in a guest
 # make test       every test, the Python package's included; TIERS="host netns" narrows the scenarios
 # make test-mpi   the provider at length: fabtests, MPICH's and mpi4py's tests and NWChem, on each runtime
@@ -42,7 +43,7 @@ PREFIX ?= /usr/local
 OUTSIDE = --manifest-path examples/btl-unix/Cargo.toml --target-dir $(TARGET)
 FUZZ = --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)/fuzz-lint
 
-.PHONY: build install run run-rdma test test-build test-cargo test-packaging test-mpi test-torch show-mpi fuzz api
+.PHONY: build install run demo run-rdma test test-build test-cargo test-packaging test-mpi test-torch show-mpi fuzz api
 .PHONY: bench simulate simulate-collectives explore planted-bugs lint clean
 .NOTPARALLEL:
 
@@ -54,11 +55,24 @@ build: packages-build packages-openib
 install: $(if $(FROM),,build)
 	@PREFIX="$(PREFIX)" LIBDIR="$(LIBDIR)" DESTDIR="$(DESTDIR)" scripts/install "$(or $(FROM),$(TARGET)/release)"
 
-run: build
-	$(TARGET)/release/bml check -n 4 --mca bml_inject sm:add_procs@2
+# These build only what they run, in target/quick. RDMA is left out where it is not shown, since
+# its binding needs clang.
+run: packages-build
+	$(CARGO) build --profile quick -p bml-cli
+	$(TARGET)/quick/bml check -n 4 --mca btl ^openib --mca bml_inject sm:add_procs@2
 
-run-rdma: packages-guest build
-	tests/rdma-guest scripts/show-fallback $(TARGET)/release/bml
+demo: packages-build packages-demo
+	$(CARGO) build --profile quick -p bml-cli -p bml-ofi -p bml-preload
+	scripts/demo $(TARGET)/quick
+
+run-rdma: packages-qemu guest-image packages-build packages-openib
+	$(CARGO) build --profile quick -p bml-cli $(FEATURES)
+	tests/rdma-guest scripts/show-fallback $(TARGET)/quick/bml
+
+# A machine that cannot boot the guest says so before anything is compiled.
+.PHONY: guest-image
+guest-image:
+	tests/rdma-guest -p
 
 test-build: packages-build packages-openib packages-test packages-guest examples/btl-unix/Cargo.lock venv
 	$(CARGO) build --workspace --all-targets $(FEATURES)
