@@ -15,6 +15,7 @@
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]
 
+mod credentials;
 mod descriptor;
 mod errno;
 mod exit;
@@ -28,6 +29,7 @@ mod random;
 mod signals;
 mod thread;
 
+pub use credentials::Credentials;
 pub use descriptor::{Descriptor, above_standard};
 pub use errno::SavedErrno;
 pub use exit::at_exit;

@@ -26,13 +26,18 @@ pub fn spawn<T: Send + 'static>(
     crate::signals::without_asynchronous(|| builder.spawn(run))
 }
 
-/// Whether every live thread has this name, so that none is the program's. False without `/proc`.
+/// Whether every live thread has one of these names, so that none is the program's. False without
+/// `/proc`.
 #[doc(hidden)]
-pub fn only_threads_named(name: &str) -> bool {
-    let named = format!("({name})");
+pub fn only_threads_named(names: &[&str]) -> bool {
+    // This link goes with the main thread, and reading it takes none of the program's descriptors.
+    if std::fs::read_link("/proc/self/exe").is_ok() {
+        return false;
+    }
     let is_ours_or_dead = |stat: String| {
         let state = stat.rsplit_once(") ").map(|(_, rest)| rest);
-        stat.contains(&named) || state.is_some_and(|state| state.starts_with('Z'))
+        names.iter().any(|name| stat.contains(&format!("({name})")))
+            || state.is_some_and(|state| state.starts_with('Z'))
     };
     crate::above_standard(|| {
         let read = |task: DirEntry| std::fs::read_to_string(task.path().join("stat"));

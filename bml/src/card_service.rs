@@ -15,7 +15,7 @@ use bml_proto::Settings;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{Shutdown, shutdown};
 
-use crate::runtime::{LONE_CHECK, Runtime, THREAD_NAME};
+use crate::runtime::{LONE_CHECK, Runtime, THREAD_NAME, is_alone};
 use crate::{Card, Endpoint, Params};
 
 /// The pause after a failed attempt, or an `accept` that failed for want of descriptors.
@@ -74,9 +74,7 @@ fn serve(listener: &TcpListener, runtime: &Runtime) {
     loop {
         let mut watched = [PollFd::new(listener, PollFlags::IN)];
         let is_idle = poll(&mut watched, Some(&timeout)) == Ok(0);
-        // After `pthread_exit` in `main`, the process exits with its last thread.
-        let is_alone = is_idle && bml_host::only_threads_named(THREAD_NAME);
-        if is_alone || watched[0].revents().contains(PollFlags::HUP) {
+        if (is_idle && is_alone()) || watched[0].revents().contains(PollFlags::HUP) {
             return;
         }
         match Descriptor::open(|| listener.accept().map(|(client, _)| client)) {

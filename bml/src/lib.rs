@@ -38,6 +38,8 @@
 
 #[doc(hidden)]
 pub mod card_service;
+#[doc(hidden)]
+pub mod control;
 mod endpoint;
 #[doc(hidden)]
 pub mod handover;

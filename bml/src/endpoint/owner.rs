@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::close;
 use super::open::{Opener, Opening};
+use crate::control::Presence;
 use crate::runtime::{ProgressThread, Runtime};
 use crate::{Card, Error, ErrorKind, Result};
 
@@ -20,6 +21,7 @@ pub(crate) struct Owner {
     pub(super) card: Card,
     pub(super) opened: Instant,
     progress_thread: Mutex<Option<ProgressThread>>,
+    presence: Mutex<Option<Presence>>,
 }
 
 impl Owner {
@@ -27,8 +29,10 @@ impl Owner {
         let opener = Opener::new(params, rank, local)?;
         let (runtime, opened, opening) = opener.open_runtime()?;
         let card = runtime.inspect()?.card();
+        let runtime = Arc::new(runtime);
         let owner = Self {
-            runtime: Arc::new(runtime),
+            presence: Mutex::new(Presence::new(params, &runtime)),
+            runtime,
             opener,
             card,
             opened,
@@ -49,7 +53,11 @@ impl Owner {
         }
         let thread = self.progress_thread.lock().take();
         thread.into_iter().for_each(|it| it.stop(&self.runtime));
-        close::close(&self.runtime, self.opener.params(), only_news)
+        let closed = close::close(&self.runtime, self.opener.params(), only_news);
+        // Last, since a close may be what the process is stuck in.
+        let presence = self.presence.lock().take();
+        drop(presence);
+        closed
     }
 }
 

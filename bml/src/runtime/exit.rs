@@ -1,6 +1,6 @@
 //! Closes the endpoints that are still open when the process exits.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use bml_host::log;
@@ -22,6 +22,14 @@ type Open = (Weak<SharedWorker<Linux, Worker>>, Report);
 
 static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
 
+static EXITING: OnceLock<(u32, Instant)> = OnceLock::new();
+
+/// When this process began to close its endpoints at exit. Their locks cannot be had from then on.
+pub(crate) fn exiting_since() -> Option<Instant> {
+    let &(process, since) = EXITING.get()?;
+    (process == std::process::id()).then_some(since)
+}
+
 /// Has the endpoint closed at exit, unless it is dropped first.
 pub(crate) fn close_at_exit(shared: &Arc<SharedWorker<Linux, Worker>>, report: Report) {
     bml_host::at_exit(close_all);
@@ -35,6 +43,7 @@ pub(crate) fn close_at_exit(shared: &Arc<SharedWorker<Linux, Worker>>, report: R
 /// Closes them all at once, since one may be owed messages by another. The locks stay held, so that
 /// no other thread sees its calls fail.
 fn close_all(failed: bool) {
+    EXITING.get_or_init(|| (std::process::id(), Instant::now()));
     let open = OPEN.try_lock_for(LOCK_TIMEOUT).map(|open| open.clone());
     let open = open
         .iter()

@@ -34,11 +34,13 @@ mod waiters;
 mod worker;
 
 pub(crate) use environment::System;
-pub(crate) use exit::close_at_exit;
+pub(crate) use exit::{close_at_exit, exiting_since};
 pub(crate) use linux::Linux;
 pub(crate) use poller::Pollers;
 pub(crate) use polling::Polled;
-pub(crate) use progress::{LONE_CHECK, NAME as THREAD_NAME, ProgressThread};
+pub(crate) use progress::{
+    CONTROL_THREAD_NAME, LONE_CHECK, NAME as THREAD_NAME, ProgressThread, is_alone,
+};
 pub(crate) use shared::{UNMINDED, UNSETTLED, out_of_line};
 pub(crate) use spin::Backoff;
 pub(crate) use wait::{after, back_off, wait};

@@ -20,6 +20,7 @@ use super::shared::{LockError, SharedWorker};
 use super::worker::Drive;
 
 pub(crate) const NAME: &str = "bml-progress";
+pub(crate) const CONTROL_THREAD_NAME: &str = "bml-control";
 /// How often a thread that has taken over looks whether the program has any thread left.
 pub(crate) const LONE_CHECK: Duration = Duration::from_secs(2);
 /// Naps grow to this while a caller stays inside without answering, as one with no core does.
@@ -29,6 +30,11 @@ const BATCH_TIMEOUT: Duration = Duration::from_millis(100);
 
 thread_local! {
     static IS_PROGRESS_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether only bml's threads are left. After `pthread_exit` in `main`, the process exits with its last.
+pub(crate) fn is_alone() -> bool {
+    bml_host::only_threads_named(&[NAME, CONTROL_THREAD_NAME])
 }
 
 pub(crate) struct ProgressThread {
@@ -43,8 +49,6 @@ impl ProgressThread {
         let (own, stopped) = (Arc::clone(shared), Arc::clone(&stop));
         let thread = bml_host::spawn(NAME, move || {
             IS_PROGRESS_THREAD.set(true);
-            // After `pthread_exit` in `main`, the process exits with its last thread.
-            let is_alone = || bml_host::only_threads_named(NAME);
             run(&own, || stopped.load(Ordering::SeqCst), is_alone);
         })?;
         if let Ok(mut guard) = shared.inspect() {

@@ -218,6 +218,18 @@ impl<P: Platform, W: Drive> SharedWorker<P, W> {
         Some(guard)
     }
 
+    /// As [`inspect`](Self::inspect), for a thread of bml's that must not wait long, nor panic.
+    pub fn look_within(&self, timeout: Duration) -> Option<Guard<'_, P, W>> {
+        self.intrude(timeout).ok()
+    }
+
+    /// The same as a call, so that whoever sleeps on the worker's timers learns of new ones.
+    pub fn enter_within(&self, timeout: Duration) -> Option<Guard<'_, P, W>> {
+        let mut guard = self.usable(self.lock.lock_within(timeout)?, true).ok()?;
+        guard.announce();
+        Some(guard)
+    }
+
     /// The lock, for bml's own purposes. With a timeout of zero, a thread that is inside is not disturbed.
     pub(super) fn intrude(&self, timeout: Duration) -> Result<Guard<'_, P, W>, LockError> {
         let held = match timeout.is_zero() {

@@ -1,0 +1,15 @@
+//! Carries out a request. Other clients wait meanwhile, so none may wait for a peer.
+
+use std::sync::Arc;
+
+use super::member::Member;
+use super::message::{Reply, Request};
+use super::report::ProcessReport;
+
+pub(super) fn answer(request: &Request, members: &[Arc<Member>]) -> Reply {
+    match request {
+        Request::Status => Reply::Status(ProcessReport {
+            endpoints: members.iter().filter_map(|it| it.look(|_| ())).count(),
+        }),
+    }
+}

@@ -1,0 +1,126 @@
+//! Starts the control service with a process's first endpoint, and ends it with the last.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use bml_host::{Descriptor, Process};
+use mca_params::Params;
+use parking_lot::Mutex;
+use rustix::net::{Shutdown, shutdown};
+
+use super::answer::answer;
+use super::member::Member;
+use super::server;
+use crate::runtime::{CONTROL_THREAD_NAME, Runtime};
+
+mca_params::declare! {
+    /// Let bml status and bml drain reach this endpoint, if the process's own user or root runs them.
+    /// That takes one Unix socket and one sleeping thread in each process.
+    static CONTROL: bool = "bml_control", default "true";
+}
+
+/// Only a child that was forked while another thread held the lock waits so long.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+
+static SERVICE: Mutex<Weak<Service>> = Mutex::new(Weak::new());
+
+/// An endpoint's place on the control socket, until this is dropped.
+pub(crate) struct Presence {
+    service: Arc<Service>,
+    member: Arc<Member>,
+}
+
+impl Presence {
+    /// `None` if it is not wanted, or cannot be had. A job runs as well without.
+    pub fn new(params: &Params, runtime: &Arc<Runtime>) -> Option<Self> {
+        params.get(&CONTROL).then_some(())?;
+        let warn = |error: &io::Error| {
+            bml_host::log!(
+                WARN,
+                "bml status and bml drain cannot reach this process, since its control socket did \
+                 not open: {error}; set bml_control=false to do without"
+            );
+        };
+        let service = Service::find_or_start().inspect_err(warn).ok()?;
+        let member = Arc::new(Member::new(runtime));
+        service.shared.members.lock().push(Arc::clone(&member));
+        Some(Self { service, member })
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        if self.service.is_ours() {
+            (self.service.shared.members.lock()).retain(|it| !Arc::ptr_eq(it, &self.member));
+        }
+    }
+}
+
+struct Service {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+    process: (Process, u32),
+}
+
+/// What the thread has too.
+struct Shared {
+    listener: Descriptor,
+    members: Mutex<Vec<Arc<Member>>>,
+    thread_key: AtomicUsize,
+}
+
+impl Service {
+    fn find_or_start() -> io::Result<Arc<Self>> {
+        let Some(mut known) = SERVICE.try_lock_for(LOCK_TIMEOUT) else {
+            return Self::start();
+        };
+        if let Some(service) = known.upgrade().filter(|it| it.is_ours()) {
+            return Ok(service);
+        }
+        Self::start().inspect(|service| *known = Arc::downgrade(service))
+    }
+
+    fn start() -> io::Result<Arc<Self>> {
+        let shared = Arc::new(Shared {
+            listener: server::listen()?,
+            members: Mutex::default(),
+            thread_key: AtomicUsize::new(0),
+        });
+        let own = Arc::clone(&shared);
+        let thread = bml_host::spawn(CONTROL_THREAD_NAME, move || {
+            (own.thread_key).store(bml_host::thread_key(), Ordering::Relaxed);
+            server::serve(&own.listener, |request| {
+                let members = own.members.lock().clone();
+                answer(request, &members)
+            });
+        })?;
+        Ok(Arc::new(Self {
+            shared,
+            thread: Some(thread),
+            process: (Process::current(), std::process::id()),
+        }))
+    }
+
+    /// False in a forked child, which has neither the socket nor the thread.
+    fn is_ours(&self) -> bool {
+        self.process == (Process::current(), std::process::id())
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        let thread = self.thread.take();
+        if !self.is_ours() {
+            return std::mem::forget(thread);
+        }
+        // The thread sees this as a hang-up.
+        shutdown(&self.shared.listener, Shutdown::Both).ok();
+        // It may be this one: it runs wakers, and as a process's last thread the exit handlers.
+        if self.shared.thread_key.load(Ordering::Relaxed) != bml_host::thread_key() {
+            thread.map(JoinHandle::join);
+        }
+    }
+}
