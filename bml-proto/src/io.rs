@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use btl_core::wireup::Link;
-use btl_core::{Frame, Losses, Read, Region, RegionId, RemoteKey};
+use btl_core::{Fault, Frame, Losses, Read, Region, RegionId, RemoteKey};
 
 /// A registration of memory with one module.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,4 +55,9 @@ pub(crate) trait Io {
 
     /// Whether the far host acknowledges what the link sends. `None` if there is no telling.
     fn host_answers(&self, link: Link) -> Option<bool>;
+
+    /// Why a module's port is down, if it is.
+    fn port_fault(&self, _module: u8) -> Option<&Fault> {
+        None
+    }
 }

@@ -32,6 +32,7 @@
 mod address_book;
 mod any_source;
 mod bits;
+pub mod blame;
 mod buffer;
 pub mod card;
 mod channel;
@@ -66,6 +67,7 @@ mod status;
 mod testing;
 mod time;
 mod transports;
+mod trouble;
 pub mod wire;
 mod worker;
 
@@ -88,5 +90,6 @@ pub use request::{Completion, CompletionQueue, Notify, Outcome, QueueId};
 pub use settings::{MemoryLimits, Settings};
 pub use space::{ContextKey, Space};
 pub use status::{Event, EventKind, PeerState, PeerStatus, RailState, RailStatus};
+pub use trouble::{End, Trouble, TroubleKind};
 pub use wire::Credit;
 pub use worker::{Parts, Rest, Worker};

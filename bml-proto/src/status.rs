@@ -3,7 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::message::Peer;
+use crate::trouble::Trouble;
 
 /// A change in how a peer is reached.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -81,7 +84,7 @@ impl fmt::Display for Event {
 }
 
 /// A peer's state and counters. Counters run for the life of the endpoint.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PeerStatus {
     /// Where the channel stands.
@@ -109,7 +112,7 @@ pub struct PeerStatus {
 }
 
 /// The state of the channel to a peer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum PeerState {
     /// Nothing has needed a connection yet.
@@ -125,7 +128,7 @@ pub enum PeerState {
 }
 
 /// A rail's state and counters.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RailStatus {
     /// The transport, such as `tcp`.
@@ -152,10 +155,18 @@ pub struct RailStatus {
     pub bytes_per_second: u64,
     /// Of a million packets, how many it has lately sent again, if its transport says.
     pub losses_per_million: Option<u32>,
+    /// What is wrong with it now. A rail that was never meant to work, such as one over a bridge that
+    /// leads nowhere, has no trouble. Nor has a longer way, a rail that was taken out on purpose, or
+    /// one to a peer that may have died.
+    pub trouble: Option<Trouble>,
+    /// How often it has failed or been degraded. It starts afresh when the peer ends.
+    pub faults: u64,
+    /// How often either end has found bytes altered on it, likewise.
+    pub alterations: u64,
 }
 
 /// The state of a rail.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum RailState {
     /// Not connected yet, and no dial has failed.

@@ -297,7 +297,7 @@ impl Side {
     }
 
     pub fn status(&mut self) -> PeerStatus {
-        self.call(|channel, shared| channel.status(shared))
+        self.call(|channel, shared| channel.status(&Script::default(), shared))
     }
 
     pub fn events(&mut self) -> Vec<EventKind> {

@@ -38,6 +38,11 @@ pub trait Component: Sync {
         ))
     }
 
+    /// The ports that the parameters ask for and that are down now, by name, each with the cause.
+    fn down_ports(&self, _params: &Params) -> Vec<(String, Fault)> {
+        Vec::new()
+    }
+
     /// The kernel's class of its devices, such as `infiniband`, if one can appear without a change to
     /// any network interface.
     fn device_class(&self) -> Option<&'static str> {

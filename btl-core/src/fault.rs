@@ -51,6 +51,11 @@ impl Fault {
         }
     }
 
+    /// The fault of a connect that has run out of time.
+    pub fn unanswered() -> Self {
+        Self::new(FaultKind::Interrupted, "no answer to the connect")
+    }
+
     /// A fault of kind [`FaultKind::Failed`].
     pub fn failed(message: impl fmt::Display) -> Self {
         Self::new(FaultKind::Failed, message)

@@ -24,6 +24,21 @@ pub struct ModuleInfo {
     /// The interfaces and addresses that the component had no room for, if any. An error about
     /// reaching the endpoint repeats this.
     pub left_out: String,
+    /// Where it is meant to lead.
+    pub reach: Reach,
+}
+
+/// Where a port's set-up says that it leads. Rails are tried beyond that too, but one that never
+/// connects there is no fault.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Reach {
+    /// Perhaps to no other host, as a container runtime's bridge.
+    Doubtful,
+    /// To its own subnet.
+    Subnet,
+    /// To other subnets too.
+    Routed,
 }
 
 impl ModuleInfo {
@@ -37,6 +52,7 @@ impl ModuleInfo {
             ranking,
             limits,
             left_out: String::new(),
+            reach: Reach::Routed,
         }
     }
 }

@@ -48,7 +48,7 @@ pub mod wireup;
 pub use component::{Component, OpenContext, components};
 pub use fault::{Fault, FaultKind};
 pub use id::{EndpointId, Host};
-pub use info::{Address, Limits, ModuleInfo, PortInfo, Ranking};
+pub use info::{Address, Limits, ModuleInfo, PortInfo, Ranking, Reach};
 pub use inject::Injections;
 pub use memory::{Access, Extent, Read, Region, RegionId, RemoteKey, Span};
 pub use module::{

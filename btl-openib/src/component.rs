@@ -46,6 +46,11 @@ impl Component for Openib {
         open_late_port(context, &read_settings(context.params)?, port)
     }
 
+    fn down_ports(&self, params: &mca_params::Params) -> Vec<(String, Fault)> {
+        let down = read_settings(params).map(|it| crate::sysfs::included_but_down(&it.devices));
+        down.unwrap_or_default()
+    }
+
     fn device_class(&self) -> Option<&'static str> {
         cfg!(any(feature = "openib", feature = "openib-dlopen")).then_some("infiniband")
     }

@@ -3,10 +3,13 @@
 use std::path::Path;
 
 use btl_core::{Fault, FaultKind};
+use mca_params::Filter;
+
+const CLASS: &str = "/sys/class/infiniband";
 
 /// Declines because no device can be opened: quietly, unless the kernel shows that there is one.
 pub(crate) fn decline(obstacle: &str, remedy: &str) -> Fault {
-    decline_under(Path::new("/sys/class/infiniband"), obstacle, remedy)
+    decline_under(Path::new(CLASS), obstacle, remedy)
 }
 
 fn decline_under(class: &Path, obstacle: &str, remedy: &str) -> Fault {
@@ -28,6 +31,23 @@ fn decline_under(class: &Path, obstacle: &str, remedy: &str) -> Fault {
         "this host has RDMA ({}), but {obstacle}; {remedy}, or set btl=^openib",
         names.join(", ")
     ))
+}
+
+/// The ports that the user has included by name and that are not active, each with the cause.
+pub(crate) fn included_but_down(filter: &Filter) -> Vec<(String, Fault)> {
+    let entries = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut down = Vec::new();
+    for device in entries(Path::new(CLASS)).filter(|_| matches!(filter, Filter::Include(_))) {
+        for port in entries(&device.path().join("ports")) {
+            let (device, number) = (device.file_name(), port.file_name());
+            let name = format!("{}:{}", device.display(), number.display());
+            let state = std::fs::read_to_string(port.path().join("state"));
+            if filter.allows(&name, &[]) && state.is_ok_and(|it| !it.contains("ACTIVE")) {
+                down.push((name.clone(), Fault::failed(format_args!("{name} is down"))));
+            }
+        }
+    }
+    down
 }
 
 #[cfg(test)]

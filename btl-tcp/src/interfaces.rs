@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 
 use bml_host::net::{Netdev, NetdevAddress, Survey};
-use btl_core::{Address, Fault, FaultKind, ModuleInfo};
+use btl_core::{Address, Fault, FaultKind, ModuleInfo, Reach};
 use ipnet::IpNet;
 use mca_params::Filter;
 
@@ -44,6 +44,7 @@ pub(crate) struct Interface {
     pub(crate) name: String,
     pub(crate) index: u32,
     pub(crate) kind: Kind,
+    pub(crate) reach: Reach,
     /// Best first, and never none.
     pub(crate) addresses: Vec<IpNet>,
     /// Its addresses that there was no room for. The first interface also names other interfaces.
@@ -96,17 +97,14 @@ pub(crate) fn choose(
         };
         loopback_only |= local_job && link.is_loopback && !included;
         let (addresses, spare) = best(addresses, link, &allows_family);
-        let problem = match link {
-            Netdev { is_up: false, .. } => "is down",
-            Netdev {
-                has_carrier: false, ..
-            } => "has no carrier",
-            _ if addresses.is_empty() => "has no usable address",
-            _ => {
+        let problem = match problem(link, &addresses) {
+            Some(problem) => problem,
+            None => {
                 let mut interface = Interface {
                     name: link.name.clone(),
                     index: link.index,
                     kind: Kind::of(link),
+                    reach: Reach::Subnet,
                     addresses,
                     left_out: String::new(),
                 };
@@ -119,6 +117,16 @@ pub(crate) fn choose(
     }
     chosen.retain(|interface| !loopback_only || interface.kind == Kind::Loopback);
     let outward = chosen.iter().filter(|it| !it.is_host_only()).count();
+    for interface in chosen.iter_mut().filter(|it| !it.is_host_only()) {
+        let is_dummy =
+            |it: &Netdev| it.index == interface.index && it.driver.as_deref() == Some("dummy");
+        let has_no_cable = interface.kind == Kind::Bridge || found.iter().any(is_dummy);
+        interface.reach = match survey.signs(interface.index) {
+            signs if signs.has_gateway => Reach::Routed,
+            signs if has_no_cable && !signs.has_uplink && !included => Reach::Doubtful,
+            _ => Reach::Subnet,
+        };
+    }
     chosen.sort_by_key(Interface::is_host_only);
     if outward > 1 {
         chosen[..outward].sort_by_cached_key(|it| rank(it, &survey, outward > FEW_INTERFACES));
@@ -143,6 +151,32 @@ pub(crate) fn choose(
         return Err(why_none(filter, names.collect(), unusable));
     }
     Ok(chosen)
+}
+
+fn problem(link: &Netdev, addresses: &[IpNet]) -> Option<&'static str> {
+    match (link.is_up, link.has_carrier) {
+        (false, _) => Some("is down"),
+        (_, false) => Some("has no carrier"),
+        _ => addresses.is_empty().then_some("has no usable address"),
+    }
+}
+
+/// The interfaces that the user has included and that cannot be used, each with the cause.
+pub(crate) fn included_but_down(
+    found: &[Netdev],
+    filter: &Filter,
+    allows_family: impl Fn(IpAddr) -> bool,
+) -> Vec<(String, Fault)> {
+    let describe = |link: &Netdev| {
+        let addresses = allowed_addresses(link, filter, |_| false)?;
+        let problem = problem(link, &best(addresses, link, &allows_family).0)?;
+        let fault = Fault::failed(format_args!("{} {problem}", link.name));
+        Some((link.name.clone(), fault))
+    };
+    match filter {
+        Filter::Include(_) => found.iter().filter_map(describe).collect(),
+        Filter::Exclude(_) => Vec::new(),
+    }
 }
 
 /// Orders interfaces by how likely each is to lead to another host.

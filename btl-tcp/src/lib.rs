@@ -62,6 +62,13 @@ impl Component for Tcp {
             .collect())
     }
 
+    fn down_ports(&self, params: &mca_params::Params) -> Vec<(String, Fault)> {
+        let (Ok(settings), Ok(found)) = (Settings::read(params, false), netdevs()) else {
+            return Vec::new();
+        };
+        interfaces::included_but_down(&found, &settings.filter, |ip| settings.allows_family(ip))
+    }
+
     fn open_port(
         &self,
         context: &OpenContext<'_>,

@@ -67,6 +67,7 @@ impl TcpModule {
         let ranking = settings.ranking(interface);
         let mut info = ModuleInfo::new(interface.name.clone(), addresses, ranking, settings.limits);
         info.host_only = interface.is_host_only();
+        info.reach = interface.reach;
         info.left_out.clone_from(&interface.left_out);
         let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
             .map_err(|error| Fault::call("epoll_create", error))?;

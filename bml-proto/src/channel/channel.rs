@@ -12,7 +12,7 @@ use crate::connection::{Connection, FastPath, Outlook, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Io;
 use crate::matching::Arrival;
-use crate::path::{self, Cause, Death, Load, PathEvent, PathId, Paths, Route, Waiting};
+use crate::path::{self, Assessment, Cause, Death, Load, PathEvent, PathId, Paths, Route, Waiting};
 use crate::protocol::{self, Protocols, Recipient, TransferKind};
 use crate::report::{self, Advice};
 use crate::shared::{Action, Shared};
@@ -721,7 +721,25 @@ impl Channel {
         }
     }
 
-    pub fn status(&self, shared: &Shared) -> PeerStatus {
+    /// Runs a call that judges the paths. A peer that has left has none to judge.
+    pub fn assess<T>(
+        &self,
+        io: &dyn Io,
+        shared: &Shared,
+        call: impl FnOnce(&Assessment<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let is_there = self.connection.close().is_open() && self.heard_closing.is_none();
+        is_there.then_some(())?;
+        call(&Assessment {
+            route: self.route(),
+            local: &shared.local,
+            now: shared.now,
+            port_fault: &|module| io.port_fault(module).cloned(),
+            peer_answers: self.route().primary().is_some(),
+        })
+    }
+
+    pub fn status(&self, io: &dyn Io, shared: &Shared) -> PeerStatus {
         let (connection, counters) = (&self.connection, self.connection.counters());
         let is_failure =
             |error: &Error| matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Unreachable);
@@ -738,7 +756,9 @@ impl Channel {
             state,
             host: shared.names.hostname(self.peer).map(str::to_owned),
             rank: shared.names.rank(self.peer),
-            rails: self.route().status(&shared.local),
+            rails: (self.route()).status(&shared.local, |id| {
+                self.assess(io, shared, |it| it.trouble(id))
+            }),
             messages_sent: counters.messages_sent,
             messages_received: counters.messages_received,
             frames_replayed: counters.frames_replayed,

@@ -46,6 +46,16 @@ impl Cause {
         }
     }
 
+    /// Whether it says that something is wrong with the path.
+    pub fn is_fault(&self) -> bool {
+        match self {
+            Self::Sick(sickness) => !matches!(sickness, Sickness::Distant(_)),
+            Self::Fault(_) | Self::Malformed(_) | Self::Shut(_) => true,
+            Self::Silent | Self::SilentThere | Self::BrokenThere | Self::SickThere => true,
+            _ => false,
+        }
+    }
+
     pub fn kind(&self) -> FaultKind {
         match self {
             Self::Fault(fault) => fault.kind(),

@@ -107,6 +107,8 @@ pub(crate) struct Health {
     first_trip: Duration,
     /// Connections in a row that were made but never proven.
     unproven: u32,
+    faults: u64,
+    alterations: u64,
 }
 
 impl Health {
@@ -153,7 +155,20 @@ impl Health {
         self.flaps > 0
     }
 
+    pub fn faults(&self) -> u64 {
+        self.faults
+    }
+
+    pub fn alterations(&self) -> u64 {
+        self.alterations
+    }
+
+    pub fn is_quarantined(&self, now: Time) -> bool {
+        now < self.quarantine.until()
+    }
+
     pub fn set_cause(&mut self, cause: Cause) {
+        self.faults += u64::from(cause.is_fault());
         self.cause = Some(cause);
     }
 
@@ -197,6 +212,8 @@ impl Health {
             reached: self.reached,
             rests_until: Some(now + REST),
             proofs: self.proofs,
+            faults: self.faults,
+            alterations: self.alterations,
             ..Self::default()
         };
     }
@@ -315,6 +332,7 @@ impl Health {
     pub fn handle_lost(&mut self, now: Time, cause: Cause, connected: bool, settings: &Settings) {
         let was_up = self.standing == Standing::Up;
         if was_up {
+            self.faults += u64::from(cause.is_fault());
             let flapping = self.has_just_returned(now);
             self.flaps = if flapping {
                 (self.flaps + 1).min(MOST_DOUBLINGS)
@@ -337,6 +355,7 @@ impl Health {
 
     /// Either end has found bytes altered on the path.
     pub fn handle_altered(&mut self, now: Time, settings: &Settings) {
+        self.alterations += 1;
         self.quarantine.strike(now, settings);
     }
 

@@ -8,6 +8,7 @@
 //! [`Paths`] is told what happened through `handle_*`, and says what to do through
 //! [`poll_event`](Paths::poll_event). The other files here each decide one thing for it.
 
+mod assessment;
 mod cause;
 mod choice;
 mod congestion;
@@ -33,6 +34,7 @@ mod steering;
 mod tests;
 mod watchdog;
 
+pub(crate) use assessment::Assessment;
 pub(crate) use cause::Cause;
 pub(crate) use death::{Evidence, Verdict};
 pub(crate) use diagnosis::Sickness;

@@ -20,6 +20,7 @@ use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 use crate::route::pairing::{self, RailPlan};
 use crate::status::{EventKind, RailState, RailStatus};
 use crate::time::Time;
+use crate::trouble::Trouble;
 use crate::wire::{MIN_WINDOW, PathSet, View};
 
 /// What `eager_limit` parameters count for bml's header.
@@ -491,7 +492,11 @@ impl Route {
         described.join(", ")
     }
 
-    pub fn status(&self, local: &ModuleList) -> Vec<RailStatus> {
+    pub fn status(
+        &self,
+        local: &ModuleList,
+        trouble: impl Fn(PathId) -> Option<Trouble>,
+    ) -> Vec<RailStatus> {
         let status = |(id, path): (PathId, &Path)| {
             let (ours, health) = (
                 &local.modules[usize::from(path.plan().local)],
@@ -519,6 +524,9 @@ impl Route {
                 round_trip: path.gauge().round_trip(),
                 bytes_per_second: path.gauge().rate(),
                 losses_per_million: path.gauge().losses_per_million(),
+                trouble: trouble(id),
+                faults: health.faults(),
+                alterations: health.alterations(),
             }
         };
         self.shown().map(status).collect()

@@ -461,6 +461,10 @@ fn send_joined(
 }
 
 impl Io for Transports {
+    fn port_fault(&self, module: u8) -> Option<&Fault> {
+        self.slots.get(usize::from(module))?.port_down.as_ref()
+    }
+
     fn send(&mut self, link: Link, frame: Frame<'_>) -> bool {
         self.batched |= 1 << link.module & self.open;
         (self.get(link.module)).is_some_and(|it| it.send(link.conn, frame, true) == Sent::Yes)

@@ -801,7 +801,8 @@ impl Worker {
     /// # Errors
     /// If there is no such peer.
     pub fn status(&mut self, peer: u32) -> Result<PeerStatus> {
-        Ok(self.peers.open(peer, &self.shared)?.status(&self.shared))
+        let channel = self.peers.open(peer, &self.shared)?;
+        Ok(channel.status(&self.transports, &self.shared))
     }
 
     /// The oldest event that has not been taken.

@@ -215,7 +215,7 @@ impl Handshake {
     /// What to report if it runs out of time now.
     pub(super) fn timeout_fault(&self) -> Fault {
         match self.is_unanswered() {
-            true => Fault::new(FaultKind::Interrupted, "no answer to the connect"),
+            true => Fault::unanswered(),
             false => Fault::new(
                 FaultKind::Stalled,
                 "connected, but no answer to the handshake",
