@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Arguments;
+use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -38,17 +39,57 @@ macro_rules! log {
 #[macro_export]
 macro_rules! log_later {
     ($level:ident, $($text:tt)*) => {
-        $crate::log::hold($crate::tracing::Level::$level, format_args!($($text)*), |text| {
+        $crate::log::hold($crate::tracing::Level::$level, None, format_args!($($text)*), |text, _| {
             $crate::tracing::event!($crate::tracing::Level::$level, "{text}")
         })
     };
 }
 
+/// As [`log_later!`](crate::log_later!), with [`Fields`] after the level.
+#[macro_export]
+macro_rules! log_fields {
+    ($level:ident, $fields:expr, $($text:tt)*) => {
+        $crate::log::hold($crate::tracing::Level::$level, Some($fields), format_args!($($text)*), |text, it| {
+            $crate::tracing::event!(
+                $crate::tracing::Level::$level,
+                kind = it.kind,
+                peer = it.peer,
+                rank = it.rank,
+                host = it.host.as_deref(),
+                rail = it.rail.as_deref(),
+                address = it.address.map(|address| address.to_string()),
+                cause = it.cause.as_deref(),
+                "{text}"
+            )
+        })
+    };
+}
+
+/// What a line is about, for a subscriber that filters or counts. Its text says the same.
+#[derive(Debug, Default)]
+pub struct Fields {
+    /// What happened, in snake case.
+    pub kind: &'static str,
+    /// The peer's index.
+    pub peer: Option<u32>,
+    /// The peer's rank.
+    pub rank: Option<u32>,
+    /// The peer's host.
+    pub host: Option<String>,
+    /// The local module.
+    pub rail: Option<String>,
+    /// The peer's address on that rail.
+    pub address: Option<IpAddr>,
+    /// Why it happened.
+    pub cause: Option<String>,
+}
+
 struct Line {
     level: Level,
     text: String,
+    fields: Fields,
     /// Makes the event at the macro's call site, which gives it its target.
-    event: fn(&str),
+    event: fn(&str, &Fields),
 }
 
 impl Line {
@@ -58,7 +99,9 @@ impl Line {
             && std::panic::catch_unwind(|| {
                 let is_heard = !tracing::dispatcher::get_default(|it| it.is::<NoSubscriber>());
                 // An event from a thread with no subscriber can switch its call site off for all.
-                is_heard.then(|| (self.event)(&self.text)).is_some()
+                is_heard
+                    .then(|| (self.event)(&self.text, &self.fields))
+                    .is_some()
             })
             .unwrap_or(false);
         if !taken && self.level <= level() {
@@ -104,12 +147,17 @@ pub fn print(text: &str) {
 }
 
 #[doc(hidden)]
-pub fn hold(level: Level, text: Arguments<'_>, event: fn(&str)) {
+pub fn hold(level: Level, fields: Option<Fields>, text: Arguments<'_>, event: fn(&str, &Fields)) {
     if level > self::level().max(LevelFilter::current()) {
         return;
     }
-    let text = text.to_string();
-    let mut line = Some(Line { level, text, event });
+    let (text, fields) = (text.to_string(), fields.unwrap_or_default());
+    let mut line = Some(Line {
+        level,
+        text,
+        fields,
+        event,
+    });
     if !BYPASS.load(Ordering::Relaxed) {
         // It fails only in a thread that is ending, and the line is then printed below.
         let _ = LINES.try_with(|lines| {

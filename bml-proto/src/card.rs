@@ -189,6 +189,13 @@ impl Card {
         addresses.find(|it| !it.is_loopback())
     }
 
+    /// Whether a transport that could reach other hosts has only loopback addresses.
+    pub(crate) fn is_confined_to_loopback(&self) -> bool {
+        let (inner, outer): (Vec<_>, Vec<_>) =
+            (self.entries().into_iter()).partition(|it| is_loopback(&it.address));
+        (inner.iter()).any(|it| outer.iter().all(|other| other.tag != it.tag))
+    }
+
     fn entries(&self) -> Vec<Entry> {
         entry::read_all(&self.entries).unwrap_or_default()
     }

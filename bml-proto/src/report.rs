@@ -3,23 +3,22 @@
 //! Many ranks see one fault, and only one should warn of it: the others log it as information. No
 //! message is sent to settle which, since a warning about the network must not depend on it.
 
-use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use bml_host::log_later;
+use bml_host::log::Fields;
+use bml_host::log_fields;
 use btl_core::Fault;
 use rustc_hash::FxHashMap;
 
 use crate::address_book::AddressBook;
 use crate::environment::{Environment, LogLease, SAME_FAULT};
 use crate::error::{Error, ErrorKind};
+use crate::event_log::EventLog;
 use crate::message::Peer;
 use crate::path::{Cause, PathChange, Sickness};
 use crate::route::module_list::ModuleList;
 use crate::status::{Event, EventKind};
-
-/// Beyond this many events, the oldest are dropped.
-const MOST_EVENTS: usize = 4096;
 
 /// What a line needs besides its subject.
 #[derive(Clone, Copy)]
@@ -65,51 +64,23 @@ struct Warning {
 
 #[derive(Default)]
 pub(crate) struct Reporter {
-    /// Each context reads them at its own pace.
-    events: VecDeque<Event>,
-    /// The number of the oldest, and of the first that the default context has not seen.
-    first: u64,
-    unseen: u64,
+    pub events: EventLog,
     path_warnings: FxHashMap<(u8, EventKind), Warning>,
     peer_warning: Option<LogLease>,
     advised: [bool; 3],
 }
 
 impl Reporter {
-    /// The default context's next event. With `is_shared`, it is kept for other contexts.
-    #[inline]
-    pub fn next_event(&mut self, is_shared: bool) -> Option<Event> {
-        (self.unseen < self.end_of_events()).then_some(())?;
-        let mut next = self.unseen;
-        let event = self.event_from(&mut next, |_| true);
-        self.unseen = next;
-        if !is_shared {
-            self.events.drain(..(next - self.first) as usize);
-            self.first = next;
-        }
-        event
-    }
-
-    /// The first event from number `next` on that is about a wanted peer. `next` moves past it.
-    pub fn event_from(&self, next: &mut u64, is_wanted: impl Fn(u32) -> bool) -> Option<Event> {
-        *next = self.first.max(*next);
-        let mut unseen = self.events.range((*next - self.first) as usize..);
-        let found = unseen.find(|event| {
-            *next += 1;
-            is_wanted(event.peer.0)
-        });
-        found.cloned()
-    }
-
-    /// The number that the next event will get.
-    #[inline]
-    pub fn end_of_events(&self) -> u64 {
-        self.first + self.events.len() as u64
-    }
-
-    pub fn path_changed(&mut self, peer: u32, report: PathChange, scene: Scene<'_>) {
+    /// `far` is the peer's address on the path.
+    pub fn path_changed(
+        &mut self,
+        (peer, far): (u32, Option<IpAddr>),
+        report: PathChange,
+        scene: Scene<'_>,
+    ) {
         let PathChange {
             kind,
+            path: _,
             from,
             to,
             cause,
@@ -121,27 +92,40 @@ impl Reporter {
         let event = Event {
             at: scene.environment.now(),
             peer: Peer(peer),
+            host: scene.names.hostname(peer).map(str::to_owned),
             kind,
             from: from.map(|module| scene.label(module)),
             to: to.map(|module| scene.label(module)),
             cause: (cause.as_ref()).map_or("it passed its probes".to_owned(), Cause::to_string),
         };
         let pair = scene.names.pair_name(peer);
+        let fields = Fields {
+            rail: (event.from.clone().filter(|_| cause.is_some())).or(event.to.clone()),
+            address: far,
+            cause: Some(event.cause.clone()),
+            ..about(peer, kind.as_str(), scene.names)
+        };
         let fault = from.zip(cause);
+        let far = far.map_or(String::new(), |far| format!(" (its far end is {far})"));
         match fault.filter(|(module, cause)| self.warns_of_path(*module, cause, &event, scene)) {
             Some((module, _)) if scene.local.modules[usize::from(module)].info.host_only => {
-                log_later!(WARN, "{pair}: {event}");
+                log_fields!(WARN, fields, "{pair}: {event}");
             }
             Some((_, Cause::Sick(_) | Cause::SickThere)) => {
-                log_later!(
+                log_fields!(
                     WARN,
-                    "{pair}: {event}; check that link's speed, cable and error counts"
+                    fields,
+                    "{pair}: {event}; check that link's speed, cable and error counts{far}"
                 );
             }
-            Some(_) => log_later!(WARN, "{pair}: {event}; check that link and its firewall"),
-            None => log_later!(INFO, "{pair}: {event}"),
+            Some(_) => log_fields!(
+                WARN,
+                fields,
+                "{pair}: {event}; check that link and its firewall{far}"
+            ),
+            None => log_fields!(INFO, fields, "{pair}: {event}"),
         }
-        self.push(event);
+        self.events.push(event);
     }
 
     /// Only one side of a pair warns: the one that saw the error, or else the lower rank. If a module
@@ -191,20 +175,26 @@ impl Reporter {
             scene.names.own_prefix(),
             error.kind() == ErrorKind::PeerClosed,
         );
+        let kind = match closed {
+            true => EventKind::PeerClosed,
+            false => EventKind::PeerFailed,
+        };
+        let fields = Fields {
+            cause: Some(error.to_string()),
+            ..about(peer, kind.as_str(), scene.names)
+        };
         if closed {
-            log_later!(DEBUG, "{own}{error}");
+            log_fields!(DEBUG, fields, "{own}{error}");
         } else if expected || !self.warns_of_peer(scene) {
-            log_later!(INFO, "{own}{error}");
+            log_fields!(INFO, fields, "{own}{error}");
         } else {
-            log_later!(WARN, "{own}{error}");
+            log_fields!(WARN, fields, "{own}{error}");
         }
-        self.push(Event {
+        self.events.push(Event {
             at: scene.environment.now(),
             peer: Peer(peer),
-            kind: match closed {
-                true => EventKind::PeerClosed,
-                false => EventKind::PeerFailed,
-            },
+            host: scene.names.hostname(peer).map(str::to_owned),
+            kind,
             from: None,
             to: None,
             cause: error.to_string(),
@@ -219,47 +209,67 @@ impl Reporter {
     }
 
     pub fn advise(&mut self, peer: u32, advice: &Advice<'_>, scene: Scene<'_>) {
-        let kind = match advice {
-            Advice::Shortage(..) => 0,
-            Advice::Lingering(_) => 1,
-            Advice::Blocked(..) => 2,
+        let (index, kind) = match advice {
+            Advice::Shortage(..) => (0, "no_descriptor"),
+            Advice::Lingering(_) => (1, "slow_close"),
+            Advice::Blocked(..) => (2, "blocked_send"),
         };
-        if std::mem::replace(&mut self.advised[kind], true) {
+        if std::mem::replace(&mut self.advised[index], true) {
             return;
         }
-        let pair = scene.names.pair_name(peer);
+        let (pair, fields) = (scene.names.pair_name(peer), about(peer, kind, scene.names));
         match *advice {
-            Advice::Shortage(module, fault) => log_later!(
+            Advice::Shortage(module, fault) => log_fields!(
                 WARN,
+                Fields {
+                    rail: Some(scene.label(module)),
+                    cause: Some(fault.to_string()),
+                    ..fields
+                },
                 "{pair}: {} cannot connect, and will keep trying: {fault}",
                 scene.label(module)
             ),
-            Advice::Lingering(time) => log_later!(
+            Advice::Lingering(time) => log_fields!(
                 WARN,
+                fields,
                 "{pair}: closing waits for it to take the messages that it was sent, for up to \
                  {time:?} (bml_peer_timeout); set bml_close_timeout to wait less"
             ),
-            Advice::Blocked(len, tag) => log_later!(
+            Advice::Blocked(len, tag) => log_fields!(
                 WARN,
+                fields,
                 "{pair}: a send of {len} bytes with tag {tag} still waits for its receive; if that \
                  process is sending too, neither can go on: post the receive first, or use isend"
             ),
         }
     }
+}
 
-    fn push(&mut self, event: Event) {
-        if self.events.len() == MOST_EVENTS {
-            self.events.pop_front();
-            self.first += 1;
-        }
-        self.events.push_back(event);
+fn about(peer: u32, kind: &'static str, names: &AddressBook) -> Fields {
+    Fields {
+        kind,
+        peer: Some(peer),
+        rank: names.rank(peer),
+        host: names.hostname(peer).map(str::to_owned),
+        ..Fields::default()
+    }
+}
+
+/// The fields of a line about one of our modules, and no one peer.
+pub(crate) fn about_module(kind: &'static str, label: String, cause: impl ToString) -> Fields {
+    Fields {
+        kind,
+        rail: Some(label),
+        cause: Some(cause.to_string()),
+        ..Fields::default()
     }
 }
 
 /// The peer's budget for unexpected messages holds our sends up.
 pub(crate) fn backpressure(peer: u32, names: &AddressBook) {
-    log_later!(
+    log_fields!(
         WARN,
+        about(peer, "backpressure", names),
         "{}: too many messages wait there for a receive, so further sends wait here; have it \
          receive them, or raise its bml_unexpected_messages if that is set, and else its \
          bml_unexpected_budget",

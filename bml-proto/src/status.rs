@@ -16,6 +16,8 @@ pub struct Event {
     pub at: Duration,
     /// The peer.
     pub peer: Peer,
+    /// The name of the peer's host, if it is known.
+    pub host: Option<String>,
     /// What happened.
     pub kind: EventKind,
     /// The rail that was left or lost, by its local module, such as `openib:rxe0:1`.

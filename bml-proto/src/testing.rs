@@ -301,7 +301,7 @@ impl Side {
     }
 
     pub fn events(&mut self) -> Vec<EventKind> {
-        let events = std::iter::from_fn(|| self.shared.reporter.next_event(false));
+        let events = std::iter::from_fn(|| self.shared.reporter.events.next_event(false));
         events.map(|event| event.kind).collect()
     }
 

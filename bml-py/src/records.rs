@@ -41,6 +41,12 @@ impl Event {
         self.event.kind.as_str()
     }
 
+    /// The name of the peer's host, if it is known.
+    #[getter]
+    fn host(&self) -> Option<&str> {
+        self.event.host.as_deref()
+    }
+
     /// Seconds since the endpoint opened.
     #[getter]
     fn at(&self) -> f64 {

@@ -62,9 +62,9 @@ pub use bml_proto::{
 pub use bml_proto::{End, Trouble, TroubleKind};
 pub use endpoint::down_ports;
 pub use endpoint::{
-    Activity, AnyRequest, Atomic, Buffer, BufferMut, Claim, Confirmation, Endpoint, Fetched,
-    Memory, Number, Numbers, Part, Plain, Region, Registered, Registration, RemoteRegion, Request,
-    Transport, Wait, transports,
+    Activity, AnyRequest, Atomic, Buffer, BufferMut, Claim, Confirmation, Endpoint, EventReader,
+    Fetched, Memory, Number, Numbers, Part, Plain, Region, Registered, Registration, RemoteRegion,
+    Request, Transport, Wait, transports,
 };
 pub use job::{Group, Job};
 pub use mca_params::{self, Params};

@@ -5,6 +5,7 @@
 use std::fmt;
 
 use mca_params::Params;
+use tracing::field::Field;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
@@ -38,7 +39,16 @@ where
         event: &Event<'_>,
     ) -> fmt::Result {
         let mut text = String::new();
-        context.format_fields(Writer::new(&mut text), event)?;
+        if event.metadata().target().starts_with("bml_proto::") {
+            // The text of bml's own lines says all that their fields do.
+            event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+                if field.name() == "message" {
+                    text = format!("{value:?}");
+                }
+            });
+        } else {
+            context.format_fields(Writer::new(&mut text), event)?;
+        }
         let line = bml_host::log::format(*event.metadata().level(), &text);
         writeln!(writer, "{line}")
     }

@@ -39,6 +39,38 @@ fn run<T: Send>(
     })
 }
 
+#[test]
+fn a_rank_that_has_met_nobody_tells_the_others_how_it_ended() {
+    for transport in ["sm", "tcp"] {
+        let ended = Barrier::new(3);
+        let kinds = run(
+            3,
+            |_| params(transport),
+            |job| {
+                let job = job.unwrap();
+                match job.rank() {
+                    0 => {
+                        ended.wait();
+                        let ask = |rank| job.recv(job.peer(rank), 1, &mut []).unwrap_err().kind();
+                        return vec![ask(1), ask(2)];
+                    }
+                    1 => job.close().unwrap(),
+                    _ => {
+                        let crash = move || {
+                            let _job = job;
+                            panic!("on purpose");
+                        };
+                        assert!(std::thread::spawn(crash).join().is_err());
+                    }
+                }
+                ended.wait();
+                Vec::new()
+            },
+        );
+        assert_eq!(kinds[0], [ErrorKind::PeerClosed, ErrorKind::PeerFailed]);
+    }
+}
+
 fn carrier(job: &Job, rank: u32) -> String {
     let rails = job.status(job.peer(rank)).unwrap().rails;
     let busiest = rails

@@ -7,6 +7,8 @@
  *   liveness wait [fork]          two ranks talk, and again once there is a file `go`
  *   liveness late [TRANSPORT]     as wait, but they do not talk first; rank 1 suspends the
  *                                 transport until there is a file `resume`
+ *   liveness leave                rank 1 closes at once; rank 0 asks it once there is a file `go`
+ *   liveness host, liveness guest a job of one leaves its card in a file; an endpoint of no job asks it
  *   liveness listen               an endpoint of no job, which runs until it is killed
  */
 #define _DEFAULT_SOURCE
@@ -134,6 +136,33 @@ static void talk_late(const char *transport) {
   else answer(0);
 }
 
+static void swap_card(const char *mode, unsigned char *card) {
+  FILE *file = fopen("card", mode);
+  if (!file) fail("card");
+  size_t len = *mode == 'w' ? fwrite(card, BML_CARD_LEN, 1, file) : fread(card, BML_CARD_LEN, 1, file);
+  if (fclose(file) || len != 1) fail("card");
+}
+
+static void host(void) {
+  unsigned char card[BML_CARD_LEN];
+  MUST(bml_endpoint_card(endpoint, card, sizeof card));
+  swap_card("w", card);
+  announce();
+  MUST(bml_recv(endpoint, BML_ANY_PEER, 2, NULL, 0, NULL));
+}
+
+static int guest(void) {
+  unsigned char card[BML_CARD_LEN];
+  bml_endpoint *lone;
+  bml_peer peer;
+  swap_card("r", card);
+  MUST(bml_endpoint_open(NULL, &lone));
+  MUST(bml_add_peer(lone, card, sizeof card, &peer));
+  MUST(bml_send(lone, peer, 2, NULL, 0));
+  MUST(bml_endpoint_free(lone));
+  return 0;
+}
+
 static void report(double seconds) {
   bml_event event = BML_INIT(bml_event);
   bml_rail_info rail = BML_INIT(bml_rail_info);
@@ -160,6 +189,7 @@ int main(int argc, char **argv) {
     MUST(bml_endpoint_open(NULL, &lone));
     for (;;) pause();
   }
+  if (!strcmp(what, "guest")) return guest();
   bml_job *job;
   bml_job_info info = BML_INIT(bml_job_info);
   MUST(bml_job_init(NULL, &job));
@@ -175,7 +205,10 @@ int main(int argc, char **argv) {
   } else if (!strcmp(what, "meet")) meet();
   else if (!strcmp(what, "wait")) talk_twice(option != NULL);
   else if (!strcmp(what, "late")) talk_late(option);
-  else fail("unknown arguments");
+  else if (!strcmp(what, "host")) host();
+  else if (!strcmp(what, "leave")) {
+    if (rank == 0) talk_late(NULL);
+  } else fail("unknown arguments");
   report(now() - began);
   /* A script can mend the network first, or keep every connection open until all ranks are done. */
   while (access("stay", F_OK) == 0) usleep(10000);

@@ -113,6 +113,54 @@ killed_beside() {
 case_a_peer_is_killed_while_one_rail_is_down() { killed_beside down; }
 case_a_peer_is_killed_while_one_rail_is_silent() { killed_beside drop; }
 
+# A stopped rank reads nothing, so its death resets its connections, as a firewall could.
+killed_under_traffic() {
+  two_hosts 2
+  export BML_MCA_bml_refusal_timeout=4s
+  start_job a b -- "$BML" check --seconds 100 --sizes 8,1M --json
+  eventually is_busy rail0
+  eventually is_busy rail1
+  kill "-$1" "${PID[rank1]}"
+  sleep 0.2
+  kill -KILL "${PID[rank1]}" 2>/dev/null || true
+  await rank1 failure
+  await rank0 1
+  expect_json rank0.out '.replay.failovers == 0 and ([.events[].kind | select(. != "degraded")] == ["peer_failed"])'
+  expect_no_text rank0.err 'failed \(|its firewall'
+  expect_count 1 rank0.err 'rank 1 on b has gone without a goodbye'
+}
+
+is_busy() { (($(ip -n a -s -j link show "$1" | jq '.[0].stats64.rx.bytes') > 10000000)); }
+
+case_a_killed_peer_is_one_line_and_no_link_is_blamed() { killed_under_traffic KILL; }
+case_so_is_one_that_had_unread_data() { killed_under_traffic STOP; }
+
+case_a_rank_that_closes_before_they_have_met_says_goodbye() {
+  two_hosts 2
+  build_liveness
+  start_job a b -- "$PWD/liveness" leave
+  await rank1 0
+  touch go
+  await rank0 failure
+  expect_text rank0.err '^Error: rank 1 on b has said goodbye'
+  expect_count 1 rank0.err .
+  expect_no_text rank1.err .
+}
+
+case_a_job_of_one_is_joined_from_another_host_once_it_names_an_interface() {
+  two_hosts 1
+  build_liveness
+  spawn host --on a "$PWD/liveness" host
+  eventually test -e rank0.ready
+  run_expecting failure guest --on b "$PWD/liveness" guest
+  expect_text guest.err 'listens only on loopback, as a job of one .* set btl_tcp_if_include there'
+  rm rank0.ready
+  spawn named --on a env BML_MCA_btl_tcp_if_include=rail0 "$PWD/liveness" host
+  eventually test -e rank0.ready
+  run guest --on b "$PWD/liveness" guest
+  await named 0
+}
+
 case_a_killed_peer_leaves_a_forked_child() {
   two_hosts 1
   start_liveness a b -- wait fork

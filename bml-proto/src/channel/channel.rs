@@ -176,9 +176,11 @@ impl Channel {
                     self.with_protocols(shared, |it, cx| it.on_path_lost(path, true, cx));
                     Action::Retire(self.route()[path].plan(), link, self.epoch)
                 }
+                PathEvent::Changed(_) if self.interest.farewell => continue,
                 PathEvent::Changed(report) => {
                     self.failovers += u64::from(report.kind == EventKind::Failover);
-                    shared.report(|it, scene| it.path_changed(self.peer, report, scene));
+                    let far = self.route().far_address(report.path, &shared.local);
+                    shared.report(|it, scene| it.path_changed((self.peer, far), report, scene));
                     continue;
                 }
                 PathEvent::Dead(_) if self.is_on_trial(shared) => {
@@ -272,7 +274,7 @@ impl Channel {
 
     /// Returns since when the application has waited for a first connection, if it does.
     fn note_if_unmet(&mut self, shared: &mut Shared) -> Option<Time> {
-        (self.is_unmet() && !self.is_on_trial(shared)).then(|| {
+        (self.is_unmet() && !self.interest.farewell && !self.is_on_trial(shared)).then(|| {
             (shared.introductions.schedule).note_unmet(self.peer, shared.now, &shared.settings)
         })
     }
@@ -525,7 +527,10 @@ impl Channel {
     /// True if it has queued a frame.
     fn step_towards_close(&mut self, welcomed: bool, shared: &mut Shared) -> bool {
         let (outlook, failed) = (self.outlook(), shared.shutdown.has_failed());
-        let expected = welcomed || self.connection.paths().may_reconnect(&shared.local);
+        let paths = self.connection.paths();
+        let expected = welcomed
+            || paths.may_reconnect(&shared.local)
+            || (self.interest.farewell && paths.may_meet());
         let (handler, body) =
             match (self.connection.close_mut()).poll_step(&outlook, expected, failed) {
                 Some(Step::SayClosing(closing)) => (Handler::Closing, closing.to_bytes().to_vec()),
@@ -735,7 +740,8 @@ impl Channel {
             local: &shared.local,
             now: shared.now,
             port_fault: &|module| io.port_fault(module).cloned(),
-            peer_answers: self.route().primary().is_some(),
+            peer_answers: self.route().primary().is_some()
+                && !self.connection.paths().is_peer_in_doubt(),
         })
     }
 

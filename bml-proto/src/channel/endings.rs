@@ -1,5 +1,6 @@
 //! The errors with which a channel ends, and the record of what each loses.
 
+use crate::card::Card;
 use crate::error::{Error, ErrorKind};
 use crate::matching::Filter;
 use crate::message::Peer;
@@ -13,10 +14,14 @@ const SEE_ITS_OUTPUT: &str = "its own output, or its host's log, should say why 
 pub(super) fn death(peer: u32, death: Death, route: &Route, shared: &Shared) -> Error {
     let (settings, local) = (&shared.settings, &shared.local);
     let tried = route.describe(local) + &untried(peer, route, shared);
+    let unmet = match route.was_reached() {
+        true => "",
+        false => "; the two had never met, so it may also have closed in good order",
+    };
     let what = match death {
         Death::NoPath => {
             let (why, card) = (
-                why_no_path(route, shared),
+                why_no_path(peer, route, shared),
                 left_off_card(peer, route, shared),
             );
             let what = format_args!("cannot be reached: {why}{card}");
@@ -32,11 +37,11 @@ pub(super) fn death(peer: u32, death: Death, route: &Route, shared: &Shared) -> 
             local.modules[usize::from(module)].label()
         ),
         Death::Refused(Verdict::Gone) => {
-            format!("has gone without a goodbye; tried {tried}; {SEE_ITS_OUTPUT}")
+            format!("has gone without a goodbye; tried {tried}; {SEE_ITS_OUTPUT}{unmet}")
         }
         Death::Refused(Verdict::Refused) => format!(
-            "has gone without a goodbye; tried {tried}; {SEE_ITS_OUTPUT}; if it still runs, a \
-             firewall has refused it for {:?} (bml_refusal_timeout)",
+            "has gone without a goodbye; tried {tried}; {SEE_ITS_OUTPUT}{unmet}; if it still \
+             runs, a firewall has refused it for {:?} (bml_refusal_timeout)",
             settings.refusal_timeout
         ),
     };
@@ -71,7 +76,20 @@ fn left_off_card(peer: u32, route: &Route, shared: &Shared) -> String {
     )
 }
 
-fn why_no_path(route: &Route, shared: &Shared) -> String {
+fn why_no_path(peer: u32, route: &Route, shared: &Shared) -> String {
+    let card = (shared.names.card(peer)).filter(|it| it.host() != shared.local.host);
+    let own = Card::new([0; 16], &shared.local);
+    for (card, who, place) in card
+        .iter()
+        .flat_map(|it| [(it, "it", "there"), (&own, "this endpoint", "here")])
+    {
+        if card.is_confined_to_loopback() {
+            return format!(
+                "it is on another host, and {who} listens only on loopback, as a job of one or a job \
+                 on one host does; set btl_tcp_if_include {place} to an interface that joins the hosts"
+            );
+        }
+    }
     if let Some(far) = route.far() {
         return pairing::why_unreachable(&shared.local, far);
     }

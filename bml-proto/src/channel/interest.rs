@@ -9,6 +9,8 @@ pub(super) struct Interest {
     pub sought: bool,
     /// It is being dialled only for an introduction, unless the application has used it since.
     pub on_trial: bool,
+    /// It is being dialled only to be told goodbye.
+    pub farewell: bool,
     /// The peer's modules in an earlier epoch, while other addresses put them in doubt.
     pub former: Option<Box<ModuleList>>,
 }

@@ -1,8 +1,24 @@
 //! Dials a peer that has not been met, for a reason other than a message or at further addresses.
 
+use std::time::Duration;
+
 use super::Channel;
 use crate::card::{self, Contact};
 use crate::shared::Shared;
+
+/// How long closing waits for a rank that it has never met, which may be stopped or out of reach.
+const FAREWELL_TIME: Duration = Duration::from_secs(1);
+
+/// Dials a rank that was never used, since it could not otherwise tell this close from a crash.
+pub fn bid_farewell(channel: &mut Channel, shared: &mut Shared) {
+    let is_unused = channel.is_unmet() && !channel.connection().paths().is_engaged();
+    if is_unused && channel.connection().close().is_open() && channel.route().len() > 0 {
+        channel.interest.farewell = true;
+        channel.engage(true, shared);
+        let deadline = shared.shutdown.deadline().min(shared.now + FAREWELL_TIME);
+        channel.begin_close(deadline, shared);
+    }
+}
 
 /// Monitors the peer and connects, since only a connection can tell whether it lives.
 pub fn seek(channel: &mut Channel, shared: &mut Shared) {

@@ -11,7 +11,7 @@ use crate::time::Time;
 /// Long enough for a live peer to be heard on another path.
 const CONFIRMATION: Duration = Duration::from_secs(1);
 /// Refusals that are further apart than this have separate causes.
-const LONGEST_GAP: Duration = Duration::from_secs(8);
+pub(super) const LONGEST_GAP: Duration = Duration::from_secs(8);
 
 /// What a failed dial says about the peer's process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -57,6 +57,8 @@ pub(crate) enum PathEvent {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct PathChange {
     pub kind: EventKind,
+    /// The path that was lost, or else the one that has come back.
+    pub path: PathId,
     pub from: Option<u8>,
     pub to: Option<u8>,
     /// `None` for a path that has come back.

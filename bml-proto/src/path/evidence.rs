@@ -6,6 +6,7 @@ use super::death::Evidence;
 use super::event::PathId;
 use super::rail::{Duty, Path};
 use super::route::Route;
+use crate::io::Io;
 use crate::route::module_list::{ModuleList, ModuleState};
 
 /// Weighs one failed dial.
@@ -29,6 +30,24 @@ pub(super) fn of_dial(route: &Route, id: PathId, kind: FaultKind) -> Evidence {
     } else {
         Evidence::Refusal
     }
+}
+
+/// Whether the peer's host keeps a connection open for it.
+pub(super) fn is_held(route: &Route, io: &dyn Io) -> bool {
+    // A transport that cannot tell has a device or a kernel that breaks a dead connection.
+    let answers = |link| io.host_answers(link).unwrap_or(true);
+    route.iter().filter_map(Path::link).any(answers)
+}
+
+/// Whether a peer that was never met has refused nowhere, and has a path that has yet to fail.
+pub(super) fn may_meet(route: &Route) -> bool {
+    let refused = |path: &Path| {
+        let kind = path.health().cause().map(|cause| cause.kind());
+        matches!(kind, Some(FaultKind::NoListener | FaultKind::Stranger))
+    };
+    // A handshake that is interrupted says little, so each path gets a second try.
+    let is_open = |path: &Path| path.duty() == Duty::Serving && path.health().failures() < 2;
+    !route.was_reached() && !route.iter().any(refused) && route.iter().any(is_open)
 }
 
 /// Whether the peer ended before it ever connected, and so had no way to say goodbye.

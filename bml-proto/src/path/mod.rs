@@ -22,6 +22,7 @@ mod health;
 pub(crate) mod legend;
 mod paths;
 mod patience;
+mod pending;
 mod planning;
 mod quarantine;
 mod rail;

@@ -9,10 +9,11 @@ use super::cause::Cause;
 use super::congestion::Congestion;
 use super::crossing::Crossing;
 use super::death::{DeathWatch, Evidence};
-use super::event::{Death, PathContext, PathEvent, PathId, Review};
+use super::event::{Death, PathChange, PathContext, PathEvent, PathId, Review};
 use super::evidence;
 use super::health::{Answered, Health};
 use super::patience;
+use super::pending::PendingReports;
 use super::planning::Plan;
 use super::rail::{Duty, Path};
 use super::reserve::{self, Reserve};
@@ -34,6 +35,7 @@ pub(crate) struct Paths {
     route: Route,
     watchdog: Watchdog,
     death: DeathWatch,
+    pending: PendingReports,
     congestion: Congestion,
     crossing: Crossing,
     reserve: Reserve,
@@ -57,6 +59,16 @@ impl Paths {
 
     pub fn is_engaged(&self) -> bool {
         self.engaged
+    }
+
+    /// Whether paths have been lost, and the peer may have died with them.
+    pub fn is_peer_in_doubt(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    /// Whether a first connection is still worth waiting for, only to say goodbye.
+    pub fn may_meet(&self) -> bool {
+        self.engaged && evidence::may_meet(&self.route)
     }
 
     /// Whether the peer ended before it ever connected.
@@ -180,6 +192,8 @@ impl Paths {
         for id in ranked.into_iter().rev() {
             if self.route[id].plan().local == module && self.route[id].link().is_some() {
                 self.lose(id, cause.clone(), cx);
+                // Our own port's fault needs no word from the peer.
+                self.publish(PendingReports::release);
             }
         }
     }
@@ -220,6 +234,8 @@ impl Paths {
         }
         self.death = DeathWatch::default();
         path.connect(link);
+        let proved = self.pending.release().into_iter();
+        self.events.extend(proved.map(PathEvent::Changed));
         self.unopened |= 1 << id;
         path.signal((self.watchdog.open_probe()).map_or(Signal::Plain, Signal::Ping));
         let first = path.is_up() && !was_up;
@@ -265,6 +281,7 @@ impl Paths {
             bits(standbys).for_each(|id| self.route[id].health_mut().want_dial(cx.now));
         }
         let evidence = evidence::of_dial(&self.route, id, kind);
+        self.pending.handle_dial_failed(cx.now, id, evidence);
         if self.death.heeds(evidence) {
             self.events.push_back(PathEvent::Suspicious(id, evidence));
         }
@@ -284,11 +301,8 @@ impl Paths {
             return;
         }
         self.death.handle_dial_failed(cx.now, evidence);
-        // A transport that cannot tell has a device or a kernel that breaks a dead connection.
-        let answers = |link| io.host_answers(link).unwrap_or(true);
         // After an orderly close, what takes a dial and says nothing is some other program.
-        let held = self.route.iter().filter_map(Path::link).any(answers)
-            || (dials_held && !self.death.has_closed());
+        let held = evidence::is_held(&self.route, io) || (dials_held && !self.death.has_closed());
         // An idle connection shows nothing, so each gets something to carry.
         (self.route.iter_mut()).for_each(|path| path.signal(Signal::Plain));
         if held {
@@ -472,7 +486,10 @@ impl Paths {
                 (self.watchdog).handle_pong(cx.now, probe, heard, lag, cx.settings);
                 self.review_now();
             }
+            Signal::LivenessRequest(number) => self.route[id].signal(Signal::LivenessReply(number)),
+            Signal::LivenessReply(number) => self.publish(|it| it.handle_answer(number)),
             Signal::Demoted { paths, broken } => {
+                self.publish(|it| it.handle_demoted_there(paths));
                 for other in bits(paths & self.route.select(Path::is_up) & !(1 << id)) {
                     let cause = match broken & 1 << other {
                         0 => Cause::SilentThere,
@@ -630,7 +647,15 @@ impl Paths {
         if self.route.review_view() {
             (self.route.iter_mut()).for_each(|path| path.signal(Signal::Plain));
         }
-        let report = self.route.reroute(cx.now, head_start, change);
+        let is_ambiguous =
+            matches!(&change, Some(Change::Lost(_, cause)) if PendingReports::is_ambiguous(cause));
+        let mut report = self.route.reroute(cx.now, head_start, change);
+        if let Some(report) = report.take_if(|_| is_ambiguous) {
+            let question = Signal::LivenessRequest(self.pending.hold(report, cx.now, cx.settings));
+            (self.route.iter_mut()).for_each(|path| path.signal(question));
+        } else if report.is_some() {
+            self.publish(PendingReports::release);
+        }
         for id in bits(was_active & !self.route.active() & self.route.avoided()) {
             if self.route[id].is_up() && Steering::should_take_over(&self.route[id]) {
                 self.events.push_back(PathEvent::Bypassed(id));
@@ -655,6 +680,12 @@ impl Paths {
         self.review_now();
     }
 
+    /// Tells the application of the losses that have proved to be the paths' own.
+    fn publish(&mut self, proved: impl FnOnce(&mut PendingReports) -> Vec<PathChange>) {
+        let reports = proved(&mut self.pending).into_iter();
+        self.events.extend(reports.map(PathEvent::Changed));
+    }
+
     /// Runs the timers. Called at most once in a full poll, after the transports were polled.
     pub fn handle_timeout(&mut self, waiting: Waiting, io: &dyn Io, cx: &PathContext<'_>) {
         if let Some(pong) = self.watchdog.poll_pong(cx.now, cx.settings) {
@@ -664,6 +695,9 @@ impl Paths {
             return;
         }
         self.note_arrivals(waiting.chunks, cx.now);
+        let is_held = || evidence::is_held(&self.route, io);
+        let proved = self.pending.poll(cx.now, is_held).into_iter();
+        self.events.extend(proved.map(PathEvent::Changed));
         let suspects = self.watchdog.suspects();
         if suspects != 0 {
             let slack = patience::slack(&self.route, suspects, &self.congestion, io, cx);
@@ -734,6 +768,7 @@ impl Paths {
             (self.route.iter()).filter(|it| it.duty() == Duty::Serving || it.link().is_some());
         let each = timed.map(|it| it.health().poll_timeout(needed));
         let others = [
+            self.pending.poll_timeout(),
             self.crossing.poll_timeout(),
             self.reserve.poll_timeout(),
             self.watchdog.poll_timeout(cx.settings),

@@ -267,12 +267,14 @@ impl Route {
         Some(match is_degraded {
             true => PathChange {
                 kind: EventKind::Degraded,
+                path: id,
                 from: Some(module(id)),
                 to: self.first_of(self.best_sound(1 << id)).map(module),
                 cause: Some(cause),
             },
             false => PathChange {
                 kind: EventKind::Recovered,
+                path: id,
                 from: None,
                 to: Some(module(id)),
                 cause: None,
@@ -432,9 +434,11 @@ impl Route {
             }
             _ => return None,
         };
+        let path = from.filter(|_| cause.is_some()).or(to)?;
         let [from, to] = [from, to].map(|id| Some(self.paths[id?].plan().local));
         Some(PathChange {
             kind,
+            path,
             from,
             to,
             cause,

@@ -125,6 +125,10 @@ pub enum Signal {
     Challenge(u32),
     /// The answer to a challenge.
     Response(u32),
+    /// Asks whether the peer still runs, now that a connection to it has broken.
+    LivenessRequest(u32),
+    /// The answer to that, which repeats the number.
+    LivenessReply(u32),
     /// Part of a frame has arrived. It tells the sender that a slow path is alive.
     Receiving,
     /// The sender is short of descriptors, and is closing this path.
@@ -184,6 +188,8 @@ impl Signal {
             | Self::Ping(_)
             | Self::Challenge(_)
             | Self::Response(_)
+            | Self::LivenessRequest(_)
+            | Self::LivenessReply(_)
             | Self::Receiving
             | Self::GivingWay => self,
         }
@@ -242,6 +248,8 @@ impl Status {
                 heard: paths,
                 padding,
             },
+            20 => Signal::LivenessRequest(value),
+            21 => Signal::LivenessReply(value),
             _ => return Err(Malformed::Signal),
         };
         let grant = Credit {
@@ -275,6 +283,8 @@ impl Status {
             Signal::Altered(paths) => (32, paths, 0),
             Signal::Challenge(number) => (5, 0, number),
             Signal::Response(number) => (6, 0, number),
+            Signal::LivenessRequest(number) => (20, 0, number),
+            Signal::LivenessReply(number) => (21, 0, number),
             Signal::Receiving => (7, 0, 0),
             Signal::GivingWay => (8, 0, 0),
             Signal::EchoRequest { number, padding } => (10, padding[1], number),

@@ -1,17 +1,26 @@
 //! Closing the whole endpoint, and the losses that it reports.
 
 use super::revoking;
-use crate::channel::Channel;
+use crate::channel::{Channel, meeting};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Peer;
 use crate::peers::Peers;
 use crate::region::Refusal;
 use crate::shared::Shared;
 
+/// In a larger job, ranks that have never met do not connect just to say goodbye. That would take a
+/// connection for every pair, which lazy wire-up is there to avoid.
+const MOST_FAREWELLS: u32 = 16;
+
 /// Refuses new operations, and has every channel drain and say goodbye.
 pub(super) fn begin(peers: &mut Peers, shared: &mut Shared) {
-    let now = peers.now(shared);
+    let (now, is_first) = (peers.now(shared), !shared.shutdown.has_begun());
     shared.shutdown.begin(now, &shared.settings);
+    let size = shared.names.ranks().map_or(0, |ranks| ranks.size());
+    for rank in (0..size).take_while(|_| is_first && size <= MOST_FAREWELLS) {
+        peers.open(rank, shared).ok();
+        peers.visit(rank, shared, meeting::bid_farewell);
+    }
     if now < shared.shutdown.deadline() {
         // A peer that has been welcomed takes its connection for a path, and is owed a goodbye.
         for rail in peers.wireup().welcomed().collect::<Vec<_>>() {

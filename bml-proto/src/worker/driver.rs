@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use bml_host::log_later;
+use bml_host::log_fields;
 use btl_core::wireup::{Admission, Link};
 use btl_core::{Depth, Event, Fault};
 
@@ -20,6 +20,7 @@ use crate::matching::Errand;
 use crate::path::{Cause, PathId};
 use crate::peers::{Deferred, Dialler, Need, Peers};
 use crate::protocol::Recipient;
+use crate::report::about_module;
 use crate::route::module_list::ModuleState;
 use crate::shared::Shared;
 use crate::time::{Time, earliest};
@@ -245,11 +246,12 @@ impl<'a> Driver<'a> {
                 self.redial(module);
             }
             Event::Failed(fault) => {
-                log_later!(
+                let label = self.shared.local.modules[usize::from(module)].label();
+                log_fields!(
                     WARN,
-                    "{}{} failed ({fault}), and is shut down; its traffic moves to other rails",
+                    about_module("module_failed", label.clone(), &fault),
+                    "{}{label} failed ({fault}), and is shut down; its traffic moves to other rails",
                     self.shared.names.own_prefix(),
-                    self.shared.local.modules[usize::from(module)].label()
                 );
                 self.shut(module, ModuleState::Lost(fault.to_string()));
                 self.peers.announce_modules(self.shared);
@@ -293,8 +295,9 @@ impl<'a> Driver<'a> {
         self.activate();
         for descriptor in &self.shared.local.modules {
             if let Some(cause) = descriptor.failure() {
-                log_later!(
+                log_fields!(
                     WARN,
+                    about_module("module_failed", descriptor.label(), cause),
                     "{} failed in add_procs: {cause}; peers will use the other transports",
                     descriptor.label()
                 );

@@ -20,7 +20,7 @@ pub(super) fn open(
     shared: &mut Shared,
 ) -> Result<Option<(ContextKey, QueueId)>> {
     shared.shutdown.check_open()?;
-    let opened = (shared.contexts).open(name, members, shared.reporter.end_of_events())?;
+    let opened = (shared.contexts).open(name, members, shared.reporter.events.end())?;
     // It may have been revoked before this process knew its members.
     if let Some((key, _)) = opened.filter(|(key, _)| shared.matcher.is_barred(*key)) {
         shared.matcher.bar(key);
@@ -84,7 +84,10 @@ pub(super) fn enquire(now: Time, peers: &mut Peers, shared: &mut Shared) {
 pub(super) fn next_event(key: ContextKey, shared: &mut Shared) -> Option<Event> {
     let open = shared.contexts.get_mut(key)?;
     let is_wanted = |peer| (open.members.as_ref()).is_none_or(|it| it.rank_of(peer).is_some());
-    shared.reporter.event_from(&mut open.next_event, is_wanted)
+    shared
+        .reporter
+        .events
+        .event_from(&mut open.next_event, is_wanted)
 }
 
 pub(super) fn await_event(key: ContextKey, shared: &mut Shared) -> Result<Operation> {

@@ -22,6 +22,7 @@ use crate::contexts::Members;
 use crate::discovery::Discovery;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
+use crate::event_log::EventCursor;
 use crate::matching::{ClaimId, Filter, Matcher};
 use crate::memory::Lasting;
 use crate::message::{Envelope, Match, Operation, Received};
@@ -808,7 +809,7 @@ impl Worker {
     /// The oldest event that has not been taken.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
-        (self.shared.reporter).next_event(!self.shared.contexts.is_empty())
+        (self.shared.reporter.events).next_event(!self.shared.contexts.is_empty())
     }
 
     /// The same for any context, which has its own copy of each. A group's are about its members.
@@ -817,6 +818,16 @@ impl Worker {
             true => self.next_event(),
             false => grouping::next_event(context, &mut self.shared),
         }
+    }
+
+    /// A place for one more reader of events, at the oldest that is kept.
+    pub fn open_event_cursor(&mut self) -> EventCursor {
+        self.shared.reporter.events.open_cursor()
+    }
+
+    /// That reader's next event.
+    pub fn read_event(&self, cursor: &mut EventCursor) -> Option<Event> {
+        self.shared.reporter.events.read(cursor)
     }
 
     /// Starts a held operation that ends when the context may have a new event.

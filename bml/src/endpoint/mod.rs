@@ -7,6 +7,7 @@ mod claim;
 mod close;
 mod discovery;
 mod down_ports;
+mod events;
 mod flush;
 mod memory;
 mod open;
@@ -37,6 +38,7 @@ pub use self::atomic::{Atomic, Fetched, Number};
 pub use self::buffer::{Buffer, BufferMut, Numbers, Part, Plain};
 pub use self::claim::Claim;
 pub use self::down_ports::down_ports;
+pub use self::events::EventReader;
 pub use self::flush::Confirmation;
 pub use self::memory::{Memory, Registered, Registration};
 pub(crate) use self::open::Opening;
@@ -204,6 +206,14 @@ impl Endpoint {
     /// The oldest event that has not been taken. The latest 4096 are kept.
     pub fn next_event(&self) -> Option<Event> {
         self.runtime.inspect().ok()?.next_event_in(self.key)
+    }
+
+    /// A reader with its own copy of every event, from the oldest that is still kept.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn event_reader(&self) -> Result<EventReader> {
+        EventReader::new(&self.runtime)
     }
 
     /// The peers that have been sent to, received from or asked about.

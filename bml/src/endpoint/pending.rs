@@ -167,15 +167,22 @@ impl Watch {
     }
 }
 
-/// An event is taken only by the poll that returns it.
 pub(super) async fn next_event(runtime: Arc<Runtime>, context: ContextKey) -> Result<Event> {
+    await_event(&runtime, context, |worker| worker.next_event_in(context)).await
+}
+
+/// An event is taken only by the poll that returns it.
+pub(super) async fn await_event(
+    runtime: &Arc<Runtime>,
+    context: ContextKey,
+    mut take: impl FnMut(&mut Worker) -> Option<Event>,
+) -> Result<Event> {
     loop {
-        let found = runtime.with(|worker| {
-            (worker.next_event_in(context)).ok_or_else(|| worker.await_event(context))
-        })?;
+        let found =
+            runtime.with(|worker| take(worker).ok_or_else(|| worker.await_event(context)))?;
         match found {
             Ok(event) => return Ok(event),
-            Err(waiting) => Watch::of(&runtime, waiting?).await?,
+            Err(waiting) => Watch::of(runtime, waiting?).await?,
         };
     }
 }

@@ -2,6 +2,7 @@
 
 mod closing;
 mod deadlines;
+mod events;
 mod giving_up;
 mod losses;
 mod subscribers;
