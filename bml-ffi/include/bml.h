@@ -125,6 +125,9 @@
 // Connected, but avoided since it is much slower, longer or lossier than another.
 #define BML_RAIL_DEGRADED 6
 
+// Out of use, since either end has drained its module.
+#define BML_RAIL_DRAINED 7
+
 // One end of any number of channels.
 typedef struct bml_endpoint bml_endpoint;
 
@@ -378,7 +381,7 @@ typedef struct {
 // A limit was reached, or the system refused a resource.
 #define BML_ERR_EXHAUSTED -11
 
-// A transport could not be suspended or resumed.
+// A transport could not be suspended or resumed, or a module could not be drained.
 #define BML_ERR_TRANSPORT -12
 
 // The endpoint is closed, as it is in a forked child.
@@ -558,12 +561,19 @@ bml_result bml_add_peer(const bml_endpoint *endpoint, const void *card, size_t l
 // `BML_ERR_UNCONFIRMED` the peer is removed too.
 bml_result bml_remove_peer(const bml_endpoint *endpoint, bml_peer peer);
 
-// Drains a transport, such as "openib", and releases its devices. Traffic goes on over the others,
+// Leaves a transport, such as "openib", and releases its devices. Traffic goes on over the others,
 // or waits for `bml_resume` if there are none.
 bml_result bml_suspend(const bml_endpoint *endpoint, const char *transport);
 
 // Opens a transport again, after `bml_suspend` or the loss of a device. Peers return to it.
 bml_result bml_resume(const bml_endpoint *endpoint, const char *transport);
+
+// Takes a module, such as "tcp:eth0", out of use for maintenance, and returns once the peers have
+// left it too. It fails with `BML_ERR_TRANSPORT`, and drains nothing, if a peer has no other path.
+bml_result bml_drain(const bml_endpoint *endpoint, const char *module);
+
+// Puts a module back into use, if it is drained.
+bml_result bml_undrain(const bml_endpoint *endpoint, const char *module);
 
 // Gives another handle to an endpoint, whose messages match only in the context that a peer has
 // opened by the same name. It has its own completions, events and `bml_flush`, and the same peers.

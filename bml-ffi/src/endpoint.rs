@@ -123,7 +123,7 @@ pub extern "C" fn bml_remove_peer(endpoint: Option<&bml_endpoint>, peer: bml_pee
     guard(|| ok(endpoint_of(endpoint)?.remove_peer(Peer::from_index(peer))))
 }
 
-/// Drains a transport, such as "openib", and releases its devices. Traffic goes on over the others,
+/// Leaves a transport, such as "openib", and releases its devices. Traffic goes on over the others,
 /// or waits for `bml_resume` if there are none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bml_suspend(
@@ -142,4 +142,25 @@ pub unsafe extern "C" fn bml_resume(
 ) -> bml_result {
     // SAFETY: the header's contract.
     guard(|| ok(endpoint_of(endpoint)?.resume(unsafe { text(transport, "transport") }?)))
+}
+
+/// Takes a module, such as "tcp:eth0", out of use for maintenance, and returns once the peers have
+/// left it too. It fails with `BML_ERR_TRANSPORT`, and drains nothing, if a peer has no other path.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bml_drain(
+    endpoint: Option<&bml_endpoint>,
+    module: *const c_char,
+) -> bml_result {
+    // SAFETY: the header's contract.
+    guard(|| ok(endpoint_of(endpoint)?.drain(unsafe { text(module, "module") }?)))
+}
+
+/// Puts a module back into use, if it is drained.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bml_undrain(
+    endpoint: Option<&bml_endpoint>,
+    module: *const c_char,
+) -> bml_result {
+    // SAFETY: the header's contract.
+    guard(|| ok(endpoint_of(endpoint)?.undrain(unsafe { text(module, "module") }?)))
 }

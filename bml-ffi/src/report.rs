@@ -50,6 +50,8 @@ pub const BML_RAIL_PROVING: u32 = 4;
 pub const BML_RAIL_DOWN: u32 = 5;
 /// Connected, but avoided since it is much slower, longer or lossier than another.
 pub const BML_RAIL_DEGRADED: u32 = 6;
+/// Out of use, since either end has drained its module.
+pub const BML_RAIL_DRAINED: u32 = 7;
 
 /// A change in how a peer is reached.
 #[repr(C)]
@@ -230,6 +232,7 @@ pub unsafe extern "C" fn bml_rail_at(
                 RailState::Proving => BML_RAIL_PROVING,
                 RailState::Down => BML_RAIL_DOWN,
                 RailState::Degraded => BML_RAIL_DEGRADED,
+                RailState::Drained => BML_RAIL_DRAINED,
                 _ => 0,
             },
             bytes_sent: rail.bytes_sent,

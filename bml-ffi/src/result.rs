@@ -39,7 +39,7 @@ pub const BML_ERR_CANCELLED: bml_result = -9;
 pub const BML_ERR_TIMED_OUT: bml_result = -10;
 /// A limit was reached, or the system refused a resource.
 pub const BML_ERR_EXHAUSTED: bml_result = -11;
-/// A transport could not be suspended or resumed.
+/// A transport could not be suspended or resumed, or a module could not be drained.
 pub const BML_ERR_TRANSPORT: bml_result = -12;
 /// The endpoint is closed, as it is in a forked child.
 pub const BML_ERR_CLOSED: bml_result = -13;

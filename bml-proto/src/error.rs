@@ -36,7 +36,7 @@ pub enum ErrorKind {
     TimedOut,
     /// A limit was reached, or the system refused a resource.
     Exhausted,
-    /// A transport could not be suspended or resumed.
+    /// A transport could not be suspended or resumed, or a module could not be drained.
     Transport,
     /// The endpoint is closed, as it is in a forked child.
     Closed,

@@ -41,6 +41,7 @@ mod contexts;
 #[cfg(test)]
 mod counting;
 mod discovery;
+mod drains;
 mod enquiries;
 mod environment;
 mod error;
@@ -94,4 +95,4 @@ pub use space::{ContextKey, Space};
 pub use status::{Event, EventKind, PeerState, PeerStatus, RailState, RailStatus};
 pub use trouble::{End, Trouble, TroubleKind};
 pub use wire::Credit;
-pub use worker::{Parts, Rest, Worker};
+pub use worker::{DrainProgress, Parts, Rest, Worker};

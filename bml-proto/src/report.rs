@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorKind};
 use crate::event_log::EventLog;
 use crate::message::Peer;
 use crate::path::{Cause, PathChange, Sickness};
-use crate::route::module_list::ModuleList;
+use crate::route::module_list::{ModuleDescriptor, ModuleList, Service};
 use crate::status::{Event, EventKind};
 
 /// What a line needs besides its subject.
@@ -67,6 +67,7 @@ pub(crate) struct Reporter {
     pub events: EventLog,
     path_warnings: FxHashMap<(u8, EventKind), Warning>,
     peer_warning: Option<LogLease>,
+    last_resort_warning: Option<(Duration, LogLease)>,
     advised: [bool; 3],
 }
 
@@ -167,6 +168,47 @@ impl Reporter {
         warning
             .map(|it| self.path_warnings.insert(key, it))
             .is_some()
+    }
+
+    /// A drained path carries the peer's traffic, so whoever drained it must leave it alone.
+    pub fn last_resort(
+        &mut self,
+        peer: u32,
+        module: u8,
+        far: Option<&ModuleDescriptor>,
+        scene: Scene<'_>,
+    ) {
+        let (ours, now) = (
+            &scene.local.modules[usize::from(module)],
+            scene.environment.now(),
+        );
+        let whose = match far.filter(|_| ours.service != Service::Drained) {
+            Some(far) => format!("the peer's {}", far.label()),
+            None => ours.label(),
+        };
+        let line = format!(
+            "{}: {whose} is drained, but carries traffic as a last resort, since no other rail \
+             works; do not take it down until another is repaired",
+            scene.names.pair_name(peer)
+        );
+        let fields = Fields {
+            rail: Some(ours.label()),
+            cause: Some("no other rail works".to_owned()),
+            ..about(peer, "last_resort", scene.names)
+        };
+        self.last_resort_warning
+            .take_if(|(at, _)| now >= *at + SAME_FAULT);
+        let is_first = self.last_resort_warning.is_none();
+        match is_first
+            .then(|| scene.claim_warning("last resort"))
+            .flatten()
+        {
+            Some(lease) => {
+                self.last_resort_warning = Some((now, lease));
+                log_fields!(WARN, fields, "{line}");
+            }
+            None => log_fields!(INFO, fields, "{line}"),
+        }
     }
 
     /// `expected` says that a call will return the error, or that it shows no fault.

@@ -10,6 +10,7 @@ use crate::address_book::AddressBook;
 use crate::any_source::AnySource;
 use crate::contexts::Contexts;
 use crate::discovery::PortNews;
+use crate::drains::Drains;
 use crate::enquiries::Enquiries;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
@@ -79,6 +80,7 @@ pub(crate) struct Shared {
     pub id: EndpointId,
     /// This endpoint's modules.
     pub local: ModuleList,
+    pub drains: Drains,
     /// The modules have taken the resources that connections need.
     pub activated: bool,
     /// For the surveyor to take.
@@ -124,6 +126,7 @@ impl Shared {
             names: AddressBook::default(),
             id,
             local,
+            drains: Drains::default(),
             activated: false,
             port_news: None,
             settings,

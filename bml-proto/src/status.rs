@@ -183,4 +183,6 @@ pub enum RailState {
     Down,
     /// Connected, but avoided since it is much slower, longer or lossier than another.
     Degraded,
+    /// Out of use, since either end has drained its module. As a last resort it is active again.
+    Drained,
 }

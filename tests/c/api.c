@@ -218,6 +218,15 @@ static void suspending(void) {
   OK(bml_resume(a, "sm"));
   while (rail_of("sm").bytes_sent == sm.bytes_sent) exchange();
   REFUSED(bml_suspend(a, "pigeon"), "choose from");
+
+  OK(bml_drain(a, "sm"));
+  sm = rail_of("sm");
+  exchange();
+  CHECK(sm.state == BML_RAIL_DRAINED && rail_of("sm").bytes_sent == sm.bytes_sent);
+  CHECK(bml_drain(a, "tcp") == BML_ERR_TRANSPORT);
+  OK(bml_undrain(a, "sm"));
+  while (rail_of("sm").bytes_sent == sm.bytes_sent) exchange();
+  REFUSED(bml_drain(a, "tcp:pigeon"), "choose from");
 }
 
 static void bad_arguments(void) {
@@ -265,6 +274,8 @@ static void bad_arguments(void) {
   NO_ENDPOINT(bml_add_peer(NULL, card, sizeof card, &peer));
   NO_ENDPOINT(bml_remove_peer(NULL, 0));
   NO_ENDPOINT(bml_suspend(NULL, "sm"));
+  NO_ENDPOINT(bml_drain(NULL, "sm"));
+  NO_ENDPOINT(bml_undrain(NULL, "sm"));
   NO_ENDPOINT(bml_resume(NULL, "sm"));
   NO_ENDPOINT(bml_send(NULL, 0, 0, "", 0));
   NO_ENDPOINT(bml_recv(NULL, 0, 0, text, 1, NULL));

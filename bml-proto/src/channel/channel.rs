@@ -183,6 +183,12 @@ impl Channel {
                     shared.report(|it, scene| it.path_changed((self.peer, far), report, scene));
                     continue;
                 }
+                PathEvent::LastResort(path) => {
+                    let module = self.route()[path].plan().local;
+                    let far = self.route().far_module(&self.route()[path]);
+                    shared.report(|it, scene| it.last_resort(self.peer, module, far, scene));
+                    continue;
+                }
                 PathEvent::Dead(_) if self.is_on_trial(shared) => {
                     self.end_trial(shared);
                     continue;

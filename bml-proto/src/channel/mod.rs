@@ -3,6 +3,7 @@
 
 #[expect(clippy::module_inception)]
 mod channel;
+pub(crate) mod clearance;
 mod endings;
 mod flush;
 pub(crate) mod inbound;

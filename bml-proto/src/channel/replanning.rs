@@ -3,6 +3,7 @@
 use super::Channel;
 use super::modules::{plan, read_news};
 use crate::bits::bits;
+use crate::card::Card;
 use crate::route::module_list::ModuleList;
 use crate::shared::Shared;
 use crate::wire::Malformed;
@@ -31,6 +32,19 @@ pub fn follow_own(channel: &mut Channel, shared: &mut Shared) {
     {
         let contacts = channel.interest.contacts(&card, &shared.local);
         channel.with_paths(shared, |paths, cx| paths.replan_contacts(contacts, cx));
+    }
+}
+
+/// Our modules that lead to a peer which has not been met, as far as the rank table or its card shows.
+pub fn ways_to(peer: u32, card: &Card, shared: &Shared) -> Vec<u8> {
+    match shared.names.job_of(peer) {
+        Some(job) => {
+            let rails = job.replan(&shared.local, peer, &job.module_list(peer));
+            rails.into_iter().map(|it| it.local).collect()
+        }
+        None => (card.first_contacts(&shared.local).iter())
+            .map(|it| it.local)
+            .collect(),
     }
 }
 

@@ -86,7 +86,7 @@ impl Assessment<'_> {
             use ModuleState::{Away, Failed, Lost, Up};
             matches!(it.state, Up | Away | Lost(_) | Failed(_))
         };
-        if path.is_retired() || !is_in_service(ours) || !is_in_service(far) {
+        if path.is_retired() || path.is_drained() || !is_in_service(ours) || !is_in_service(far) {
             return false;
         } else if path.health().was_reached() {
             return true;

@@ -20,6 +20,8 @@ pub(crate) enum Cause {
     BrokenThere,
     /// Either end has suspended its transport, which is no fault.
     Suspended,
+    /// It was closed for a drain, which is no fault.
+    Drained,
     /// Our module is shut, for this reason. That is reported once, and not for each peer.
     Shut(String),
     /// Its first dial is still under way.
@@ -82,6 +84,7 @@ impl fmt::Display for Cause {
             Self::SilentThere => "no answer to the peer's probes, while another rail answered",
             Self::BrokenThere => "the peer found it broken",
             Self::Suspended => "the transport is suspended",
+            Self::Drained => "it was drained",
             Self::Shut(text) => text,
             Self::NoAnswer => "no answer to the connect",
             Self::ReadStopped => "it was closed to stop a read whose receive was given up",

@@ -54,17 +54,22 @@ impl Views {
         self.ours.lossy | self.theirs.lossy
     }
 
-    /// The paths that are to carry traffic. A poor path is used if there is no better.
+    /// The paths that are to carry traffic. A poor path is used if there is no better, and then a
+    /// drained one. That is the same single one at both ends, so that two drains cannot close all.
     pub fn choose(&self, paths: &[Path]) -> PathSet {
         let tiers =
             [self.avoided(), self.ours.bypassed, 0].map(|shunned| best_tier(paths, shunned));
-        tiers.into_iter().find(|set| *set != 0).unwrap_or(0)
+        tiers.into_iter().find(|set| *set != 0).unwrap_or_else(|| {
+            let up = crate::bits::bits(select(paths, Path::is_up));
+            up.min_by_key(|id| paths[*id].rank())
+                .map_or(0, |id| 1 << id)
+        })
     }
 }
 
-/// The paths of the best tier that is up, as many as their transport wants, leaving out those that are `shunned`.
+/// The paths of the best tier that is up, as many as their transport wants, leaving out those that are drained or `shunned`.
 pub(super) fn best_tier(paths: &[Path], shunned: PathSet) -> PathSet {
-    let usable = select(paths, Path::is_up) & !shunned;
+    let usable = select(paths, |it| it.is_up() && !it.is_drained()) & !shunned;
     let tiers = crate::bits::bits(usable).map(|id| paths[id].plan().tier);
     let best = tiers.min();
     let tier = usable & select(paths, |path| Some(path.plan().tier) == best);

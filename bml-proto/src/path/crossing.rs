@@ -41,7 +41,9 @@ impl Crossing {
         }
         let silence = silent_since.map_or(Duration::ZERO, |since| now.saturating_sub(since));
         self.look_at = (silent_since.map(|since| since + SILENCE)).filter(|at| *at > now);
-        let mut others = route.iter().filter(|it| !it.plan().last_resort);
+        let mut others = route
+            .iter()
+            .filter(|it| !it.plan().last_resort && !it.is_leaving());
         let needed = !others.any(|path| serves(path, silence, io, settings));
         drop(others);
         let duty = if needed { Duty::Serving } else { Duty::Parked };
@@ -72,7 +74,7 @@ impl Crossing {
 }
 
 fn is_crossed(path: &Path) -> bool {
-    path.plan().last_resort && !path.is_retired()
+    path.plan().last_resort && !path.is_retired() && !path.is_drained()
 }
 
 /// Whether a path works, or may soon.

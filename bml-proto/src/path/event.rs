@@ -49,6 +49,8 @@ pub(crate) enum PathEvent {
     Doubt,
     /// Shared memory stayed silent while another path answered.
     SilentRing,
+    /// Traffic has taken this drained path, since no other works.
+    LastResort(PathId),
     Changed(PathChange),
     Dead(Death),
 }

@@ -23,7 +23,7 @@ pub(super) fn of_dial(route: &Route, id: PathId, kind: FaultKind) -> Evidence {
         false => !path.limits().restartable && reaches_the_right_host(route, path),
     };
     let is_away = (route.far_module(path)).is_some_and(|it| it.state != ModuleState::Up);
-    if !refused || !counts || is_away {
+    if !refused || !counts || is_away || path.is_drained() {
         Evidence::Nothing
     } else if path.shares_memory() || (stranger && reached) {
         Evidence::Absence

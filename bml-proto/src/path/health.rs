@@ -218,6 +218,19 @@ impl Health {
         };
     }
 
+    /// The path is drained, and has no connection. What befalls it meanwhile is not held against it.
+    pub fn stand_down(&mut self) {
+        *self = Self {
+            ever_up: self.ever_up,
+            reached: self.reached,
+            round_trip: self.round_trip,
+            proofs: self.proofs,
+            faults: self.faults,
+            alterations: self.alterations,
+            ..Self::default()
+        };
+    }
+
     /// Ends a rest, since the better paths are in doubt.
     pub fn end_rest(&mut self, now: Time) {
         if self.rests_until.take().is_some() {

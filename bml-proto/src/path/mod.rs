@@ -19,6 +19,7 @@ mod event;
 mod evidence;
 mod gauge;
 mod health;
+mod leave;
 pub(crate) mod legend;
 mod paths;
 mod patience;
@@ -29,6 +30,7 @@ mod rail;
 mod record;
 mod reserve;
 mod responder;
+mod retreat;
 mod route;
 mod steering;
 #[cfg(test)]

@@ -12,11 +12,13 @@ use super::death::{DeathWatch, Evidence};
 use super::event::{Death, PathChange, PathContext, PathEvent, PathId, Review};
 use super::evidence;
 use super::health::{Answered, Health};
+use super::leave::is_vetting;
 use super::patience;
 use super::pending::PendingReports;
 use super::planning::Plan;
 use super::rail::{Duty, Path};
 use super::reserve::{self, Reserve};
+use super::retreat::Retreat;
 use super::route::{Change, Route};
 use super::steering::{Load, ProbeBudget, Steering, SteeringContext};
 use super::watchdog::{Finding, Waiting, Watchdog};
@@ -39,6 +41,7 @@ pub(crate) struct Paths {
     congestion: Congestion,
     crossing: Crossing,
     reserve: Reserve,
+    retreat: Retreat,
     steering: Steering,
     /// The paths heard since the last echo was answered.
     heard: PathSet,
@@ -48,6 +51,8 @@ pub(crate) struct Paths {
     engaged: bool,
     /// When the last silence began that was reported as a doubt.
     doubted: Option<Time>,
+    /// The drained path that carries the traffic.
+    last_resort: Option<PathId>,
     review: Option<Review>,
     events: VecDeque<PathEvent>,
 }
@@ -119,7 +124,7 @@ impl Paths {
     pub fn forget_modules(&mut self) -> Option<ModuleList> {
         let (dropped, far) = self.route.clear();
         self.cancel_dials(&dropped);
-        (self.crossing, self.reserve) = Default::default();
+        (self.crossing, self.reserve, self.retreat) = Default::default();
         far
     }
 
@@ -153,7 +158,23 @@ impl Paths {
             (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
             self.route.retire(id);
         }
-        let fresh = self.route.replan(plan);
+        let (was_drained, was_leaving) =
+            (self.route.drained(), self.route.select(Path::is_leaving));
+        let mut fresh = self.route.replan(plan);
+        for id in bits(was_drained & !self.route.drained()) {
+            let path = &mut self.route[id];
+            let is_up = path.is_up();
+            path.leave_mut().handle_undrained(cx.now, is_up);
+            if path.link().is_none() {
+                path.stand_down();
+            }
+            fresh |= 1 << id;
+        }
+        // A path in a long back-off may be the one that is to take over.
+        if self.route.select(Path::is_leaving) & !was_leaving != 0 {
+            fresh |=
+                (self.route).select(|it| it.health().failures() > 0 && !it.health().is_dialling());
+        }
         self.dial_afresh(fresh, cx.now);
         self.reroute(None, cx);
     }
@@ -210,9 +231,11 @@ impl Paths {
         }
         self.engaged = true;
         let delay = if eager || !cx.drained { 0 } else { 2 };
+        let best = self.route.best(|it| !it.is_drained());
+        let best = best.map_or(0, |id| self.route[id].class());
         for path in self.route.iter_mut() {
             if path.link().is_none() && !path.health().was_ever_up() {
-                let pauses = u32::from(path.class() > 0) + delay;
+                let pauses = u32::from(path.class() > best) + delay;
                 (path.health_mut()).want_dial(cx.now + cx.settings.suspect_timeout * pauses);
             }
         }
@@ -356,10 +379,20 @@ impl Paths {
         self.review_now();
     }
 
-    /// Closes a standby that one of its ends has no descriptor for. That is no fault.
+    /// Closes a path that is drained, or that one of its ends has no use or no descriptor for. That
+    /// is no fault.
     pub fn give_way(&mut self, id: PathId, cx: &PathContext<'_>) {
         self.disconnect(id);
-        self.rest(id, cx.now);
+        let path = &mut self.route[id];
+        if path.is_drained() {
+            path.stand_down();
+        } else if path.leave().is_excused(cx.now) {
+            path.stand_down();
+            path.leave_mut().handle_late_close();
+            self.dial_afresh(1 << id, cx.now);
+        } else {
+            self.rest(id, cx.now);
+        }
         self.reroute(None, cx);
     }
 
@@ -503,6 +536,17 @@ impl Paths {
                     (self.route[other].health_mut()).handle_altered(cx.now, cx.settings);
                 }
             }
+            Signal::Challenge(number) if is_vetting(number) => {
+                self.route[id].leave_mut().handle_challenge(number);
+                self.review_now();
+            }
+            Signal::Response(number) if is_vetting(number) => {
+                self.route[id].leave_mut().handle_response(number);
+            }
+            Signal::Vacated { open, closed } => {
+                let spare = (self.retreat).handle_vacated((open, closed), &mut self.route, cx);
+                self.events.extend(bits(spare).map(PathEvent::Spare));
+            }
             Signal::Challenge(number) => self.route[id].signal(Signal::Response(number)),
             Signal::Response(number) => self.handle_response(id, number, cx),
             Signal::Receiving => self.route[id].note_receipt(),
@@ -574,7 +618,13 @@ impl Paths {
         let planned = self.route.is_suspended_there(path)
             || cx.local.modules[usize::from(module)].state == ModuleState::Suspended;
         let exited = cause.kind() == FaultKind::ProcessExited;
-        let cause = if planned { Cause::Suspended } else { cause };
+        let is_late_close = path.leave().is_excused(cx.now) && cause != Cause::Silent;
+        let is_drain = is_late_close || (path.is_drained() && self.route.active() & 1 << id == 0);
+        let cause = match (planned, is_drain) {
+            (true, _) => Cause::Suspended,
+            (_, true) => Cause::Drained,
+            _ => cause,
+        };
         // A listener may close a handshake that the dialler already takes for a path.
         if cause.kind() == FaultKind::Closed && self.watchdog.is_confirmed(id) {
             self.death.handle_orderly_close(cx.now);
@@ -590,7 +640,7 @@ impl Paths {
         if was_up || closes {
             health.handle_lost(cx.now, cause.clone(), !closes, cx.settings);
         }
-        if planned {
+        if planned || is_drain {
             health.forgive();
         }
         match closes {
@@ -610,7 +660,11 @@ impl Paths {
             self.route[id].set_duty(Duty::Parked);
             self.rest(id, cx.now);
         }
-        let lost = (was_up && !cx.parting && !is_spare).then_some(Change::Lost(id, cause));
+        if is_late_close {
+            self.route[id].leave_mut().handle_late_close();
+        }
+        let is_news = was_up && !cx.parting && !is_spare && !is_late_close;
+        let lost = is_news.then_some(Change::Lost(id, cause));
         self.reroute(lost, cx);
     }
 
@@ -656,8 +710,11 @@ impl Paths {
         } else if report.is_some() {
             self.publish(PendingReports::release);
         }
-        for id in bits(was_active & !self.route.active() & self.route.avoided()) {
-            if self.route[id].is_up() && Steering::should_take_over(&self.route[id]) {
+        let drained = self.route.drained();
+        for id in bits(was_active & !self.route.active() & (self.route.avoided() | drained)) {
+            // A path is often drained because it is sick, so nothing is left to wait on it.
+            let path = &self.route[id];
+            if path.is_up() && (path.is_drained() || Steering::should_take_over(path)) {
                 self.events.push_back(PathEvent::Bypassed(id));
             }
         }
@@ -677,6 +734,10 @@ impl Paths {
         let sicknesses = std::iter::from_fn(|| self.route.poll_sickness());
         let reports = report.into_iter().chain(sicknesses);
         (self.events).extend(reports.filter(|_| !cx.parting).map(PathEvent::Changed));
+        let last_resort = primary(&self.route).filter(|id| drained & 1 << id != 0 && !cx.parting);
+        if std::mem::replace(&mut self.last_resort, last_resort) != last_resort {
+            self.events.extend(last_resort.map(PathEvent::LastResort));
+        }
         self.review_now();
     }
 
@@ -729,6 +790,9 @@ impl Paths {
             let spare = self.reserve.review(&mut self.route, cx.now)
                 | self.crossing.review(&mut self.route, silent_since, io, own);
             self.events.extend(bits(spare).map(PathEvent::Spare));
+            for id in bits((self.retreat).review(&mut self.route, &self.watchdog, io, cx)) {
+                (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
+            }
         }
         // Best first, since a standby's dial depends on those of the paths above it.
         let mut left = self
@@ -763,7 +827,7 @@ impl Paths {
     }
 
     pub fn poll_timeout(&self, cx: &PathContext<'_>) -> Option<Time> {
-        let needed = self.route.primary().is_none();
+        let needed = !self.route.has_primary_in_service();
         let timed =
             (self.route.iter()).filter(|it| it.duty() == Duty::Serving || it.link().is_some());
         let each = timed.map(|it| it.health().poll_timeout(needed));
@@ -771,6 +835,7 @@ impl Paths {
             self.pending.poll_timeout(),
             self.crossing.poll_timeout(),
             self.reserve.poll_timeout(),
+            self.retreat.poll_timeout(),
             self.watchdog.poll_timeout(cx.settings),
             self.route.head_start_ends(),
             self.doubt_at(cx),
@@ -836,7 +901,10 @@ impl Paths {
     }
 
     fn challenge_or_dial(&mut self, id: PathId, io: &dyn Io, now: Time) {
-        let (needed, spared) = (self.route.primary().is_none(), self.route.can_spare(id));
+        let (needed, spared) = (
+            !self.route.has_primary_in_service(),
+            self.route.can_spare(id),
+        );
         let path = &mut self.route[id];
         if !spared {
             path.health_mut().end_rest(now);

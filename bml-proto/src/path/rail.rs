@@ -1,13 +1,14 @@
 //! One path: what it joins, its connection, and what it has carried.
 
 use btl_core::wireup::Link;
-use btl_core::{Address, Fault, Limits, ModuleInfo};
+use btl_core::{Address, Fault, Limits};
 
 use super::diagnosis::Lag;
 use super::gauge::{Gauge, PADDING};
 use super::health::{Health, Standing};
+use super::leave::Leave;
 use super::record::Record;
-use crate::route::module_list::ModuleDescriptor;
+use crate::route::module_list::{ModuleDescriptor, Service};
 use crate::route::pairing::RailPlan;
 use crate::time::Time;
 use crate::wire::{PathSet, Signal};
@@ -37,7 +38,7 @@ pub(super) struct Flow {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Duty {
     Serving,
-    /// It is a last resort or a reserve, and is not needed now.
+    /// It is a last resort, a reserve or drained, and is not needed now.
     Parked,
     /// It is in the plan no longer, and only holds an id for the next new path.
     Retired,
@@ -50,6 +51,7 @@ pub(crate) struct Path {
     /// The `since` of its two modules.
     since: (u32, u32),
     duty: Duty,
+    leave: Leave,
     /// Our module has been away since the peer last described its own, so news may have been missed.
     missed_news: bool,
     /// The rank of its transport among the peer's. A better one gets a head start.
@@ -82,7 +84,11 @@ impl Path {
         local: &ModuleDescriptor,
         far: &ModuleDescriptor,
     ) -> Self {
-        let mut path = Self::new(plan, &local.info);
+        let mut path = Self::new(plan, local);
+        path.leave.set_service(local.service.max(far.service));
+        if path.is_drained() {
+            path.duty = Duty::Parked;
+        }
         path.limits.max_frame = path.limits.max_frame.min(far.info.limits.max_frame);
         path.limits.most_rails = path.limits.most_rails.min(far.info.limits.most_rails);
         if (far
@@ -106,12 +112,14 @@ impl Path {
         }
     }
 
-    pub(super) fn new(plan: RailPlan, local: &ModuleInfo) -> Self {
+    pub(super) fn new(plan: RailPlan, module: &ModuleDescriptor) -> Self {
+        let local = &module.info;
         Self {
             plan,
             rank: 0,
             since: (0, 0),
-            duty: if plan.last_resort {
+            leave: Leave::new(module.service),
+            duty: if plan.last_resort || module.service == Service::Drained {
                 Duty::Parked
             } else {
                 Duty::Serving
@@ -149,9 +157,14 @@ impl Path {
 
     /// Takes its place in a later plan.
     pub(super) fn follow(&mut self, planned: &Self) {
-        if !(self.plan.last_resort && planned.plan.last_resort) {
+        let stays_spare = match (self.is_drained(), planned.is_drained()) {
+            (false, false) => self.plan.last_resort && planned.plan.last_resort,
+            (was_drained, is_drained) => was_drained && is_drained,
+        };
+        if !stays_spare {
             self.duty = planned.duty;
         }
+        self.leave.set_service(planned.leave.service());
         (self.plan, self.rank, self.class) = (planned.plan, planned.rank, planned.class);
         (self.limits, self.speed) = (planned.limits, planned.speed);
     }
@@ -169,6 +182,42 @@ impl Path {
         self.duty = duty;
     }
 
+    pub fn leave(&self) -> &Leave {
+        &self.leave
+    }
+
+    pub(super) fn leave_mut(&mut self) -> &mut Leave {
+        &mut self.leave
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.leave.service() == Service::Drained
+    }
+
+    /// Whether it is drained, or is about to be. Other paths must then be ready.
+    pub(super) fn is_leaving(&self) -> bool {
+        self.leave.service() != Service::Normal
+    }
+
+    /// Whether it is a crossed pair or a drained path, and nothing has called for it.
+    pub fn is_unused_last_resort(&self) -> bool {
+        (self.plan.last_resort || self.is_drained())
+            && self.duty == Duty::Parked
+            && self.link.is_none()
+    }
+
+    /// Whether it worked before its drain, and is being dialled or proved since that ended.
+    pub fn is_due_back(&self) -> bool {
+        let is_wanted = self.duty == Duty::Serving && !self.health.is_resting();
+        self.leave.is_returning() && self.health.was_ever_up() && is_wanted && !self.is_drained()
+    }
+
+    /// Forgets what was known of a drained path, which must have no connection.
+    pub(super) fn stand_down(&mut self) {
+        self.health.stand_down();
+        (self.gauge, self.lag, self.record) = Default::default();
+    }
+
     pub fn is_retired(&self) -> bool {
         self.duty == Duty::Retired
     }
@@ -176,7 +225,7 @@ impl Path {
     /// It must have no connection.
     pub(super) fn retire(&mut self) {
         self.reset();
-        self.duty = Duty::Retired;
+        (self.duty, self.leave) = (Duty::Retired, Leave::default());
         (self.rank, self.class, self.plan.tier) = (u8::MAX, u8::MAX, u8::MAX);
     }
 
@@ -235,11 +284,10 @@ impl Path {
         !self.limits.polls_memory
     }
 
-    /// Whether it is up, or is likely to be soon.
+    /// Whether it is up, or is likely to be soon, and is to stay in use.
     pub fn can_serve(&self) -> bool {
-        self.is_up()
-            || self.health.is_in_first_dial()
-            || (self.shares_memory() && self.health.is_still_meeting())
+        let is_meeting = self.shares_memory() && self.health.is_still_meeting();
+        (self.is_up() || self.health.is_in_first_dial() || is_meeting) && !self.is_leaving()
     }
 
     /// Whether it is shared memory that is up, or is likely to be soon.
@@ -327,6 +375,7 @@ impl Path {
         self.signals.clear();
         self.broken = None;
         self.gauge.handle_disconnected();
+        self.leave.handle_disconnected();
         self.link.take()
     }
 

@@ -36,7 +36,8 @@ impl Reserve {
             self.release_at = None;
             return 0;
         }
-        let mut left = route.select(|it| !it.plan().last_resort && !it.is_retired());
+        let mut left =
+            route.select(|it| !it.plan().last_resort && !it.is_retired() && !it.is_drained());
         let mut parked = 0;
         // By class: the paths that serve or soon will, and those that do.
         let (mut serving, mut up) = ([0; MAX_RAILS], [0; MAX_RAILS]);
@@ -76,7 +77,7 @@ pub(super) fn is_covered(route: &Route, id: PathId) -> bool {
 }
 
 fn is_sound(path: &Path) -> bool {
-    path.is_up() && !path.record().is_reported()
+    path.is_up() && !path.record().is_reported() && !path.is_leaving()
 }
 
 fn is_on_its_way(path: &Path) -> bool {
@@ -85,5 +86,8 @@ fn is_on_its_way(path: &Path) -> bool {
         Some(FaultKind::Rejected) => PATIENCE_WHEN_ASKING,
         _ => PATIENCE,
     };
-    path.link().is_none() && health.is_hopeful() && health.failures() < patience
+    path.link().is_none()
+        && health.is_hopeful()
+        && health.failures() < patience
+        && !path.is_leaving()
 }

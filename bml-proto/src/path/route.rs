@@ -96,7 +96,7 @@ impl Route {
                 tier: 0,
                 last_resort: false,
             };
-            let mut path = Path::new(plan, &local.modules[usize::from(plan.local)].info);
+            let mut path = Path::new(plan, &local.modules[usize::from(plan.local)]);
             path.add_contact(contact.address);
             let failures = |path: &&mut Path| path.health().failures();
             if self.paths.len() < pairing::MAX_RAILS {
@@ -213,6 +213,16 @@ impl Route {
         self.choice.active
     }
 
+    /// The paths of which either end has drained its module.
+    pub fn drained(&self) -> PathSet {
+        self.select(Path::is_drained)
+    }
+
+    /// Whether a path carries traffic that is not drained.
+    pub fn has_primary_in_service(&self) -> bool {
+        (self.primary()).is_some_and(|(id, _)| !self.paths[id].is_drained())
+    }
+
     /// The paths that either end keeps traffic off, if it can.
     pub(super) fn avoided(&self) -> PathSet {
         self.choice.views.avoided()
@@ -252,7 +262,8 @@ impl Route {
     pub(super) fn poll_sickness(&mut self) -> Option<PathChange> {
         let degraded = self.choice.views.degraded();
         let reported = self.select(|path| path.record().is_reported());
-        let id = bits((degraded ^ reported) & self.select(Path::is_up)).next()?;
+        let judged = self.select(Path::is_up) & !self.drained();
+        let id = bits((degraded ^ reported) & judged).next()?;
         let is_degraded = degraded & 1 << id != 0;
         self.paths[id].record_mut().set_reported(is_degraded);
         let cause = match self.paths[id].record().sickness() {
@@ -403,7 +414,15 @@ impl Route {
         self.choose(now, head_start);
         let primary = self.primary().map(|(id, _)| id);
         let orphaned = primary.and_then(|_| self.choice.orphaned.take());
+        // A drained path comes and goes unreported, except while it is the last resort.
+        let change = change.filter(|change| match *change {
+            Change::Lost(id, _) => !self.paths[id].is_drained() || was_active & 1 << id != 0,
+            Change::Connected(id) | Change::Proven(id) => {
+                !(self.paths[id].leave_mut().handle_up() || self.paths[id].is_drained())
+            }
+        });
         let class = |id: PathId| self.paths[id].class();
+        let best = self.best(|path| !path.is_drained());
         let (kind, from, to, cause) = match (change, primary, orphaned) {
             (Some(Change::Lost(id, cause)), ..) => {
                 let carried = was_active & 1 << id != 0;
@@ -421,8 +440,8 @@ impl Route {
                 (EventKind::Failback, was_primary, Some(id), None)
             }
             (Some(Change::Proven(id)), ..) => (EventKind::RailUp, None, Some(id), None),
-            (_, Some(to), _) if !was_settled && class(to) > 0 => {
-                let best = self.best(|_| true)?;
+            (_, Some(to), _) if !was_settled && best.is_some_and(|it| class(to) > class(it)) => {
+                let best = best?;
                 let cause = self.paths[best].health().cause().cloned();
                 let cause = cause.unwrap_or(Cause::NoAnswer);
                 (EventKind::Failover, Some(best), Some(to), Some(cause))
@@ -462,7 +481,10 @@ impl Route {
             self.choice.head_start_ends = None;
             return;
         };
-        let is_better = |path: &Path| path.class() < best.class() && path.health().is_hopeful();
+        let is_better = |path: &Path| {
+            let ranks_higher = path.class() < best.class() || best.is_drained();
+            ranks_higher && path.health().is_hopeful() && !path.is_drained() && !path.is_retired()
+        };
         if !self.choice.settled
             && self.paths.iter().any(is_better)
             && now < *self.choice.head_start_ends.get_or_insert(now + head_start)
@@ -485,6 +507,9 @@ impl Route {
             let address = address.filter(|text| !text.is_empty());
             let to = address.map_or(String::new(), |address| format!(" to {address}"));
             match path.health().standing() {
+                Standing::Down if path.is_drained() && path.health().cause().is_none() => {
+                    format!("{label}{to} (drained)")
+                }
                 Standing::Down => {
                     let cause = path.health().cause().unwrap_or(&Cause::NoAnswer);
                     format!("{label}{to} ({cause})")
@@ -513,6 +538,7 @@ impl Route {
                 remote_address: self.far_address(id, local).map(|it| it.to_string()),
                 state: match health.standing() {
                     Standing::Up if self.choice.nominal & 1 << id != 0 => RailState::Active,
+                    _ if path.is_drained() => RailState::Drained,
                     Standing::Up if path.record().is_reported() => RailState::Degraded,
                     Standing::Up => RailState::Standby,
                     Standing::Proving => RailState::Proving,

@@ -64,6 +64,22 @@ pub struct ModuleDescriptor {
     pub state: ModuleState,
     /// The revision in which it got its id. It tells a module from an earlier one with that id.
     pub since: u32,
+    /// Whether it is drained. That outlasts any change of state.
+    pub service: Service,
+}
+
+/// Whether the operator wants a module used.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub enum Service {
+    /// Yes.
+    #[default]
+    Normal,
+    /// It is about to be drained. It still carries traffic, and both ends ready the other paths.
+    Leaving,
+    /// It is used only while no other path works.
+    Drained,
 }
 
 /// Whether a module can carry traffic, and if not, why.
@@ -105,6 +121,7 @@ impl ModuleDescriptor {
             info,
             state: ModuleState::Up,
             since: 0,
+            service: Service::Normal,
         }
     }
 

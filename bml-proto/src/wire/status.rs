@@ -131,8 +131,15 @@ pub enum Signal {
     LivenessReply(u32),
     /// Part of a frame has arrived. It tells the sender that a slow path is alive.
     Receiving,
-    /// The sender is short of descriptors, and is closing this path.
+    /// The sender is closing this path, which is no fault.
     GivingWay,
+    /// The sender has no more use for some drained paths.
+    Vacated {
+        /// Those on which it still has a connection, which the receiver may close.
+        open: PathSet,
+        /// Those on which it has none.
+        closed: PathSet,
+    },
     /// Times the path that carries it.
     EchoRequest {
         /// Repeated in the reply.
@@ -173,6 +180,10 @@ impl Signal {
                 broken: map(broken),
             },
             Self::Altered(paths) => Self::Altered(map(paths)),
+            Self::Vacated { open, closed } => Self::Vacated {
+                open: map(open),
+                closed: map(closed),
+            },
             Self::EchoReply {
                 number,
                 heard,
@@ -250,6 +261,10 @@ impl Status {
             },
             20 => Signal::LivenessRequest(value),
             21 => Signal::LivenessReply(value),
+            12 => Signal::Vacated {
+                open: paths,
+                closed: value as PathSet,
+            },
             _ => return Err(Malformed::Signal),
         };
         let grant = Credit {
@@ -287,6 +302,7 @@ impl Status {
             Signal::LivenessReply(number) => (21, 0, number),
             Signal::Receiving => (7, 0, 0),
             Signal::GivingWay => (8, 0, 0),
+            Signal::Vacated { open, closed } => (12, open, closed.into()),
             Signal::EchoRequest { number, padding } => (10, padding[1], number),
             Signal::EchoReply { number, heard, .. } => (11, heard, number),
         };

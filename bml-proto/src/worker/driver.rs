@@ -21,7 +21,7 @@ use crate::path::{Cause, PathId};
 use crate::peers::{Deferred, Dialler, Need, Peers};
 use crate::protocol::Recipient;
 use crate::report::about_module;
-use crate::route::module_list::ModuleState;
+use crate::route::module_list::{ModuleState, Service};
 use crate::shared::Shared;
 use crate::time::{Time, earliest};
 use crate::transports::Transports;
@@ -246,13 +246,20 @@ impl<'a> Driver<'a> {
                 self.redial(module);
             }
             Event::Failed(fault) => {
-                let label = self.shared.local.modules[usize::from(module)].label();
-                log_fields!(
-                    WARN,
-                    about_module("module_failed", label.clone(), &fault),
-                    "{}{label} failed ({fault}), and is shut down; its traffic moves to other rails",
-                    self.shared.names.own_prefix(),
-                );
+                let failed = &self.shared.local.modules[usize::from(module)];
+                let (own, label) = (self.shared.names.own_prefix(), failed.label());
+                match failed.service {
+                    Service::Drained => log_fields!(
+                        INFO,
+                        about_module("module_shut", label.clone(), &fault),
+                        "{own}{label}, which is drained, is shut down ({fault})"
+                    ),
+                    _ => log_fields!(
+                        WARN,
+                        about_module("module_failed", label.clone(), &fault),
+                        "{own}{label} failed ({fault}), and is shut down; its traffic moves to other rails"
+                    ),
+                }
                 self.shut(module, ModuleState::Lost(fault.to_string()));
                 self.peers.announce_modules(self.shared);
                 self.shared.port_news = Some(PortNews::ModuleFailed);

@@ -1,6 +1,7 @@
 //! [`Worker`], and the steps that its calls are made of. Each step borrows the parts that it joins.
 
 mod closing;
+mod draining;
 mod driver;
 mod fast;
 mod flushing;
@@ -17,5 +18,6 @@ mod whereabouts;
 #[expect(clippy::module_inception)]
 mod worker;
 
+pub use draining::DrainProgress;
 pub use driver::Rest;
 pub use worker::{Parts, Worker};

@@ -268,7 +268,9 @@ impl<'a> Ports<'a> {
         Ok(())
     }
 
-    fn publish(&mut self, id: u8, descriptor: ModuleDescriptor, news: &str) {
+    fn publish(&mut self, id: u8, mut descriptor: ModuleDescriptor, news: &str) {
+        let old = self.shared.local.modules.get(usize::from(id));
+        self.shared.drains.follow(old, &mut descriptor);
         put(&mut self.shared.local.modules, id, descriptor);
         self.log(id, news);
         self.driver().set_state(id, ModuleState::Up);

@@ -160,7 +160,13 @@ impl Surveyor {
             let is_lost = modules.any(|it| matches!(it.state, ModuleState::Lost(_)));
             self.due = is_lost.then_some(self.last + LONGEST_PAUSE);
             let own = shared.names.own_prefix();
-            match fault.kind() == FaultKind::Absent || std::mem::replace(&mut self.has_warned, true)
+            // The fault begins with the port's name.
+            let text = format!("{component}:{fault}");
+            let is_drained =
+                (shared.drains.labels()).any(|it| text.starts_with(&format!("{it}: ")));
+            match fault.kind() == FaultKind::Absent
+                || is_drained
+                || std::mem::replace(&mut self.has_warned, true)
             {
                 true => log_later!(
                     DEBUG,

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use btl_core::Address;
 
-use crate::card::Published;
+use crate::card::{Card, Published};
 use crate::introductions::Calls;
-use crate::route::module_list::ModuleState;
+use crate::route::module_list::{ModuleState, Service};
 use crate::shared::Shared;
 use crate::time::Time;
 use crate::transports::Transports;
@@ -50,10 +50,9 @@ impl Whereabouts {
             BTreeMap::from_iter(down.map(|(id, _)| (id, *self.down.get(&id).unwrap_or(&now))));
         let brief = BRIEF_OUTAGE.min(shared.settings.peer_timeout / 8);
         let is_in_place = |id: u8, address: &Address| {
-            local
-                .usable()
-                .any(|(at, it)| at == id && it.listens_at(address))
-                && self.down.get(&id).is_none_or(|since| now < *since + brief)
+            local.usable().any(|(at, it)| {
+                at == id && it.listens_at(address) && it.service != Service::Drained
+            }) && self.down.get(&id).is_none_or(|since| now < *since + brief)
         };
         let can_call = local
             .usable()
@@ -70,6 +69,15 @@ impl Whereabouts {
         }
         let ends = self.down.values().map(|since| *since + brief);
         ends.filter(|end| now < *end).min()
+    }
+
+    /// Whether the holder of one of our cards would look for us only at modules that are being drained.
+    pub fn depends_on(&self, far: &Card, shared: &Shared) -> bool {
+        let has_left = |id: u8, address: &Address| {
+            shared.local.modules[usize::from(id)].service != Service::Normal
+                || self.left.contains(&(id, address.clone()))
+        };
+        far.host() != shared.local.host && self.cards.iter().any(|it| it.misleads(far, has_left))
     }
 
     /// Has a peer on another host called, if only a handshake can tell it where we are now. True if so.

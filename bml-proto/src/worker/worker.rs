@@ -8,6 +8,7 @@ use std::task::Waker;
 use btl_core::wireup::{Secret, Wireup};
 use btl_core::{EndpointId, Fault, Host, Module, ModuleInfo};
 
+use super::draining::{self, Drain, DrainProgress};
 use super::driver::{Driver, Rest};
 use super::flushing::{self, Flush, Flusher};
 use super::messaging::{self, Messaging};
@@ -74,6 +75,7 @@ pub struct Worker {
     surveyor: Surveyor,
     whereabouts: Whereabouts,
     flushes: Vec<Flush>,
+    drain: Option<Box<Drain>>,
 }
 
 impl Worker {
@@ -120,6 +122,7 @@ impl Worker {
             surveyor: Surveyor::default(),
             whereabouts,
             flushes: Vec::new(),
+            drain: None,
         })
     }
 
@@ -1081,6 +1084,65 @@ impl Worker {
             self.renew_card();
         }
         result
+    }
+
+    // Draining. One drain or undrain is under way at a time, until `end_drain`.
+
+    /// Has the peers prove other paths than those of the modules with these labels, which the
+    /// operator called `name`. No traffic moves yet.
+    ///
+    /// # Errors
+    /// If the endpoint is closed, or another drain is under way.
+    pub fn begin_drain(&mut self, name: &str, labels: Vec<String>) -> Result<()> {
+        draining::check_free(self.drain.as_deref(), &self.shared)?;
+        let drain = self.call(|peers, io, shared| Drain::begin(name, labels, (peers, io, shared)));
+        self.drain = Some(Box::new(drain));
+        Ok(())
+    }
+
+    /// Moves the traffic, once they have.
+    pub fn apply_drain(&mut self) {
+        if let Some(drain) = &mut self.drain {
+            drain.apply((&mut self.peers, &mut self.transports, &mut self.shared));
+            self.driver().drive();
+        }
+    }
+
+    /// Puts the drained modules with these labels back into use, at once and for good.
+    ///
+    /// # Errors
+    /// As for [`begin_drain`](Self::begin_drain).
+    pub fn begin_undrain(&mut self, labels: Vec<String>) -> Result<()> {
+        draining::check_free(self.drain.as_deref(), &self.shared)?;
+        let drain = self.call(|peers, io, shared| Drain::undo(labels, (peers, io, shared)));
+        self.drain = Some(Box::new(drain));
+        Ok(())
+    }
+
+    /// How far the last of those three has got. It may dial peers.
+    pub fn poll_drain(&mut self) -> DrainProgress {
+        let parts = (&mut self.peers, &mut self.transports, &mut self.shared);
+        let progress = (self.drain.as_mut()).map(|it| it.poll(&self.whereabouts, parts));
+        self.driver().drive();
+        progress.unwrap_or(DrainProgress::Done)
+    }
+
+    /// Keeps a drain that was applied, or else calls it off.
+    pub fn end_drain(&mut self, keep: bool) {
+        if let Some(drain) = self.drain.take() {
+            self.call(|peers, io, shared| drain.end(keep, (peers, io, shared)));
+            let again = self.whereabouts.review(&self.transports, &mut self.shared);
+            self.surveyor.survey_by(again);
+        }
+    }
+
+    /// The labels of the drained modules that had this name or label when they were drained, or
+    /// with `None` of all. Their ports may have gone.
+    pub fn drained(&self, name: Option<&str>) -> Vec<String> {
+        match name {
+            Some(name) => self.shared.drains.named(name).cloned().collect(),
+            None => self.shared.drains.labels().cloned().collect(),
+        }
     }
 
     // Closing.

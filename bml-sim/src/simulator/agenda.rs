@@ -44,6 +44,23 @@ pub enum Action {
     /// Suspends a transport for this long.
     Suspend(Flavour, Micros),
     Resume(Flavour),
+    /// Takes a step in the maintenance of this port.
+    Maintain(usize, Maintenance),
+}
+
+/// The steps of a port's maintenance.
+#[derive(Debug, Clone, Copy)]
+pub enum Maintenance {
+    Begin,
+    /// Waits for each step of the drain, which began at this time.
+    Vet(Micros),
+    Move(Micros),
+    /// Watches the drained port. It has carried so many bytes for this set of nodes.
+    Watch {
+        until: Micros,
+        carried: Option<(u64, u32)>,
+    },
+    Undrain,
 }
 
 /// Something that a program does with an exposed region.

@@ -6,6 +6,7 @@ use fastrand::Rng;
 use super::agenda::{Action, Injection};
 use super::application::Application;
 use super::clock::{MILLISECOND, Micros};
+use super::maintenance;
 use super::malformed;
 use super::network::{Blockage, Corruption, Flavour, PHASES, State, far};
 use super::random::{one_in, pick};
@@ -50,6 +51,7 @@ impl Injector {
         // Traps need time to spring after the last call.
         self.calm_at = span + 100 * MILLISECOND;
         roaming::plan(world, span);
+        maintenance::plan(world, span);
         // With no agreement, the card of a failed module still names its listener, which refuses.
         for port in &world.network.lock().ports {
             if port.hardware.fails_activation && !world.scenario.agrees_routes {

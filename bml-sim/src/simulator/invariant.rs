@@ -52,6 +52,8 @@ pub enum Invariant {
     Pace,
     /// A job on a sick rail and a sound one runs about as it does on the sound one alone.
     OneMoreRail,
+    /// A drained rail carries nothing while another works.
+    Drained,
     /// An endpoint with nothing to do sleeps, but for a few probes.
     Rest,
     /// The worker calls its modules only as their contract allows.

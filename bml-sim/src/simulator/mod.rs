@@ -24,6 +24,7 @@ mod goodbyes;
 mod injector;
 mod inspect;
 mod ledger;
+mod maintenance;
 mod malformed;
 mod memory;
 mod moves;

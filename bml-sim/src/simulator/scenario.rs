@@ -202,6 +202,18 @@ impl Scenario {
         };
     }
 
+    /// Bare endpoints that all have this kit, over links with no rate.
+    pub fn make_plain(&mut self, size: usize, hosts: usize, kit: &'static [(Flavour, u8)]) {
+        *self = Self {
+            size,
+            hosts,
+            kit,
+            agrees_routes: false,
+            slow: None,
+            ..Self::draw_slow(&mut Rng::with_seed(0))
+        };
+    }
+
     /// A job with up to eight ranks on each host, and two rails between the hosts.
     pub fn cluster(size: usize, rng: &mut Rng) -> Self {
         use Flavour::{Rdma, SharedMemory, Stream};

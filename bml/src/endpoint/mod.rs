@@ -7,6 +7,7 @@ mod claim;
 mod close;
 mod discovery;
 mod down_ports;
+pub(crate) mod drain;
 mod events;
 mod flush;
 mod memory;
@@ -230,7 +231,7 @@ impl Endpoint {
         self.runtime.inspect()?.status(peer.index())
     }
 
-    /// Drains a transport and releases all its device resources. Traffic goes on over the others.
+    /// Moves traffic off a transport, and releases all its device resources. Traffic goes on over the others.
     /// If there is none, sends queue until [`resume`](Self::resume), for up to `bml_peer_timeout`.
     /// Memory from [`alloc_mem`](Self::alloc_mem) keeps its contents.
     ///
@@ -249,6 +250,33 @@ impl Endpoint {
     /// take its old port. The call can be repeated.
     pub fn resume(&self, transport: &str) -> Result<()> {
         restart::resume(&self.runtime, &self.owner.opener, transport)
+    }
+
+    /// Takes a module such as `tcp:eth0` out of use, and returns once this endpoint and its peers have
+    /// stopped using it. Its port may then go down or vanish, and nobody warns. An interface's name
+    /// stands for every module on it. A drained module still serves as a last resort.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidArgument`] if there is no such module. [`ErrorKind::Transport`], which
+    /// names the peer, if one has proved no other path or has not answered in 10 s. Nothing is drained then.
+    pub fn drain(&self, module: &str) -> Result<()> {
+        drain::drain(&self.runtime, module)
+    }
+
+    /// Finds out whether [`drain`](Self::drain) would be refused, and moves no traffic.
+    ///
+    /// # Errors
+    /// As for that.
+    pub fn check_drain(&self, module: &str) -> Result<()> {
+        drain::check(&self.runtime, module)
+    }
+
+    /// Puts a module back into use, if it is drained. Traffic returns to it once it has passed its probes.
+    ///
+    /// # Errors
+    /// If there is no such module, or a drain is under way.
+    pub fn undrain(&self, module: &str) -> Result<()> {
+        drain::undrain(&self.runtime, module)
     }
 
     /// Finishes what is under way, says goodbye to every peer, and releases the transports.

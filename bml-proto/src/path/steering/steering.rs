@@ -95,7 +95,9 @@ impl Steering {
     ) -> PathSet {
         (self.peers[0], self.due) = (budget.peers(), None);
         self.sample(route, cx);
-        let Some((primary, _)) = route.primary() else {
+        // A drained path must not be the measure of the others, and is soon closed.
+        let is_draining = route.drained() & route.connected() != 0;
+        let Some((primary, _)) = route.primary().filter(|_| !is_draining) else {
             (self.race, self.trial) = (None, None);
             return 0;
         };

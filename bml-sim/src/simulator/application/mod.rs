@@ -21,7 +21,7 @@ use super::memory::LONGEST;
 use super::random::{one_in, pick};
 use super::tally::Count;
 use super::world::World;
-use super::{checks, preemption};
+use super::{checks, maintenance, preemption};
 
 pub struct Application {
     transfers: Transfers,
@@ -174,6 +174,7 @@ impl Application {
             }
             Action::Suspend(flavour, time) => self.calls.suspend(world, n, flavour, time),
             Action::Resume(flavour) => self.calls.resume(world, n, flavour),
+            Action::Maintain(port, step) => maintenance::perform(world, n, port, step),
         }
     }
 

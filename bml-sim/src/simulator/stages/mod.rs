@@ -2,6 +2,7 @@
 //! and then a healed network,
 //! on which everything must complete and the endpoints must fall asleep.
 
+mod drains;
 mod first_contact;
 mod healing;
 mod long_stream;
