@@ -29,6 +29,8 @@ pub enum Command {
     Run(Run),
     /// Send checked messages between the ranks, and show the routes and why
     Check(Check),
+    /// Show the running jobs on this host: their rails, what is degraded, and who waits for what
+    Status(Status),
     /// Measure latency, message rate and bandwidth
     Bench(Bench),
     /// Test RDMA between two hosts, compare it with perftest, and write a report
@@ -100,6 +102,32 @@ pub struct Info {
     pub markdown: bool,
     #[command(flatten)]
     pub parameters: Parameters,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Print JSON
+    #[arg(long, conflicts_with = "prometheus")]
+    pub json: bool,
+    /// Print metrics for Prometheus
+    #[arg(long)]
+    pub prometheus: bool,
+    /// Write the metrics to FILE, for node_exporter. FILE.state keeps the counters of processes
+    /// that have ended
+    #[arg(long, value_name = "FILE", requires = "prometheus")]
+    pub textfile: Option<PathBuf>,
+    /// Keep asking. On a terminal this is a live view, which q ends
+    #[arg(long)]
+    pub watch: bool,
+    /// How often to ask
+    #[arg(long, value_name = "S", default_value = "1", value_parser = seconds, requires = "watch")]
+    pub interval: Duration,
+    /// List every rank, wait and rail, however many there are
+    #[arg(long, conflicts_with_all = ["json", "prometheus"])]
+    pub all: bool,
+    /// How long the processes have to answer
+    #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
+    pub timeout: Duration,
 }
 
 #[derive(Args)]

@@ -13,6 +13,7 @@ mod program;
 mod qualify;
 mod rank;
 mod relay;
+mod status;
 mod sysfs;
 
 use std::ffi::OsString;
@@ -21,6 +22,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use args::{Cli, Command};
+#[doc(hidden)]
+pub use status::render as render_status;
 
 /// Runs the process's command line, and gives the exit status.
 #[doc(hidden)]
@@ -44,6 +47,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Info(args) => info::show(&args),
         Command::Run(args) => launch::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Status(args) => status::show(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Qualify(args) => qualify::run(&args),
         Command::Env(args) => env::show(&args),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use bml::{Completion, Error, ErrorKind, Group, Match, Result};
 
+use crate::collective::Kind;
 use crate::layout::Layout;
 use crate::machine::Machine;
 use crate::port::GroupPort;
@@ -34,6 +35,8 @@ pub(crate) struct Driver {
     timeout: Option<Duration>,
     /// When the call first had to wait. One that never does reads no clock.
     since: Option<Instant>,
+    /// The kind of the last call that had to wait, as `bml status` shows it.
+    shown: Option<Kind>,
 }
 
 impl Driver {
@@ -44,6 +47,7 @@ impl Driver {
             completions: Vec::new(),
             timeout: None,
             since: None,
+            shown: None,
         }
     }
 
@@ -92,6 +96,11 @@ impl Driver {
     /// Gives the machine some completions, or its timeout. False if `pause` had come.
     #[inline]
     fn wait(&mut self, pause: Option<Instant>) -> bool {
+        let kind = self.machine.kind();
+        if self.shown != Some(kind) {
+            self.shown = Some(kind);
+            self.port.group.note_collective(kind.name());
+        }
         let mut longest = None;
         if pause.is_some() || self.timeout.is_some() {
             let now = Instant::now();

@@ -147,6 +147,11 @@ impl Machine {
         self.algorithm
     }
 
+    #[inline]
+    pub(crate) fn kind(&self) -> Kind {
+        self.call.kind
+    }
+
     pub(crate) fn name(&self) -> &'static str {
         self.call.kind.name()
     }

@@ -1,14 +1,15 @@
 //! Events and counters.
 
 use std::ffi::c_char;
+use std::mem::MaybeUninit;
 
 use bml::{EventKind, Peer, PeerState, RailState};
 
-use crate::argument::{Growable, Out, field};
+use crate::argument::{Growable, Out, bytes, field};
 use crate::endpoint::bml_peer;
 use crate::handle::{bml_endpoint, endpoint_of};
 use crate::params::{BML_NAME_MAX, BML_TEXT_MAX};
-use crate::result::{BML_AGAIN, BML_END, bml_result, guard};
+use crate::result::{BML_AGAIN, BML_END, BML_ERR_TRUNCATED, BML_OK, Failure, bml_result, guard};
 
 /// Traffic left a rail that failed, for another.
 pub const BML_EVENT_FAILOVER: u32 = 1;
@@ -245,6 +246,39 @@ pub unsafe extern "C" fn bml_rail_at(
             round_trip_us: rail.round_trip.unwrap_or_default().as_micros() as u64,
             bytes_per_second: rail.bytes_per_second,
             losses_per_million: rail.losses_per_million.unwrap_or(0).into(),
+        })
+    })
+}
+
+/// Writes the endpoint's metrics to `text` as a C string, in Prometheus's text format, and their
+/// length to `len`, which may be NULL. If `room` is not more than that length, it gives
+/// `BML_ERR_TRUNCATED` and an empty string. They take about 6 KiB, and 1 KiB more for each module.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bml_metrics(
+    endpoint: Option<&bml_endpoint>,
+    text: *mut c_char,
+    room: usize,
+    len: Option<&mut MaybeUninit<usize>>,
+) -> bml_result {
+    guard(|| {
+        let endpoint = endpoint_of(endpoint)?;
+        let target = bytes(text.cast(), room, "text")?.cast::<u8>();
+        let metrics = endpoint.metrics()?;
+        len.map(|len| len.write(metrics.len()));
+        // A part of them would read as if series had gone.
+        let fits = metrics.len() < room;
+        let written = if fits { metrics.as_bytes() } else { &[] };
+        if room > 0 {
+            // SAFETY: the header's contract, and `written` is shorter than `room`.
+            unsafe {
+                target.copy_from_nonoverlapping(written.as_ptr(), written.len());
+                target.add(written.len()).write(0);
+            }
+        }
+        let needed = metrics.len() + 1;
+        fits.then_some(BML_OK).ok_or_else(|| {
+            let text = format_args!("the metrics need {needed} bytes, and `room` is {room}");
+            Failure::new(BML_ERR_TRUNCATED, text)
         })
     })
 }

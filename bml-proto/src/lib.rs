@@ -14,6 +14,7 @@
 //! | `request` | Unfinished operations, the completion queue and wakers | Nothing |
 //! | `matching` | Posted receives, waiting messages, claims and their budget | Nothing |
 //! | `contexts` | Which contexts and groups are open, and which are revoked | Nothing |
+//! | `waits` | The ages and names of what callers wait for | Nothing |
 //! | `memory` | Registrations | Nothing |
 //! | `region` | Exposed memory: keys, rights, and copies and atomics on it | Nothing |
 //! | `protocol` | One peer's transfers: eager, rendezvous, loopback and one-sided | The six above |
@@ -68,8 +69,10 @@ mod status;
 #[cfg(test)]
 mod testing;
 mod time;
+mod totals;
 mod transports;
 mod trouble;
+mod waits;
 pub mod wire;
 mod worker;
 
@@ -93,6 +96,8 @@ pub use request::{Completion, CompletionQueue, Notify, Outcome, QueueId};
 pub use settings::{MemoryLimits, Settings};
 pub use space::{ContextKey, Space};
 pub use status::{Event, EventKind, PeerState, PeerStatus, RailState, RailStatus};
+pub use totals::{Counter, Totals};
 pub use trouble::{End, Trouble, TroubleKind};
+pub use waits::{Blocked, Ticket, Tracker, WaitKind, Waiting};
 pub use wire::Credit;
-pub use worker::{DrainProgress, Parts, Rest, Worker};
+pub use worker::{DrainProgress, Inspector, Parts, Rest, Worker};

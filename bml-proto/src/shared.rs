@@ -31,6 +31,8 @@ use crate::settings::Settings;
 use crate::shutdown::Shutdown;
 use crate::space::ContextKey;
 use crate::time::Time;
+use crate::totals::Totals;
+use crate::waits::Tracker;
 
 /// What a channel asks of wire-up.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,6 +78,9 @@ pub(crate) struct Shared {
     pub probes: ProbeBudget,
     pub shutdown: Shutdown,
     pub reporter: Reporter,
+    pub waits: Tracker,
+    /// The counters of the peers that are no longer in the table.
+    pub forgotten: Totals,
     pub names: AddressBook,
     pub id: EndpointId,
     /// This endpoint's modules.
@@ -105,9 +110,12 @@ impl Shared {
         let eager_limits = local.modules.iter().map(|it| it.info.limits.eager_limit);
         let eager_limit = eager_limits.max().unwrap_or(0).into();
         let budget = Budget::new(budget, settings.unexpected, eager_limit);
+        let requests = Requests::new(settings.max_operations, id.get() as u32);
         Self {
             now: Time::ZERO,
-            requests: Requests::new(settings.max_operations, id.get() as u32),
+            waits: Tracker::new(requests.generation()),
+            forgotten: Totals::default(),
+            requests,
             matcher: Matcher::new(budget, id.get()),
             contexts: Contexts::default(),
             event_waits: Vec::new(),

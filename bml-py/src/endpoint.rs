@@ -195,6 +195,12 @@ impl Endpoint {
         self.handle.checked(py, status).map(Into::into)
     }
 
+    /// The whole endpoint's metrics, in Prometheus's text format.
+    fn metrics(&self, py: Python<'_>) -> PyResult<String> {
+        let scope = self.handle.scope(py)?;
+        self.handle.checked(py, py.detach(|| scope.metrics()))
+    }
+
     /// Delivers what was sent, and closes. A context or a group closes only itself. In a forked child
     /// it does nothing.
     pub fn close(&self, py: Python<'_>) -> PyResult<()> {

@@ -212,6 +212,13 @@ static void suspending(void) {
   CHECK(sm.state == BML_RAIL_ACTIVE && sm.bytes_sent == LARGE + 30);
   CHECK(rail_of("tcp").bytes_sent == 0 && bml_rail_at(a, to_b, 2, &sm) == BML_END);
 
+  static char metrics[1 << 16];
+  size_t len = 0;
+  OK(bml_metrics(a, metrics, sizeof metrics, &len));
+  CHECK(len == strlen(metrics) && strstr(metrics, "\nbml_rails{module=\"sm:memory\",state=\"active\"} 1\n"));
+  CHECK(bml_metrics(a, metrics, 100, NULL) == BML_ERR_TRUNCATED && !metrics[0]);
+  CHECK(bml_metrics(a, NULL, 0, &len) == BML_ERR_TRUNCATED && len > 100);
+
   OK(bml_suspend(a, "sm"));
   exchange();
   CHECK(rail_of("tcp").bytes_sent >= 6);
@@ -310,6 +317,7 @@ static void bad_arguments(void) {
   NO_ENDPOINT(bml_next_event(NULL, NULL));
   NO_ENDPOINT(bml_peer_describe(NULL, 0, NULL));
   NO_ENDPOINT(bml_rail_at(NULL, 0, 0, NULL));
+  NO_ENDPOINT(bml_metrics(NULL, NULL, 0, NULL));
   CHECK(!bml_job_endpoint(NULL) && !bml_job_free(NULL) && !bml_endpoint_free(NULL));
   bml_params_free(NULL);
 }

@@ -44,7 +44,8 @@ impl FlushMark {
         }
     }
 
-    pub(crate) fn peer(&self) -> u32 {
+    /// The peer that must confirm them.
+    pub fn peer(&self) -> u32 {
         self.peer
     }
 

@@ -336,6 +336,11 @@ impl Connection {
         allowed
     }
 
+    /// Whether the peer has granted no further message.
+    pub fn lacks_credit(&self) -> bool {
+        self.send_credit.left().messages == 0
+    }
+
     pub fn allows_overdraft(&self) -> bool {
         self.send_credit.allows_overdraft()
     }

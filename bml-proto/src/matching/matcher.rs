@@ -143,6 +143,12 @@ impl Matcher {
         [self.posted.all(), self.probes.all()].concat()
     }
 
+    /// The same up to a bound, each with whether it is a probe.
+    pub fn some_posted(&self) -> impl Iterator<Item = (u32, Filter, bool)> {
+        let receives = self.posted.some().map(|(slot, it)| (slot, it, false));
+        receives.chain(self.probes.some().map(|(slot, it)| (slot, it, true)))
+    }
+
     /// Whether a posted receive or probe names this peer, or with `None` accepts anyone.
     pub fn awaits(&mut self, source: Option<u32>) -> bool {
         self.posted.names(source) || self.probes.names(source)

@@ -8,6 +8,7 @@ use crate::message::Envelope;
 
 /// The queue moves back to its start at most once in half this many receives.
 const LEAST_ENTRIES: usize = 256;
+use crate::waits::ends;
 
 /// Receives that differ only in source and tag. An arrival costs one look-up for each shape in
 /// use, however many receives there are, and programs use few shapes.
@@ -186,6 +187,13 @@ impl Posted {
         let mut all = self.index.all();
         all.extend(self.queue());
         all
+    }
+
+    /// Those at either end of the index and of the queue.
+    pub fn some(&self) -> impl Iterator<Item = (u32, Filter)> {
+        let indexed = ends(&self.index.postings);
+        let indexed = indexed.filter_map(|(slot, it)| Some((slot as u32, it.as_ref()?.filter)));
+        indexed.chain(ends(self.queue()).map(|(_, it)| *it))
     }
 
     /// Gives back the memory of receives that have ended.

@@ -39,6 +39,11 @@ impl Clock {
         (self.now, skipped)
     }
 
+    /// The real time at the last reading.
+    pub fn real(&self) -> Time {
+        self.now + self.absent
+    }
+
     #[inline(always)]
     pub fn is_urgent(&self) -> bool {
         self.urgent

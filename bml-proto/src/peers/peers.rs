@@ -307,7 +307,7 @@ impl Peers {
         self.recall_standbys(now, shared);
         let (wireup, recalls) = (self.wireup.poll_timeout(), self.recalls.poll_timeout());
         self.clock.tick_by(earliest([next, wireup, recalls]));
-        self.forget_ended(shared);
+        self.forget_ended(io, shared);
     }
 
     /// Dials the standbys of the silent peers whose turn has come, while descriptors last.
@@ -362,7 +362,7 @@ impl Peers {
         }
     }
 
-    fn forget_ended(&mut self, shared: &mut Shared) {
+    fn forget_ended(&mut self, io: &dyn Io, shared: &mut Shared) {
         // Closing reports on every peer that it has seen.
         let surplus = match shared.shutdown.has_begun() {
             true => 0,
@@ -381,6 +381,9 @@ impl Peers {
             if returning || shared.matcher.holds_any_from(peer) || !shared.losses.forget(peer) {
                 self.ended.push_back(peer);
                 continue;
+            }
+            if let Some(status) = self.table.get(peer).map(|it| it.status(io, shared)) {
+                shared.forgotten.add_peer(&status);
             }
             self.wireup.forget(id);
             self.table.remove(peer);

@@ -19,7 +19,7 @@ use crate::path::{Path, PathId, Route};
 use crate::region::Location;
 use crate::request::Notify;
 use crate::route::module_list::ModuleList;
-use crate::space::ContextKey;
+use crate::space::{ContextKey, Space};
 use crate::wire::{Body, Data, Malformed, PathSet};
 
 /// Reads are allowed the time that they would take at this fraction of the port's speed.
@@ -334,6 +334,16 @@ impl Protocols {
     /// Whether a large message that was announced before this frame has yet to be taken.
     pub fn has_offer_before(&self, end: u64, context: ContextKey) -> bool {
         self.offers.any_before(end, context)
+    }
+
+    /// The space of a send that waits its turn.
+    pub fn queued_space(&self, slot: u32) -> Option<Space> {
+        Some(self.queue.iter().find(|it| it.slot == slot)?.envelope.space)
+    }
+
+    /// The context of a send that has been announced.
+    pub fn offer_context(&self, slot: u32) -> Option<ContextKey> {
+        self.offers.context_of(slot)
     }
 
     /// The RTS of a send whose receiver has asked for none of it.

@@ -8,6 +8,7 @@ use super::completion::{Completion, CompletionQueue, QueueId};
 use crate::buffer::Incoming;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Operation, Peer, Received};
+use crate::waits::ends;
 
 const NO_SLOT: u32 = u32::MAX;
 
@@ -532,6 +533,21 @@ impl Requests {
     pub fn unfinished(&self) -> impl Iterator<Item = (u32, &Stage)> {
         let stages = (0..).zip(self.slots.iter().map(|slot| &slot.stage));
         stages.filter(|(_, stage)| stage.is_unfinished())
+    }
+
+    /// The same, among the first and last slots only.
+    pub fn some_unfinished(&self) -> impl Iterator<Item = (u32, &Stage)> {
+        let stages = ends(&self.slots).map(|(slot, it)| (slot as u32, &it.stage));
+        stages.filter(|(_, stage)| stage.is_unfinished())
+    }
+
+    /// That of the newest operation.
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    pub fn generation_of(&self, slot: u32) -> u32 {
+        self.slots[slot as usize].generation
     }
 
     /// Gives back the memory of a backlog that has gone.

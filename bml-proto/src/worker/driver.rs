@@ -125,6 +125,12 @@ impl<'a> Driver<'a> {
         self.peers.handle_timeout(now, self.transports, self.shared);
         self.run_deferred();
         self.dialler().dial_some();
+        self.date_waits();
+    }
+
+    fn date_waits(&mut self) {
+        let generation = self.shared.requests.generation();
+        (self.shared.waits).mark(generation, self.peers.clock().real());
     }
 
     /// Arms every module, and looks for work once more. The sleep ends by `survey` at the latest.
@@ -132,6 +138,7 @@ impl<'a> Driver<'a> {
         self.drive();
         self.transports.end_burst();
         let now = self.peers.now(self.shared);
+        self.date_waits();
         if self.peers.clock().is_urgent() || !self.transports.arm_all(now) {
             return Rest::Ready;
         }

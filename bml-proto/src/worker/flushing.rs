@@ -18,6 +18,13 @@ pub(super) struct Flush {
     is_over: bool,
 }
 
+impl Flush {
+    /// Its operation and the peer that it has come to, unless it is over.
+    pub fn awaited(&self) -> Option<(Operation, u32)> {
+        Some((self.operation, self.marks.get(self.settled)?.peer()))
+    }
+}
+
 pub(super) struct Flusher<'a> {
     peers: &'a mut Peers,
     transports: &'a mut Transports,

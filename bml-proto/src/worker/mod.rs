@@ -6,6 +6,7 @@ mod driver;
 mod fast;
 mod flushing;
 mod grouping;
+mod inspection;
 mod introducing;
 mod messaging;
 mod monitor;
@@ -20,4 +21,5 @@ mod worker;
 
 pub use draining::DrainProgress;
 pub use driver::Rest;
+pub use inspection::Inspector;
 pub use worker::{Parts, Worker};

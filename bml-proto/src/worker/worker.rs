@@ -11,6 +11,7 @@ use btl_core::{EndpointId, Fault, Host, Module, ModuleInfo};
 use super::draining::{self, Drain, DrainProgress};
 use super::driver::{Driver, Rest};
 use super::flushing::{self, Flush, Flusher};
+use super::inspection::Inspector;
 use super::messaging::{self, Messaging};
 use super::survey::Surveyor;
 use super::whereabouts::Whereabouts;
@@ -38,6 +39,7 @@ use crate::shared::Shared;
 use crate::space::{ContextKey, Space};
 use crate::status::{Event, PeerStatus};
 use crate::transports::Transports;
+use crate::waits::Tracker;
 
 /// What a worker is made from.
 pub struct Parts {
@@ -651,6 +653,21 @@ impl Worker {
     /// A line for each operation that has not ended.
     pub fn describe_unfinished(&self) -> Vec<String> {
         messaging::describe_unfinished(&self.shared)
+    }
+
+    /// What a status report reads.
+    pub fn inspector(&mut self) -> Inspector<'_> {
+        Inspector::new(
+            &mut self.peers,
+            &mut self.shared,
+            &self.transports,
+            &self.flushes,
+        )
+    }
+
+    /// Where callers say what they wait for, if no operation shows it.
+    pub fn waits_mut(&mut self) -> &mut Tracker {
+        &mut self.shared.waits
     }
 
     // Progress.

@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use super::member::Member;
 use super::message::{Reply, Request};
-use super::report::ProcessReport;
+use super::snapshot;
 
 pub(super) fn answer(request: &Request, members: &[Arc<Member>]) -> Reply {
     match request {
-        Request::Status => Reply::Status(ProcessReport {
-            endpoints: members.iter().filter_map(|it| it.look(|_| ())).count(),
-        }),
+        Request::Status => Reply::Status(snapshot::of_process(members)),
     }
 }

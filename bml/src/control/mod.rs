@@ -10,20 +10,34 @@
 //! | `presence` | Starting the service with a process's first endpoint, and ending it with the last |
 //! | `server` | The thread that admits clients, and bounds what they cost |
 //! | `answer`, `member` | Carrying out a request; an endpoint as a request sees it |
+//! | `report`, `snapshot`, `odometer`, `origin` | What a process says of itself, and how it finds that out |
+//! | `metrics`, `words` | Reports as Prometheus's text |
 //! | `client`, `procfs` | Asking all processes at once; what can be known of one that cannot answer |
 
 mod answer;
 mod client;
+pub mod fuzz;
 mod member;
 mod message;
+mod metrics;
 mod name;
+mod odometer;
+mod origin;
 mod presence;
 mod procfs;
 mod report;
 mod server;
+mod snapshot;
+mod words;
 
+pub use bml_proto::{Counter, Totals, WaitKind, Waiting};
 pub use client::{Answer, Silence, ask};
+pub(crate) use member::Member;
 pub use message::{Reply, Request};
+pub use metrics::Metrics;
 pub use name::{Socket, sockets};
-pub(crate) use presence::Presence;
-pub use report::*;
+pub use origin::Origin;
+pub(crate) use presence::{Presence, StartUp};
+pub use report::{EndpointReport, ProcessReport, Seat, degraded, is_standing};
+pub(crate) use snapshot::metrics_of;
+pub use words::{RAIL_STATES, peer_state, rail_state};

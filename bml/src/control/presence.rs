@@ -4,17 +4,20 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bml_host::{Descriptor, Process};
+use bml_proto::{WaitKind, Waiting};
 use mca_params::Params;
 use parking_lot::Mutex;
 use rustix::net::{Shutdown, shutdown};
 
 use super::answer::answer;
 use super::member::Member;
+use super::message::{Reply, Request};
+use super::origin::Origin;
 use super::server;
-use crate::runtime::{CONTROL_THREAD_NAME, Runtime};
+use crate::runtime::CONTROL_THREAD_NAME;
 
 mca_params::declare! {
     /// Let bml status and bml drain reach this endpoint, if the process's own user or root runs them.
@@ -35,8 +38,8 @@ pub(crate) struct Presence {
 
 impl Presence {
     /// `None` if it is not wanted, or cannot be had. A job runs as well without.
-    pub fn new(params: &Params, runtime: &Arc<Runtime>) -> Option<Self> {
-        params.get(&CONTROL).then_some(())?;
+    pub fn new(member: &Arc<Member>) -> Option<Self> {
+        member.params().get(&CONTROL).then_some(())?;
         let warn = |error: &io::Error| {
             bml_host::log!(
                 WARN,
@@ -45,7 +48,7 @@ impl Presence {
             );
         };
         let service = Service::find_or_start().inspect_err(warn).ok()?;
-        let member = Arc::new(Member::new(runtime));
+        let member = Arc::clone(member);
         service.shared.members.lock().push(Arc::clone(&member));
         Some(Self { service, member })
     }
@@ -55,6 +58,31 @@ impl Drop for Presence {
     fn drop(&mut self) {
         if self.service.is_ours() {
             (self.service.shared.members.lock()).retain(|it| !Arc::ptr_eq(it, &self.member));
+        }
+    }
+}
+
+/// Has the process say that it waits for its job to start, until this is dropped.
+pub(crate) struct StartUp {
+    service: Arc<Service>,
+    since: Instant,
+}
+
+impl StartUp {
+    pub fn begin(params: &Params) -> Option<Self> {
+        params.get(&CONTROL).then_some(())?;
+        let (service, since) = (Service::find_or_start().ok()?, Instant::now());
+        service.shared.start_ups.lock().push(since);
+        Some(Self { service, since })
+    }
+}
+
+impl Drop for StartUp {
+    fn drop(&mut self) {
+        if self.service.is_ours() {
+            let mut all = self.service.shared.start_ups.lock();
+            let own = all.iter().position(|since| *since == self.since);
+            own.map(|place| all.remove(place));
         }
     }
 }
@@ -69,7 +97,23 @@ struct Service {
 struct Shared {
     listener: Descriptor,
     members: Mutex<Vec<Arc<Member>>>,
+    start_ups: Mutex<Vec<Instant>>,
+    origin: Origin,
     thread_key: AtomicUsize,
+}
+
+impl Shared {
+    fn answer(&self, request: &Request) -> Reply {
+        let members = self.members.lock().clone();
+        let mut reply = answer(request, &members);
+        if let Reply::Status(report) = &mut reply {
+            let since = self.start_ups.lock().first().copied();
+            let wait = since.map(|since| Waiting::new(WaitKind::StartUp, None, since.elapsed()));
+            report.waits.extend(wait);
+            report.origin = self.origin.clone();
+        }
+        reply
+    }
 }
 
 impl Service {
@@ -87,15 +131,14 @@ impl Service {
         let shared = Arc::new(Shared {
             listener: server::listen()?,
             members: Mutex::default(),
+            start_ups: Mutex::default(),
+            origin: Origin::own(),
             thread_key: AtomicUsize::new(0),
         });
         let own = Arc::clone(&shared);
         let thread = bml_host::spawn(CONTROL_THREAD_NAME, move || {
             (own.thread_key).store(bml_host::thread_key(), Ordering::Relaxed);
-            server::serve(&own.listener, |request| {
-                let members = own.members.lock().clone();
-                answer(request, &members)
-            });
+            server::serve(&own.listener, |request| own.answer(request));
         })?;
         Ok(Arc::new(Self {
             shared,

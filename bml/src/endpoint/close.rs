@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use bml_proto::{ContextKey, QueueId, Worker};
+use bml_proto::{Blocked, ContextKey, QueueId, Worker};
 use mca_params::Params;
 
 use super::{report, send};
@@ -13,7 +13,9 @@ pub(super) fn remove_peer(runtime: &Runtime, peer: Peer) -> Result<()> {
     let mut worker = runtime.enter()?;
     let epoch = worker.begin_goodbye(peer.index())?;
     let left = |worker: &mut Worker| worker.has_left(peer.index(), epoch).then_some(());
+    let ticket = worker.waits_mut().begin(Blocked::Close(Some(peer.index())));
     wait(&mut worker, Interest::Anything, None, left);
+    worker.waits_mut().end(ticket);
     worker.acknowledge_loss(peer.index())
 }
 
@@ -58,7 +60,9 @@ pub(super) fn close(runtime: &Runtime, params: &Params, only_news: bool) -> Resu
     // A second closer helps the first, and so returns only once it has finished.
     let mut open = Vec::new();
     let done = |worker: &mut Worker| worker.poll_close(&mut open).then_some(());
+    let ticket = worker.waits_mut().begin(Blocked::Close(None));
     wait(&mut worker, Interest::Anything, None, done);
+    worker.waits_mut().end(ticket);
     worker.finish_close();
     // Threads that wait for completions must see that none will come.
     worker.make_news();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use bml_proto::{ContextKey, FlushMark, Members, Worker};
+use bml_proto::{Blocked, ContextKey, FlushMark, Members, Worker};
 use btl_core::EndpointId;
 
 use super::pending::Watch;
@@ -36,14 +36,21 @@ pub(super) fn until(runtime: &Runtime, scope: Scope<'_>, deadline: Option<Instan
     let peers = scope.peers(&worker).into_iter().rev();
     let marks = peers.map(|peer| worker.begin_flush(peer, scope.context));
     let mut marks = marks.collect::<Result<Vec<FlushMark>>>()?;
-    let mut result = Ok(());
+    let (mut result, mut ticket) = (Ok(()), None);
     wait(&mut worker, Interest::Anything, deadline, |worker| {
         while let Some(outcome) = marks.last_mut().and_then(|mark| worker.poll_flush(mark)) {
             marks.pop();
             result = result.clone().and(outcome);
         }
-        marks.is_empty().then_some(())
+        let Some(blocked) = marks.last().map(|mark| Blocked::Flush(mark.peer())) else {
+            return Some(());
+        };
+        let waits = worker.waits_mut();
+        let ticket = ticket.get_or_insert_with(|| waits.begin(blocked));
+        waits.update(ticket, blocked);
+        None
     });
+    ticket.into_iter().for_each(|it| worker.waits_mut().end(it));
     let late = marks.last().map(|mark| worker.flush_timed_out(mark));
     send::drop_abandoned(worker);
     result.and(late.map_or(Ok(()), Err))

@@ -231,6 +231,23 @@ impl Endpoint {
         self.runtime.inspect()?.status(peer.index())
     }
 
+    /// The endpoint's metrics in Prometheus's text format, as `bml status --prometheus` gives them
+    /// for a host. No label names a peer, and no counter falls while the endpoint lives.
+    ///
+    /// # Errors
+    /// In a forked child.
+    pub fn metrics(&self) -> Result<String> {
+        self.runtime.check_process()?;
+        Ok(crate::control::metrics_of(&self.owner.member))
+    }
+
+    /// Has `bml status` call this context's operations steps of that collective.
+    #[doc(hidden)]
+    pub fn note_collective(&self, name: &'static str) {
+        self.runtime
+            .try_with(|worker| worker.waits_mut().note_collective(self.key, name));
+    }
+
     /// Moves traffic off a transport, and releases all its device resources. Traffic goes on over the others.
     /// If there is none, sends queue until [`resume`](Self::resume), for up to `bml_peer_timeout`.
     /// Memory from [`alloc_mem`](Self::alloc_mem) keeps its contents.

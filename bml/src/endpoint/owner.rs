@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::close;
 use super::open::{Opener, Opening};
-use crate::control::Presence;
+use crate::control::{Member, Presence};
 use crate::runtime::{ProgressThread, Runtime};
 use crate::{Card, Error, ErrorKind, Result};
 
@@ -20,6 +20,7 @@ pub(crate) struct Owner {
     /// As it was at the start.
     pub(super) card: Card,
     pub(super) opened: Instant,
+    pub(super) member: Arc<Member>,
     progress_thread: Mutex<Option<ProgressThread>>,
     presence: Mutex<Option<Presence>>,
 }
@@ -30,8 +31,10 @@ impl Owner {
         let (runtime, opened, opening) = opener.open_runtime()?;
         let card = runtime.inspect()?.card();
         let runtime = Arc::new(runtime);
+        let member = Member::new(&runtime, opener.id(), params);
         let owner = Self {
-            presence: Mutex::new(Presence::new(params, &runtime)),
+            presence: Mutex::new(Presence::new(&member)),
+            member,
             runtime,
             opener,
             card,
@@ -98,6 +101,7 @@ impl Context {
             );
             Error::new(ErrorKind::InvalidArgument, text)
         })?;
+        worker.waits_mut().name(key, parent, name);
         worker.follow_up();
         Ok(Self {
             runtime: Arc::clone(runtime),
@@ -114,6 +118,7 @@ impl Drop for Context {
             if let Err(error) = close::close_context(&mut worker, (self.key, self.queue)) {
                 bml_host::log_later!(WARN, "{error}");
             }
+            worker.waits_mut().forget(self.key);
             worker.release_context(self.queue);
         }
     }

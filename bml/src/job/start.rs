@@ -6,6 +6,7 @@ use bml_boot::Launcher;
 use btl_core::FaultKind;
 use mca_params::{Builder, Params};
 
+use crate::control::StartUp;
 use crate::endpoint::Opening;
 use crate::{Endpoint, Error, ErrorKind, Result};
 use bml_proto::route::agreement::{
@@ -22,6 +23,10 @@ pub(super) fn launch(
     if let Ok(params) = &params {
         bml_host::log::set_level(crate::verbosity::level(params));
     }
+    // Only a rank 0 that is started by hand can keep this waiting. Otherwise the thread comes after
+    // the transports, which register for `membarrier` far sooner in a process that has none.
+    let is_by_hand = std::env::var_os("BML_ROOT") != std::env::var_os("BML_ROOT_SERVED");
+    let _start_up = (params.as_ref().ok().filter(|_| is_by_hand)).and_then(StartUp::begin);
     let mut launcher = match &params {
         Ok(params) => bml_boot::detect(params).map_err(launch_failure)?,
         Err(mistake) => bml_boot::detect(&Params::default()).map_err(|_| mistake.clone())?,
@@ -48,6 +53,7 @@ pub(super) fn start(
     Modex::check_size(rank, size).map_err(disagreement)?;
     let opened =
         params.and_then(|params| Endpoint::prepare(&params, Some(rank), launcher.is_local()));
+    let _start_up = (opened.as_ref().ok()).and_then(|(it, _)| StartUp::begin(it.params()));
     let mut all_gather = |part: Vec<u8>| launcher.all_gather(&part).map_err(launch_failure);
 
     let modex = {

@@ -206,6 +206,11 @@ impl Offers {
         )
     }
 
+    pub fn context_of(&self, slot: u32) -> Option<ContextKey> {
+        let mut offers = self.offers.values();
+        offers.find(|it| it.source.slot() == Some(slot))?.context
+    }
+
     /// The buffer of this send, if the receiver has asked for some of it.
     pub fn begun(&mut self, slot: u32) -> Option<&mut Outgoing> {
         self.offers

@@ -10,6 +10,7 @@ mod exchange;
 mod forking;
 mod pressure;
 mod process;
+mod stuck;
 mod support;
 mod waiting;
 
@@ -70,6 +71,8 @@ enum Command {
     Operations,
     /// Close with sends unfinished.
     Close(closing::Options),
+    /// Wait for rank 0 in as many ways as there are other ranks, until the step `work`.
+    Stuck,
 }
 
 fn describe_peer(job: &Job, peer: Peer) -> Result<Json> {
@@ -137,6 +140,7 @@ fn main() -> Result<()> {
         Command::Overtake(options) => backlog::overtake(&job, options)?,
         Command::Operations => pressure::operations(&job)?,
         Command::Close(options) => closing::close(&job, options)?,
+        Command::Stuck => stuck::stuck(&job)?,
     };
 
     let peers = job.peers_in_use().into_iter();
