@@ -58,7 +58,12 @@ def dump():
 def nonsense():
     noise = random.Random(1).randbytes(1 << 20)
     for name in names():
-        for request in (b"GET / HTTP/1.0\r\n\r\n", HEADER + b"\xff" * 4, STATUS[:-1] + b"\x7f", noise):
+        for request in (
+            b"GET / HTTP/1.0\r\n\r\n",
+            HEADER + b"\xff" * 4,
+            STATUS[:-1] + b"\x7f",
+            noise,
+        ):
             assert exchange(name, request) == UNREADABLE
 
 
@@ -70,7 +75,7 @@ def fill():
 
 
 def pester():
-    """Says nothing, says half, asks and never reads, or asks and leaves, until the file `calm` exists."""
+    """Says nothing, says half, or asks and never reads, until the file `calm` exists."""
     held, targets, count = [], names(), 0
     while not os.path.exists("calm") and count < 10_000_000:
         for name in targets:
@@ -97,7 +102,11 @@ def impostor(number, kind):
             with contextlib.suppress(ConnectionError):
                 if held[-1].recv(100):
                     pathlib.Path(f"asked{number}").touch()
-                replies = {"escape": b"\x1b[2J", "huge": HEADER + b"\xff" * 4, "other": b"bml\xee\0\0\0\0"}
+                replies = {
+                    "escape": b"\x1b[2J",
+                    "huge": HEADER + b"\xff" * 4,
+                    "other": b"bml\xee\0\0\0\0",
+                }
                 held[-1].sendall(replies.get(kind, b""))
 
 

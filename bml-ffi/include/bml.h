@@ -926,6 +926,11 @@ bml_result bml_rail_at(const bml_endpoint *endpoint,
                        size_t index,
                        bml_rail_info *info);
 
+// Writes the endpoint's metrics to `text` as a C string, in Prometheus's text format, and their
+// length to `len`, which may be NULL. If `room` is not more than that length, it gives
+// `BML_ERR_TRUNCATED` and an empty string. They take about 4 KiB, and 1 KiB more for each module.
+bml_result bml_metrics(const bml_endpoint *endpoint, char *text, size_t room, size_t *len);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

@@ -252,7 +252,7 @@ pub unsafe extern "C" fn bml_rail_at(
 
 /// Writes the endpoint's metrics to `text` as a C string, in Prometheus's text format, and their
 /// length to `len`, which may be NULL. If `room` is not more than that length, it gives
-/// `BML_ERR_TRUNCATED` and an empty string. They take about 6 KiB, and 1 KiB more for each module.
+/// `BML_ERR_TRUNCATED` and an empty string. They take about 4 KiB, and 1 KiB more for each module.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn bml_metrics(
     endpoint: Option<&bml_endpoint>,

@@ -62,7 +62,7 @@ case_each_kind_of_wait_is_named_with_its_peer_and_its_age() {
   expect_metrics own-metrics
   [[ $(grep '^#' own-metrics) == "$(grep '^#' metrics)" ]] || fail "the library has other metrics"
   expect_text own-metrics '^bml_received_messages_total [1-9]'
-  for name in $(grep -oh 'bml_[a-z_]*' "$REPO/examples/prometheus/alerts.yml"); do
+  grep -o 'bml_[a-z_]*' "$REPO/examples/prometheus/alerts.yml" | while read -r name; do
     expect_text metrics "^${name}[ {]"
   done
   expect_shown - '.jobs == []'
@@ -82,7 +82,7 @@ case_a_dead_rail_is_blamed_until_it_is_mended() {
   expect_json status.json '[.jobs[].processes[].rank] == [0]'
   break_rail drop 1
   expect_blamed a b 1
-  until_shown a "$rail1 | .state == \"down\" and .faults > 0"
+  until_shown a "$rail1 | .state != \"active\" and .trouble.kind == \"silent\" and .faults > 0"
   status_on a >status.txt
   cat status.txt
   expect_text <(head -n 5 status.txt) '^  a tcp:rail1 .*, with b'

@@ -75,6 +75,7 @@ mod tests {
     use std::time::Duration;
 
     use bml::control::{WaitKind, Waiting, fuzz};
+    use bml::{End, Trouble, TroubleKind};
 
     use super::*;
 
@@ -97,5 +98,27 @@ mod tests {
             }
         }
         assert!(read > 300, "only {read} were read");
+    }
+
+    #[test]
+    fn hostile_names_stay_text() {
+        let name = || "a\x1b]0;x\x07\u{9b}2J\u{202e}\x7f\r\nb".to_owned();
+        let mut report = fixtures::rank(0, 2, &[1]);
+        (report.host, report.origin.program) = (name(), name());
+        let endpoint = &mut report.endpoints[0];
+        let mut wait = Waiting::new(WaitKind::Receive, Some(1), Duration::MAX);
+        (wait.context, wait.collective) = (Some(name()), Some(name()));
+        endpoint.waits.push(wait);
+        endpoint.seat.as_mut().unwrap().job = name();
+        let peer = &mut endpoint.peers[0].1;
+        (peer.host, peer.rails[0].local) = (Some(name()), name());
+        peer.rails[0].trouble = Some(Trouble::new(TroubleKind::Slow, End::Local, name()));
+        let text = render(report);
+        assert!(text.contains(r"a\u{1b}]0;x") && text.contains(r"\u009b2J\u202e\u007f"));
+        assert!(
+            text.chars()
+                .all(|c| c == '\n' || c == ' ' || c.is_ascii_graphic())
+        );
+        assert!(!text.contains("\nb"));
     }
 }

@@ -4,17 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bml::control::{RAIL_STATES, peer_state, rail_state};
-use bml::{PeerState, PeerStatus, RailState, RailStatus};
+use bml::control::{RAIL_STATES, has_ended, peer_state, rail_state};
+use bml::{PeerState, RailState, RailStatus};
 
 use super::figures::{self, safe};
 use super::layout::{Section, Tone};
 use super::survey::{Job, Rank};
 use super::waiting::{name, peer_name};
-
-pub fn has_ended(peer: &PeerStatus) -> bool {
-    matches!(peer.state, PeerState::Closed | PeerState::Failed)
-}
 
 fn tone(is_trouble: bool) -> Tone {
     if is_trouble {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bml::PeerState;
 use bml::blame::Degraded;
-use bml::control::Counter;
+use bml::control::{Counter, has_ended};
 
 use super::figures::{self, safe};
 use super::layout::{Screen, Section, Tone};
@@ -257,7 +257,7 @@ fn ranks(job: &Job<'_>, jobs: &[Job<'_>]) -> Section {
         let tone = if process.report.is_ok() {
             cells.push(
                 rank.peers()
-                    .filter(|it| !rails::has_ended(it.2))
+                    .filter(|it| !has_ended(it.2))
                     .count()
                     .to_string(),
             );
@@ -296,7 +296,7 @@ fn summary(jobs: &[Job<'_>]) -> Section {
 mod tests {
     use std::time::Duration;
 
-    use bml::control::{ProcessReport, WaitKind, Waiting};
+    use bml::control::{WaitKind, Waiting};
     use bml::{End, RailState, Trouble, TroubleKind};
     use unicode_width::UnicodeWidthStr;
 
@@ -348,27 +348,5 @@ mod tests {
                 assert!(lines.iter().all(|it| it.width() <= columns), "{lines:#?}");
             }
         }
-    }
-
-    #[test]
-    fn hostile_names_stay_text() {
-        let name = || "a\x1b]0;x\x07\u{9b}2J\u{202e}\x7f\r\nb".to_owned();
-        let mut report: ProcessReport = rank(0, 2, &[1]);
-        (report.host, report.origin.program) = (name(), name());
-        let endpoint = &mut report.endpoints[0];
-        let mut wait = Waiting::new(WaitKind::Receive, Some(1), Duration::MAX);
-        (wait.context, wait.collective) = (Some(name()), Some(name()));
-        endpoint.waits.push(wait);
-        endpoint.seat.as_mut().unwrap().job = name();
-        let peer = &mut endpoint.peers[0].1;
-        (peer.host, peer.rails[0].local) = (Some(name()), name());
-        peer.rails[0].trouble = Some(Trouble::new(TroubleKind::Slow, End::Local, name()));
-        let text = crate::status::render(report);
-        assert!(text.contains(r"a\u{1b}]0;x") && text.contains(r"\u009b2J\u202e\u007f"));
-        assert!(
-            text.chars()
-                .all(|c| c == '\n' || c == ' ' || c.is_ascii_graphic())
-        );
-        assert!(!text.contains("\nb"));
     }
 }

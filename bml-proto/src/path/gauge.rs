@@ -227,6 +227,14 @@ impl Gauge {
         self.rate
     }
 
+    /// The same for people. An idle path is seldom sampled, and would show its last burst meanwhile.
+    pub(super) fn current_rate(&self, now: Time) -> u64 {
+        match now > self.window.at + Duration::from_secs(1) {
+            true => self.rate_since(self.window, now),
+            false => self.rate,
+        }
+    }
+
     pub(super) fn backlog(&self) -> u64 {
         self.backlog
     }

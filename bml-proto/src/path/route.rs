@@ -562,6 +562,11 @@ impl Route {
         self.shown().map(status).collect()
     }
 
+    /// What each of those rails delivers now.
+    pub fn current_rates(&self, now: Time) -> impl Iterator<Item = u64> {
+        (self.shown()).map(move |(_, path)| path.gauge().current_rate(now))
+    }
+
     fn shown(&self) -> impl Iterator<Item = (PathId, &Path)> {
         self.ranked().filter(|(_, path)| path.is_shown())
     }

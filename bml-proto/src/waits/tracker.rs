@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::ages::Ages;
 use crate::matching::Filter;
 use crate::route::text::{neutralise, shorten};
-use crate::space::ContextKey;
+use crate::space::{ContextKey, Space};
 use crate::time::Time;
 
 const LONGEST_NAME: usize = 128;
@@ -115,6 +115,8 @@ impl Tracker {
 
     pub(crate) fn note_peek(&mut self, filter: &Filter, news: u64) {
         match &mut self.peeks {
+            // A runtime looks for these all the time, also while its program computes.
+            _ if filter.wanted.space == Space::UNTAGGED && filter.source.is_none() => {}
             Some(peeks) if peeks.news == news && peeks.filter == *filter => peeks.is_fresh = true,
             peeks => {
                 *peeks = Some(Peeks {

@@ -81,7 +81,10 @@ impl<'a> Inspector<'a> {
     /// `None` unless the peer is in use.
     pub fn peer(&mut self, peer: u32) -> Option<PeerStatus> {
         let channel = self.peers.table_mut().get_current(peer)?;
-        Some(channel.status(self.io, self.shared))
+        let mut status = channel.status(self.io, self.shared);
+        let rates = channel.route().current_rates(self.shared.now);
+        (status.rails.iter_mut().zip(rates)).for_each(|(rail, rate)| rail.bytes_per_second = rate);
+        Some(status)
     }
 
     /// The peer that is this endpoint, if there is one.

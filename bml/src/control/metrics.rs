@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Write};
 
-use bml_proto::{Counter, PeerState, PeerStatus, RailState, Totals, WaitKind};
+use bml_proto::{Counter, PeerStatus, RailState, Totals, WaitKind};
 use mca_params::escape;
 
-use super::report::{ProcessReport, degraded, is_standing};
+use super::report::{ProcessReport, degraded, has_ended, is_standing};
 use super::words::{PEER_STATES, RAIL_STATES, peer_state, rail_state};
 
 /// Bounds on what a report can add, which matter only if it is false.
@@ -149,9 +149,8 @@ impl Metrics<'_> {
     /// Also gives how many modules of other hosts are to blame.
     fn modules(&self) -> (Modules, usize) {
         let mut modules = Modules::default();
-        for peer in self.peers() {
-            let has_ended = matches!(peer.state, PeerState::Closed | PeerState::Failed);
-            for rail in peer.rails.iter().filter(|_| !has_ended) {
+        for peer in self.peers().filter(|it| !has_ended(it)) {
+            for rail in &peer.rails {
                 modules.update(&rail.local, |it| {
                     *it.rails.entry(rail_state(rail.state)).or_default() += 1;
                     it.troubled += u64::from(rail.trouble.is_some());

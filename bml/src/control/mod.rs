@@ -38,6 +38,6 @@ pub use metrics::Metrics;
 pub use name::{Socket, sockets};
 pub use origin::Origin;
 pub(crate) use presence::{Presence, StartUp};
-pub use report::{EndpointReport, ProcessReport, Seat, degraded, is_standing};
+pub use report::{EndpointReport, ProcessReport, Seat, degraded, has_ended, is_standing};
 pub(crate) use snapshot::metrics_of;
 pub use words::{RAIL_STATES, peer_state, rail_state};

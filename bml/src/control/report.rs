@@ -1,7 +1,7 @@
 //! What a process says of itself. It holds no secret, card or payload.
 
 use bml_proto::blame::{Degraded, Finding, Observation, Port, blame};
-use bml_proto::{PeerStatus, Totals, Trouble, WaitKind, Waiting};
+use bml_proto::{PeerState, PeerStatus, RailState, Totals, Trouble, WaitKind, Waiting};
 use serde::{Deserialize, Serialize};
 
 use super::origin::Origin;
@@ -71,6 +71,12 @@ impl ProcessReport {
 /// The ports to blame for what these processes see.
 pub fn degraded(reports: &[&ProcessReport]) -> Vec<Degraded> {
     blame(reports.iter().flat_map(|it| it.observations()))
+}
+
+/// Whether its rails are a thing of the past. A peer that is closing still uses them.
+pub fn has_ended(peer: &PeerStatus) -> bool {
+    let is_connected = peer.rails.iter().any(|it| it.state == RailState::Active);
+    peer.state == PeerState::Failed || (peer.state == PeerState::Closed && !is_connected)
 }
 
 /// Whether it is a buffer that a runtime keeps posted for anybody's untagged messages. That shows no

@@ -38,7 +38,10 @@ fn seeds() -> Vec<Vec<u8>> {
         "7 (a) T 1 7",
         "python\0a.py\0RANK=1\0MASTER_ADDR=a\0MASTER_PORT=1\0",
     ];
-    (fuzz::seeds(report()).into_iter().chain(files.map(Vec::from))).collect()
+    (fuzz::seeds(report())
+        .into_iter()
+        .chain(files.map(Vec::from)))
+    .collect()
 }
 
 libfuzzer_sys::fuzz_target!(init: bml_fuzz::seed(seeds()), |bytes: &[u8]| {
