@@ -31,6 +31,10 @@ pub enum Command {
     Check(Check),
     /// Show the running jobs on this host: their rails, what is degraded, and who waits for what
     Status(Status),
+    /// Have this host's running jobs, and their peers, stop using a port, for maintenance
+    Drain(Drain),
+    /// Have them use a drained port again
+    Undrain(Undrain),
     /// Measure latency, message rate and bandwidth
     Bench(Bench),
     /// Test RDMA between two hosts, compare it with perftest, and write a report
@@ -127,6 +131,25 @@ pub struct Status {
     pub all: bool,
     /// How long the processes have to answer
     #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct Drain {
+    #[command(flatten)]
+    pub target: Undrain,
+    /// Only find out whether it would be refused
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Undrain {
+    /// A module such as tcp:eth0, or an interface or RDMA device for all the modules on it
+    #[arg(value_parser = module_name)]
+    pub module: String,
+    /// How long the peers get for each step
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     pub timeout: Duration,
 }
 
@@ -320,6 +343,11 @@ fn seconds(text: &str) -> Result<Duration, String> {
     time.ok()
         .filter(|time| !time.is_zero())
         .ok_or_else(|| "expected a positive number of seconds, such as 10 or 0.5".into())
+}
+
+fn module_name(text: &str) -> Result<String, String> {
+    let fits = (1..=128).contains(&text.len());
+    (fits.then(|| text.to_owned())).ok_or_else(|| "expected a name such as tcp:eth0 or eth0".into())
 }
 
 fn length(text: &str) -> Result<usize, String> {

@@ -4,6 +4,7 @@ mod announce;
 mod args;
 mod bench;
 mod check;
+mod drain;
 mod env;
 mod failure;
 mod info;
@@ -48,6 +49,8 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Run(args) => launch::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Status(args) => status::show(&args),
+        Command::Drain(args) => drain::drain(&args),
+        Command::Undrain(args) => drain::undrain(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Qualify(args) => qualify::run(&args),
         Command::Env(args) => env::show(&args),

@@ -29,4 +29,9 @@ pub trait Environment: Send {
     fn free_descriptors(&self, most: usize) -> usize {
         most
     }
+
+    /// The interface by which the routing table sends packets between these addresses, if it says.
+    fn exit_for(&self, _from: std::net::IpAddr, _to: std::net::IpAddr) -> Option<String> {
+        None
+    }
 }

@@ -59,6 +59,47 @@ case_packets_dropped() { time_faults drop; }
 case_link_down() { time_faults down; }
 case_connections_reset() { time_faults reset; }
 
+# time_drains SIZE: the same gap while rail0 is drained and taken down, and while it is put back. A
+# command of like cost, which finds no job, runs in the calm stretch.
+time_drains() {
+  two_hosts 2
+  local count calm drained back
+  for ((count = 0; count < FAULTS; count++)); do
+    fresh_stream --sizes "$1"
+    sleep 0.2
+    calm=$EPOCHREALTIME
+    "$BML" drain lo >/dev/null
+    sleep 0.3
+    drained=$EPOCHREALTIME
+    on a "$BML" drain tcp:rail0 >/dev/null
+    echo "$EPOCHREALTIME" >returned
+    break_rail down 0
+    sleep 0.3
+    holds 1 '.rails["tcp:rail0"].state == "drained"' || fail "rail0 was not drained"
+    mend_rail down 0
+    eventually link_is_up a rail0
+    back=$EPOCHREALTIME
+    on a "$BML" undrain tcp:rail0 >/dev/null
+    echo "$EPOCHREALTIME" >>returned
+    sleep 0.3
+    until_all_rails_active
+    finish_stream
+    jq -cs --argjson calm "$calm" --argjson drained "$drained" --argjson back "$back" --slurpfile returned returned '
+      def gap($from): [0, (.[1].gaps[] | select(.[0] > $from and .[0] - .[1] / 1000 < $from + 0.25) | .[1])] | max;
+      if (map(.failovers) | add) > 0 then error("a drain was counted as a failover") else . end
+      | {gap: (gap($drained) - gap($calm)), back_gap: (gap($back) - gap($calm)),
+         drain: ($returned[0] - $drained), undrain: ($returned[1] - $back)}' rank0.json rank1.json
+  done >results
+  jq -rs --arg size "$1" "$STATISTICS"'
+    "drain under messages of \($size): extra gap \(map(.gap) | median | short) ms (longest \(map(.gap) | max | short)), "
+    + "and \(map(.back_gap) | median | short) ms for the undrain; "
+    + "the commands took \(map(.drain) | median | short) and \(map(.undrain) | median | short) s"' results
+  rm rank?.err
+}
+
+case_drain_under_small_messages() { time_drains 8; }
+case_drain_under_large_messages() { time_drains 4M; }
+
 # gap_of CONTENDER: the same gap, for a rail that stays silent, and a round trip of LENGTH bytes.
 gap_of() {
   local calm broken

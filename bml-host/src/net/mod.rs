@@ -19,6 +19,6 @@ pub use arp::settings_for_a_shared_subnet;
 pub use devices::DeviceNotices;
 pub use monitor::Monitor;
 pub use netdev::{Netdev, NetdevAddress};
-pub use route::has_route;
+pub use route::{exit_for, has_route};
 pub use survey::{Signs, Survey};
 pub use table::netdevs;

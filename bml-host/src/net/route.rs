@@ -3,10 +3,12 @@
 use std::io;
 use std::net::IpAddr;
 
+use netlink_packet_core::Parseable;
 use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteMessage, RouteType};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 
 use super::socket::Socket;
+use super::table::netdevs;
 
 /// Whether the kernel would send a packet from the local address `from` to `to`. Nothing is sent.
 ///
@@ -24,8 +26,20 @@ pub fn has_route(from: IpAddr, to: IpAddr) -> io::Result<bool> {
     }
 }
 
-/// The kind of the route to `to`, unless there is none or it discards packets.
-fn look_up(socket: &Socket, from: Option<IpAddr>, to: IpAddr) -> io::Result<Option<RouteType>> {
+/// The interface by which such a packet would leave, if the kernel says.
+pub fn exit_for(from: IpAddr, to: IpAddr) -> Option<String> {
+    let socket = Socket::for_requests().ok()?;
+    let reply = socket.ask(question(Some(from), to), 0).ok()?;
+    let route = RouteMessage::parse(&reply.first()?.body[..]).ok()?;
+    let index = route.attributes.iter().find_map(|it| match it {
+        RouteAttribute::Oif(index) => Some(*index),
+        _ => None,
+    })?;
+    let netdev = netdevs().ok()?.into_iter().find(|it| it.index == index)?;
+    Some(netdev.name)
+}
+
+fn question(from: Option<IpAddr>, to: IpAddr) -> RouteNetlinkMessage {
     let (family, bits) = match to {
         IpAddr::V4(_) => (AddressFamily::Inet, 32),
         IpAddr::V6(_) => (AddressFamily::Inet6, 128),
@@ -38,7 +52,12 @@ fn look_up(socket: &Socket, from: Option<IpAddr>, to: IpAddr) -> io::Result<Opti
         route.header.source_prefix_length = bits;
         route.attributes.push(RouteAttribute::Source(from.into()));
     }
-    let reply = match socket.ask(RouteNetlinkMessage::GetRoute(route), 0) {
+    RouteNetlinkMessage::GetRoute(route)
+}
+
+/// The kind of the route to `to`, unless there is none or it discards packets.
+fn look_up(socket: &Socket, from: Option<IpAddr>, to: IpAddr) -> io::Result<Option<RouteType>> {
+    let reply = match socket.ask(question(from, to), 0) {
         Ok(reply) => reply,
         Err(error) if means_no_route(&error) => return Ok(None),
         Err(error) => return Err(error),

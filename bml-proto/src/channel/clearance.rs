@@ -26,7 +26,7 @@ pub(crate) enum Hindrance {
 
 /// The paths through these modules, which are a set of ids.
 fn through(route: &Route, modules: u32) -> PathSet {
-    route.select(|it| !it.is_retired() && modules & 1 << it.plan().local != 0)
+    route.select(|it| it.depends_on(modules))
 }
 
 fn has_failed(path: &Path) -> bool {
@@ -47,15 +47,23 @@ pub(crate) fn has_stake(channel: &Channel, modules: u32) -> bool {
     !channel.has_ended() && bits(through(route, modules)).any(matters)
 }
 
-/// What stands in the way of draining the modules, which are leaving.
-pub(crate) fn vet(channel: &Channel, modules: u32, local: &ModuleList) -> Option<Hindrance> {
+/// What stands in the way of draining the modules, which are leaving. The `misrouted` paths
+/// work only because the host sends their packets out of those modules' ports.
+pub(crate) fn vet(
+    channel: &Channel,
+    (modules, misrouted): (u32, PathSet),
+    local: &ModuleList,
+) -> Option<Hindrance> {
     let route = channel.route();
     let leaving = through(route, modules);
     if !has_stake(channel, modules) {
         return None;
     }
     let others = |service| route.select(|it| !it.is_retired() && it.leave().service() == service);
-    let (free, contested) = (others(Service::Normal), others(Service::Leaving) & !leaving);
+    let (free, contested) = (
+        others(Service::Normal) & !misrouted,
+        others(Service::Leaving) & !leaving,
+    );
     let is_proved = |id: usize| route[id].is_up() && route[id].leave().is_vetted(local.revision);
     // Of two hosts that would cut each other off, the lower one goes ahead.
     let goes_first = route.far().is_some_and(|far| local.host < far.host);
@@ -86,15 +94,17 @@ pub(crate) fn awaits_return(channel: &Channel, modules: u32) -> bool {
 }
 
 /// What is wrong with each of the peer's paths besides those through the modules.
-pub(crate) fn describe_others(route: &Route, modules: u32, local: &ModuleList) -> Vec<String> {
-    let others = route.ranked().map(|(_, path)| path);
-    let others = others.filter(|it| modules & 1 << it.plan().local == 0);
-    let mut others = Vec::from_iter(others);
+pub(crate) fn describe_others(
+    route: &Route,
+    (modules, misrouted): (u32, PathSet),
+    local: &ModuleList,
+) -> Vec<String> {
+    let mut others = Vec::from_iter(route.ranked().filter(|(_, it)| !it.depends_on(modules)));
     // Crossed pairs would only repeat the names.
-    if others.iter().any(|it| !it.plan().last_resort) {
-        others.retain(|it| !it.plan().last_resort);
+    if others.iter().any(|(_, it)| !it.plan().last_resort) {
+        others.retain(|(_, it)| !it.plan().last_resort);
     }
-    let describe = |path: &Path| {
+    let describe = |(id, path): (usize, &Path)| {
         let ours = &local.modules[usize::from(path.plan().local)];
         let far = route
             .far_module(path)
@@ -105,6 +115,9 @@ pub(crate) fn describe_others(route: &Route, modules: u32, local: &ModuleList) -
                 format!("leads to {}, which is drained there", far.label())
             }
             (Some(far), _) => format!("leads to {}, which is being drained there", far.label()),
+            _ if misrouted & 1 << id != 0 => {
+                "is routed out of the same port (see `ip rule`)".to_owned()
+            }
             (_, Some(cause)) => format!("is down ({cause})"),
             _ => "has not answered".to_owned(),
         };

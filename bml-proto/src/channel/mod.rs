@@ -5,6 +5,7 @@
 mod channel;
 pub(crate) mod clearance;
 mod endings;
+pub(crate) mod exits;
 mod flush;
 pub(crate) mod inbound;
 mod interest;

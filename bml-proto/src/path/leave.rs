@@ -12,8 +12,10 @@ const VETTING: u32 = 1 << 31;
 
 #[derive(Debug, Default)]
 pub(crate) struct Leave {
-    /// The further of its two modules'.
+    /// The furthest of those of the modules that it depends on, at either end.
     service: Service,
+    /// Our modules besides its own whose ports it may cross, as bits.
+    detours: u32,
     /// The last vetting challenge on this connection, and whether it was answered.
     vetted: Option<(u32, bool)>,
     /// The peer's, which is answered only once this end trusts the path too.
@@ -46,8 +48,21 @@ impl Leave {
         self.service
     }
 
-    pub(super) fn set_service(&mut self, service: Service) {
-        self.service = service;
+    /// The path also depends on a module with this service.
+    pub(super) fn depend_on(&mut self, service: Service) {
+        self.service = self.service.max(service);
+    }
+
+    pub(super) fn add_detour(&mut self, module: u8) {
+        self.detours |= 1 << module;
+    }
+
+    pub(super) fn detours(&self) -> u32 {
+        self.detours
+    }
+
+    pub(super) fn follow(&mut self, planned: &Self) {
+        (self.service, self.detours) = (planned.service, planned.detours);
     }
 
     /// Whether it has answered a challenge since our modules got this revision.

@@ -1,6 +1,7 @@
 //! Turns a pairing of modules into paths, and brings a peer's paths into line with a later one.
 
 use super::rail::Path;
+use crate::route::address::{Closeness, closeness};
 use crate::route::module_list::{ModuleDescriptor, ModuleList, ModuleState};
 use crate::route::pairing::RailPlan;
 use crate::wire::PathSet;
@@ -23,7 +24,18 @@ impl Plan {
                 classes.len() - 1
             });
             let theirs = &far.modules[usize::from(plan.remote)];
-            Path::agreed(plan, (rank, class as u8), ours, theirs)
+            let mut path = Path::agreed(plan, (rank, class as u8), ours, theirs);
+            // Without rules that say otherwise, each host sends a crossed pair's packets out of its
+            // port on the subnet that they are for. Such a pair is no way round that port.
+            if plan.last_resort {
+                for (id, module) in neighbours_of(theirs, local) {
+                    path.leave_mut().add_detour(id);
+                    path.leave_mut().depend_on(module.service);
+                }
+                neighbours_of(ours, &far)
+                    .for_each(|(_, it)| path.leave_mut().depend_on(it.service));
+            }
+            path
         };
         let paths = rails.into_iter().zip(0..).map(path).collect();
         Self { paths, far }
@@ -73,4 +85,17 @@ impl Plan {
         }
         (added, self.far)
     }
+}
+
+/// The modules in the list that are of this one's transport, and on a subnet of its.
+fn neighbours_of<'a>(
+    module: &'a ModuleDescriptor,
+    list: &'a ModuleList,
+) -> impl Iterator<Item = (u8, &'a ModuleDescriptor)> {
+    let is_near = |address| {
+        (module.info.addresses.iter()).any(|it| closeness(it, address) == Some(Closeness::Subnet))
+    };
+    (list.usable()).filter(move |(_, it)| {
+        it.component == module.component && it.info.addresses.iter().any(is_near)
+    })
 }

@@ -85,7 +85,7 @@ impl Path {
         far: &ModuleDescriptor,
     ) -> Self {
         let mut path = Self::new(plan, local);
-        path.leave.set_service(local.service.max(far.service));
+        path.leave.depend_on(far.service);
         if path.is_drained() {
             path.duty = Duty::Parked;
         }
@@ -164,7 +164,7 @@ impl Path {
         if !stays_spare {
             self.duty = planned.duty;
         }
-        self.leave.set_service(planned.leave.service());
+        self.leave.follow(&planned.leave);
         (self.plan, self.rank, self.class) = (planned.plan, planned.rank, planned.class);
         (self.limits, self.speed) = (planned.limits, planned.speed);
     }
@@ -188,6 +188,11 @@ impl Path {
 
     pub(super) fn leave_mut(&mut self) -> &mut Leave {
         &mut self.leave
+    }
+
+    /// Whether it needs the port of any of these modules of ours, which are a set of ids.
+    pub fn depends_on(&self, modules: u32) -> bool {
+        !self.is_retired() && modules & (1 << self.plan.local | self.leave.detours()) != 0
     }
 
     pub fn is_drained(&self) -> bool {

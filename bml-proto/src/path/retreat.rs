@@ -129,15 +129,18 @@ fn say_vacated(route: &mut Route, open: PathSet) {
 
 /// An idle path may have died unnoticed, so each that could replace a leaving one is challenged.
 fn vet(route: &mut Route, cx: &PathContext<'_>) {
-    let is_leaving_here =
-        |path: &Path| cx.local.modules[usize::from(path.plan().local)].service == Service::Leaving;
-    let asks = (route.iter()).any(|it| !it.is_retired() && is_leaving_here(it));
+    let modules = cx
+        .local
+        .usable()
+        .filter(|(_, it)| it.service == Service::Leaving);
+    let leaving = modules.fold(0, |set, (id, _)| set | 1 << id);
+    let asks = leaving != 0 && route.iter().any(|it| it.depends_on(leaving));
     for path in route.iter_mut().filter(|it| it.is_up()) {
         if let Some(number) = path.leave_mut().poll_response() {
             path.signal(Signal::Response(number));
         }
         if asks
-            && !is_leaving_here(path)
+            && !path.is_leaving()
             && let Some(number) = path.leave_mut().poll_challenge(cx.local.revision)
         {
             path.signal(Signal::Challenge(number));

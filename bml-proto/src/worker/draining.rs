@@ -14,6 +14,7 @@ use super::driver::Driver;
 use super::suspension::has_been_told;
 use super::whereabouts::Whereabouts;
 use crate::channel::clearance::{self, Hindrance};
+use crate::channel::exits::Exits;
 use crate::channel::{Channel, meeting, replanning};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Peer;
@@ -61,6 +62,7 @@ pub(super) struct Drain {
     doubtful: BTreeSet<u32>,
     /// The others by host. One answers for its host, so that a drain does not connect every pair.
     by_host: BTreeMap<Host, Vec<u32>>,
+    exits: Exits,
 }
 
 impl Drain {
@@ -73,6 +75,7 @@ impl Drain {
             unseen: Vec::new(),
             doubtful: BTreeSet::new(),
             by_host: BTreeMap::new(),
+            exits: Exits::default(),
         }
     }
 
@@ -115,6 +118,7 @@ impl Drain {
         let (now, modules) = (peers.now(shared), self.modules(shared));
         let mut worst = None;
         if self.step == Step::Vetting {
+            self.exits.begin_poll();
             self.sort_unused(modules, cards, peers, shared);
             worst = self.vet_unused(modules, peers, shared);
         }
@@ -123,9 +127,9 @@ impl Drain {
             worst = worst.max(found.map(|it| (it, channel.peer())));
         }
         let Some((hindrance, peer)) = worst else {
-            return match self.unseen.last() {
+            return match self.unseen.last().copied() {
                 Some(peer) => {
-                    DrainProgress::Waiting(self.error(Hindrance::Untold, *peer, peers, shared))
+                    DrainProgress::Waiting(self.error(Hindrance::Untold, peer, peers, shared))
                 }
                 None => DrainProgress::Done,
             };
@@ -155,7 +159,10 @@ impl Drain {
         let mark = self.marks.entry(channel.peer()).or_default();
         let untold = !has_been_told(channel, mark) && channel.refusal().is_none();
         let found = match self.step {
-            Step::Vetting => clearance::vet(channel, modules, &shared.local),
+            Step::Vetting => match self.exits.misrouted(channel.route(), modules, shared) {
+                Some(misrouted) => clearance::vet(channel, (modules, misrouted), &shared.local),
+                None => Some(Hindrance::Untold),
+            },
             Step::Moving => clearance::uses(channel, modules).then_some(Hindrance::InUse),
             Step::Returning => {
                 clearance::awaits_return(channel, modules).then_some(Hindrance::Unproved)
@@ -228,7 +235,7 @@ impl Drain {
             let found = match peers.table().get(peer) {
                 // It is judged as any peer in use.
                 Some(channel) if channel.route().was_reached() => None,
-                Some(channel) => clearance::vet(channel, modules, &shared.local),
+                Some(channel) => clearance::vet(channel, (modules, 0), &shared.local),
                 None => Some(Hindrance::Untold),
             };
             // Only its answer shows which modules it has now.
@@ -237,11 +244,14 @@ impl Drain {
         worst
     }
 
-    fn error(&self, hindrance: Hindrance, peer: u32, peers: &Peers, shared: &Shared) -> Error {
+    fn error(&mut self, hindrance: Hindrance, peer: u32, peers: &Peers, shared: &Shared) -> Error {
         let (what, who) = (self.labels.join(" and "), shared.names.name(peer));
         let route = peers.table().get(peer).map(Channel::route);
-        let others =
-            route.map(|it| clearance::describe_others(it, self.modules(shared), &shared.local));
+        let modules = self.modules(shared);
+        let others = route.map(|route| {
+            let misrouted = self.exits.misrouted(route, modules, shared).unwrap_or(0);
+            clearance::describe_others(route, (modules, misrouted), &shared.local)
+        });
         let others = others.unwrap_or_default().join(", ");
         let relies = route.is_some_and(|it| !it.has_primary_in_service());
         let text = match (self.step, hindrance) {

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::os::fd::OwnedFd;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -12,7 +14,10 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    SocketFlags, SocketType,
+};
 
 use super::message::{self, Flaw, LONGEST_REPLY, Reply, Request};
 use super::name::{self, Socket};
@@ -77,7 +82,18 @@ impl fmt::Display for Silence {
 /// Sends the request to all of these, and gives them `timeout` together. The answers are in their
 /// order. A process that has ended meanwhile has none.
 pub fn ask(sockets: &[Socket], request: &Request, timeout: Duration) -> Vec<Answer> {
+    ask_with(sockets, request, None, timeout)
+}
+
+/// The same, with a descriptor for each. Whoever serves a socket gets it.
+pub fn ask_with(
+    sockets: &[Socket],
+    request: &Request,
+    attachment: Option<BorrowedFd<'_>>,
+    timeout: Duration,
+) -> Vec<Answer> {
     let round = Round {
+        attachment,
         request: message::encode(request),
         deadline: Instant::now() + timeout,
         stopped: OnceLock::new(),
@@ -106,7 +122,8 @@ pub fn ask(sockets: &[Socket], request: &Request, timeout: Duration) -> Vec<Answ
     answers.filter_map(|it| it.into_inner()?).collect()
 }
 
-struct Round {
+struct Round<'a> {
+    attachment: Option<BorrowedFd<'a>>,
     request: Vec<u8>,
     deadline: Instant,
     stopped: OnceLock<HashMap<u64, u32>>,
@@ -133,7 +150,7 @@ impl From<Errno> for Miss {
     }
 }
 
-impl Round {
+impl Round<'_> {
     fn ask(&self, socket: Socket) -> Option<Answer> {
         let mut answer = Answer {
             socket,
@@ -173,7 +190,12 @@ impl Round {
         }
         // If this fails, the server may still have said why.
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        net::send(&stream, &self.request, flags).ok();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut extras = SendAncillaryBuffer::new(&mut space);
+        if self.attachment.is_some() {
+            extras.push(SendAncillaryMessage::ScmRights(self.attachment.as_slice()));
+        }
+        net::sendmsg(&stream, &[IoSlice::new(&self.request)], &mut extras, flags).ok();
         self.receive(&stream, answer)
     }
 

@@ -73,7 +73,6 @@ impl Member {
     }
 
     /// The same for a change. Whoever drives the endpoint is woken, to run any timer that it sets.
-    #[allow(dead_code)]
     pub fn change<T>(&self, change: impl FnOnce(&mut Guard<'_>) -> T) -> Option<T> {
         let runtime = self
             .runtime

@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::order::{DrainOrder, DrainReport};
 use super::report::ProcessReport;
 
 const MAGIC: [u8; 3] = *b"bml";
@@ -19,6 +20,8 @@ pub(super) const LONGEST_REPLY: usize = 32 << 20;
 pub enum Request {
     /// How its endpoints are.
     Status,
+    /// A step of a drain or an undrain.
+    Drain(DrainOrder),
 }
 
 /// What a process answers.
@@ -30,6 +33,8 @@ pub enum Reply {
     Unreadable,
     /// To [`Request::Status`].
     Status(ProcessReport),
+    /// To [`Request::Drain`].
+    Drain(DrainReport),
 }
 
 /// Why some bytes are no message.

@@ -13,8 +13,10 @@ use parking_lot::Mutex;
 use rustix::net::{Shutdown, shutdown};
 
 use super::answer::answer;
+use super::drainer::Drainer;
 use super::member::Member;
 use super::message::{Reply, Request};
+use super::order::{DrainReport, DrainStanding, DrainStep};
 use super::origin::Origin;
 use super::server;
 use crate::runtime::CONTROL_THREAD_NAME;
@@ -99,13 +101,23 @@ struct Shared {
     members: Mutex<Vec<Arc<Member>>>,
     start_ups: Mutex<Vec<Instant>>,
     origin: Origin,
+    drainer: Mutex<Drainer>,
     thread_key: AtomicUsize,
 }
 
 impl Shared {
-    fn answer(&self, request: &Request) -> Reply {
+    fn answer(&self, request: &Request, attachment: Option<Descriptor>) -> Reply {
+        // Its peers are not known yet, so nothing could say what a drain would cost them.
+        if matches!(request, Request::Drain(order) if order.step == DrainStep::Vet)
+            && !self.start_ups.lock().is_empty()
+        {
+            return Reply::Drain(DrainReport {
+                standing: DrainStanding::Waiting("its job is still starting; try again".to_owned()),
+                ..DrainReport::default()
+            });
+        }
         let members = self.members.lock().clone();
-        let mut reply = answer(request, &members);
+        let mut reply = answer((request, attachment), &members, &mut self.drainer.lock());
         if let Reply::Status(report) = &mut reply {
             let since = self.start_ups.lock().first().copied();
             let wait = since.map(|since| Waiting::new(WaitKind::StartUp, None, since.elapsed()));
@@ -113,6 +125,11 @@ impl Shared {
             report.origin = self.origin.clone();
         }
         reply
+    }
+
+    fn tend(&self) -> bool {
+        let members = self.members.lock().clone();
+        self.drainer.lock().tend(&members)
     }
 }
 
@@ -133,12 +150,17 @@ impl Service {
             members: Mutex::default(),
             start_ups: Mutex::default(),
             origin: Origin::own(),
+            drainer: Mutex::default(),
             thread_key: AtomicUsize::new(0),
         });
         let own = Arc::clone(&shared);
         let thread = bml_host::spawn(CONTROL_THREAD_NAME, move || {
             (own.thread_key).store(bml_host::thread_key(), Ordering::Relaxed);
-            server::serve(&own.listener, |request| own.answer(request));
+            server::serve(
+                &own.listener,
+                |request, attachment| own.answer(request, attachment),
+                || own.tend(),
+            );
         })?;
         Ok(Arc::new(Self {
             shared,

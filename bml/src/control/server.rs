@@ -3,14 +3,18 @@
 //! It works in rounds, and rests after each for far longer than the round took. So a flood of
 //! connections or requests gets a tenth of a core at most, and as little of an endpoint's lock.
 
-use std::io;
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bml_host::{Credentials, Descriptor};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags,
+    SocketFlags, SocketType,
+};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::message::{self, LONGEST_REQUEST, Reply, Request};
@@ -27,6 +31,8 @@ const AMPLE_DESCRIPTORS: usize = 32;
 const REQUEST_TIME: Duration = Duration::from_millis(500);
 const REPLY_TIME: Duration = Duration::from_secs(10);
 const SHORTEST_REST: Duration = Duration::from_millis(5);
+/// How soon a drain is called off once its command has been killed.
+const TEND_PERIOD: Duration = Duration::from_millis(20);
 const REST_PER_WORK: u32 = 9;
 
 pub(super) fn listen() -> io::Result<Descriptor> {
@@ -38,10 +44,15 @@ pub(super) fn listen() -> io::Result<Descriptor> {
     Ok(listener)
 }
 
-/// Returns once the listener is shut down, or the program has no thread left.
-pub(super) fn serve(listener: &Descriptor, answer: impl Fn(&Request) -> Reply) {
+/// Returns once the listener is shut down, or the program has no thread left. `tend` comes before
+/// each wait, and says whether it must soon be called again.
+pub(super) fn serve(
+    listener: &Descriptor,
+    answer: impl Fn(&Request, Option<Descriptor>) -> Reply,
+    tend: impl Fn() -> bool,
+) {
     let mut clients = Vec::new();
-    while wait_for_work(listener, &clients) {
+    while wait_for_work(listener, &clients, tend()) {
         let began = processor_time();
         clients.retain_mut(Client::advance);
         admit(listener, &mut clients);
@@ -54,10 +65,14 @@ pub(super) fn serve(listener: &Descriptor, answer: impl Fn(&Request) -> Reply) {
 }
 
 /// False if there will be no more.
-fn wait_for_work(listener: &Descriptor, clients: &[Client]) -> bool {
+fn wait_for_work(listener: &Descriptor, clients: &[Client], tends: bool) -> bool {
     let mut watched = vec![PollFd::new(listener, PollFlags::IN)];
     watched.extend(clients.iter().map(Client::interest));
-    let deadline = clients.iter().map(|it| it.deadline).min();
+    let deadline = clients
+        .iter()
+        .map(|it| it.deadline)
+        .chain(tends.then(|| Instant::now() + TEND_PERIOD))
+        .min();
     loop {
         let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
         let is_woken = wait(&mut watched, left.unwrap_or(LONE_CHECK));
@@ -101,6 +116,7 @@ fn admit(listener: &Descriptor, clients: &mut Vec<Client>) {
             deadline: Instant::now() + REQUEST_TIME,
             stage: Stage::Asking(Vec::new()),
             socket,
+            attachment: None,
         };
         if !Credentials::of_peer(&client.socket).is_ok_and(|it| it.is_own_user_or_root()) {
             client.dismiss(&Reply::Forbidden);
@@ -121,7 +137,7 @@ fn evict_one(clients: &mut Vec<Client>) -> bool {
 }
 
 /// Clients that ask the same in one round share the reply.
-fn answer_all(clients: &mut Vec<Client>, answer: impl Fn(&Request) -> Reply) {
+fn answer_all(clients: &mut Vec<Client>, answer: impl Fn(&Request, Option<Descriptor>) -> Reply) {
     let mut replies: Vec<(Request, Rc<[u8]>)> = Vec::new();
     clients.retain_mut(|client| {
         let Stage::Asked(request) = &client.stage else {
@@ -133,7 +149,8 @@ fn answer_all(clients: &mut Vec<Client>, answer: impl Fn(&Request) -> Reply) {
         }
         let known = replies.iter().position(|(asked, _)| asked == request);
         let place = known.unwrap_or_else(|| {
-            replies.push((request.clone(), message::encode(&answer(request)).into()));
+            let reply = answer(request, client.attachment.take());
+            replies.push((request.clone(), message::encode(&reply).into()));
             replies.len() - 1
         });
         client.deadline = Instant::now() + REPLY_TIME;
@@ -146,8 +163,32 @@ fn answer_all(clients: &mut Vec<Client>, answer: impl Fn(&Request) -> Reply) {
     });
 }
 
+/// Reads some bytes. Of the descriptors that come with them, all but one are closed.
+fn receive(
+    socket: &Descriptor,
+    room: &mut [u8],
+    attachment: &mut Option<Descriptor>,
+) -> Result<usize, Errno> {
+    let mut result = Ok(0);
+    let received = Descriptor::open(|| {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut extras = RecvAncillaryBuffer::new(&mut space);
+        let parts = &mut [IoSliceMut::new(room)];
+        result =
+            net::recvmsg(socket, parts, &mut extras, RecvFlags::CMSG_CLOEXEC).map(|it| it.bytes);
+        match extras.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(mut descriptors)) => descriptors.next().ok_or(()),
+            _ => Err(()),
+        }
+    });
+    *attachment = received.ok().or(attachment.take());
+    result
+}
+
 struct Client {
     socket: Descriptor,
+    /// A descriptor that came with its request.
+    attachment: Option<Descriptor>,
     stage: Stage,
     deadline: Instant,
 }
@@ -182,8 +223,8 @@ impl Client {
         match &mut self.stage {
             Stage::Asking(bytes) => {
                 let mut room = [0; LONGEST_REQUEST];
-                match net::recv(&self.socket, &mut room, RecvFlags::empty()) {
-                    Ok((len @ 1.., _)) => bytes.extend(&room[..len]),
+                match receive(&self.socket, &mut room, &mut self.attachment) {
+                    Ok(len @ 1..) => bytes.extend(&room[..len]),
                     result => return result == Err(Errno::AGAIN) && has_time,
                 }
                 match message::decode(bytes, LONGEST_REQUEST) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bml_proto::{PeerStatus, Totals, WaitKind, Waiting};
+use bml_proto::{PeerStatus, RailState, Totals, WaitKind, Waiting};
 
 use super::member::Member;
 use super::metrics::Metrics;
@@ -87,6 +87,12 @@ fn of_endpoint(member: &Member, host: &mut Option<String>) -> EndpointReport {
         }
     }
     report.peers.sort_unstable_by_key(|(peer, _)| *peer);
+    // At the far end of a direct cable, a drained port takes this one's carrier with it.
+    report.down_ports.retain(|(module, _)| {
+        let rails = report.peers.iter().flat_map(|(_, it)| &it.rails);
+        let mut states = (rails.filter(|it| it.local == *module).map(|it| it.state)).peekable();
+        states.peek().is_none() || states.any(|it| it != RailState::Drained)
+    });
     report.seat = member.seat();
     report.totals = member.end_reading(reading, totals, is_exact);
     report

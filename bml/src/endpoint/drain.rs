@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
+use bml_proto::route::module_list::{ModuleDescriptor, Service};
 use bml_proto::{DrainProgress, Worker};
 use btl_core::Address;
 
@@ -83,30 +84,51 @@ pub(crate) fn addresses_of(name: &str) -> Vec<IpAddr> {
 /// The labels of the modules that a name stands for: a module, a transport, an RDMA device, or an
 /// interface with these `addresses`. That includes the RDMA ports on the interface.
 pub(crate) fn resolve(worker: &Worker, name: &str, addresses: &[IpAddr]) -> Result<Vec<String>> {
-    let is_there =
-        |it: &Address| matches!(it, Address::Ip { socket, .. } if addresses.contains(&socket.ip()));
-    let (mut labels, mut all) = (worker.drained(Some(name)), worker.drained(None));
-    for (_, module) in worker.module_list().usable() {
-        let (label, port) = (module.label(), module.info.name.as_str());
-        let begins = |it: &str| {
-            it.strip_prefix(name)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
-        };
-        if begins(&label) || begins(port) || module.info.addresses.iter().any(is_there) {
-            labels.push(label.clone());
-        }
-        all.push(label);
-    }
-    for list in [&mut labels, &mut all] {
-        list.sort_unstable();
-        list.dedup();
-    }
+    let begins = |text: &str| {
+        (text.strip_prefix(name)).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+    };
+    let is_named = |it: &ModuleDescriptor| {
+        begins(&it.label()) || begins(&it.info.name) || ips(it).any(|ip| addresses.contains(&ip))
+    };
+    let labels = labels(worker, is_named, worker.drained(Some(name)));
     if labels.is_empty() {
-        let text = format!(
-            "there is no module {name:?}; choose from {}",
-            all.join(", ")
-        );
+        let all = choices(worker).join(", ");
+        let text = format!("there is no module {name:?}; choose from {all}");
         return Err(Error::new(ErrorKind::InvalidArgument, text));
     }
     Ok(labels)
+}
+
+/// Every module's label. A drained one counts even if its port has gone.
+pub(crate) fn choices(worker: &Worker) -> Vec<String> {
+    labels(worker, |_| true, worker.drained(None))
+}
+
+/// The modules in use that share an address, and so a cable, with one of these.
+pub(crate) fn neighbours(worker: &Worker, of: &[String]) -> Vec<String> {
+    let named = (worker.module_list().usable()).filter(|(_, it)| of.contains(&it.label()));
+    let addresses = Vec::from_iter(named.flat_map(|(_, it)| ips(it)));
+    let shares = |it: &ModuleDescriptor| {
+        it.service == Service::Normal && ips(it).any(|ip| addresses.contains(&ip))
+    };
+    labels(worker, shares, Vec::new())
+}
+
+fn labels(
+    worker: &Worker,
+    wanted: impl Fn(&ModuleDescriptor) -> bool,
+    mut more: Vec<String>,
+) -> Vec<String> {
+    let modules = worker.module_list().usable().map(|(_, it)| it);
+    more.extend(modules.filter(|it| wanted(it)).map(ModuleDescriptor::label));
+    more.sort_unstable();
+    more.dedup();
+    more
+}
+
+fn ips(module: &ModuleDescriptor) -> impl Iterator<Item = IpAddr> {
+    module.info.addresses.iter().filter_map(|it| match it {
+        Address::Ip { socket, .. } => Some(socket.ip()),
+        _ => None,
+    })
 }

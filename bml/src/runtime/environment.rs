@@ -1,6 +1,7 @@
 //! The real clock and the real descriptors, as the worker sees them.
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -40,5 +41,9 @@ impl Environment for System {
 
     fn free_descriptors(&self, most: usize) -> usize {
         bml_host::free_descriptors(most)
+    }
+
+    fn exit_for(&self, from: IpAddr, to: IpAddr) -> Option<String> {
+        bml_host::net::exit_for(from, to)
     }
 }

@@ -184,15 +184,6 @@ fn a_spare_that_has_died_unnoticed_is_no_alternative() {
 #[test]
 fn of_two_hosts_that_drain_different_rails_at_once_one_is_refused() {
     for mut sim in pairs() {
-        // No router joins the two subnets.
-        let ports = [0, 1].map(|n| sim.world.nodes[n].ports().start);
-        for (port, towards) in [(ports[0], ports[1] + 1), (ports[0] + 1, ports[1])] {
-            let towards = Some(towards);
-            (sim.world.network.lock()).block(Blockage {
-                towards,
-                ..Blockage::total(port, true, LATE)
-            });
-        }
         assert_eq!(drain(&mut sim, &[(0, 0), (1, 1)]).len(), 1);
         assert!(delivers(&mut sim, 0, 1));
         let states = [0, 1].map(|it| state(&mut sim, (0, 1), it));

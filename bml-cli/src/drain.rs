@@ -1,0 +1,283 @@
+//! `bml drain` and `bml undrain`: takes every process in this network namespace through the steps
+//! together, and then makes one decision for all.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use bml::control::{
+    self, Answer, Decision, DrainOrder, DrainReport, DrainStanding, DrainStep, Reply, Request,
+    Silence, Socket,
+};
+use bml::mca_params::escape;
+
+use crate::args;
+use crate::failure::Usage;
+use crate::output;
+
+const POLL_PERIOD: Duration = Duration::from_millis(5);
+/// However little of a step's time is left, a process gets this long to answer.
+const ANSWER_TIME: Duration = Duration::from_secs(5);
+/// The decision is made no later than this before the processes would stop waiting for it.
+const MARGIN: Duration = Duration::from_secs(5);
+/// Many ranks usually give the same reason.
+const MOST_REASONS: usize = 4;
+
+pub fn drain(args: &args::Drain) -> Result<()> {
+    let (began, name) = (Instant::now(), &args.target.module);
+    let (mut host, decision) = (Host::find(&args.target)?, open_decision()?);
+    let mut tally = host.step(DrainStep::Vet, Some(&decision));
+    if tally.reasons.is_empty() && !args.dry_run {
+        tally = host.step(DrainStep::Move, Some(&decision));
+    }
+    if began.elapsed() + MARGIN > host.order.lease {
+        tally
+            .reasons
+            .push("this command was held up for too long; try again".to_owned());
+    }
+    match tally.reasons.is_empty() && !args.dry_run {
+        true => decision.commit().context("cannot record the decision")?,
+        false => drop(decision),
+    }
+    host.settle();
+    if !tally.reasons.is_empty() {
+        bail!(
+            "{name} was not drained, and nothing has changed{}",
+            tally.list_reasons()
+        );
+    }
+    if tally.modules.is_empty() {
+        return tally.explain_absence(name, "drain");
+    }
+    let (what, whom) = (tally.subject(), processes(tally.processes));
+    for other in &tally.neighbours {
+        output::note(&format!(
+            "bml: warning: {other} is on the same interface, and stays in use; drain it too before \
+             you take that down, or give the interface's name\n"
+        ));
+    }
+    output::print(match (args.dry_run, tally.is_news) {
+        (_, false) => format!("{what} drained already, in {whom}.\n"),
+        (true, _) => format!(
+            "{} can be drained: every peer of {whom} has another path.\n",
+            tally.names()
+        ),
+        _ => format!("{what} drained in {whom}. Jobs that start from now on will use it.\n"),
+    })
+}
+
+pub fn undrain(args: &args::Undrain) -> Result<()> {
+    let (mut host, decision) = (Host::find(args)?, open_decision()?);
+    let tally = host.step(DrainStep::Undrain, Some(&decision));
+    drop(decision);
+    host.settle();
+    if !tally.reasons.is_empty() {
+        bail!(
+            "{} is not back in use everywhere{}",
+            args.module,
+            tally.list_reasons()
+        );
+    }
+    if tally.modules.is_empty() {
+        return tally.explain_absence(&args.module, "undrain");
+    }
+    let (what, whom) = (tally.subject(), processes(tally.processes));
+    output::print(match tally.is_news {
+        true => format!("{what} back in use in {whom}.\n"),
+        false => format!("{what} not drained in any process, so nothing has changed.\n"),
+    })
+}
+
+fn open_decision() -> Result<Decision> {
+    Decision::new().context("cannot make the file in which the decision is recorded")
+}
+
+fn processes(count: usize) -> String {
+    format!("{count} process{}", if count == 1 { "" } else { "es" })
+}
+
+/// The processes that take part.
+struct Host {
+    sockets: Vec<Socket>,
+    order: DrainOrder,
+    timeout: Duration,
+}
+
+impl Host {
+    fn find(args: &args::Undrain) -> Result<Self> {
+        Ok(Self {
+            sockets: control::sockets().context("cannot list the bml processes")?,
+            order: DrainOrder {
+                id: u64::from_ne_bytes(bml_host::random()?),
+                name: args.module.clone(),
+                step: DrainStep::Vet,
+                lease: 2 * (args.timeout + ANSWER_TIME + MARGIN),
+            },
+            timeout: args.timeout,
+        })
+    }
+
+    /// Repeats the order until all are done, or its time is up. A drain also ends at the first refusal.
+    fn step(&mut self, step: DrainStep, decision: Option<&Decision>) -> Tally {
+        self.order.step = step;
+        let (request, deadline) = (
+            Request::Drain(self.order.clone()),
+            Instant::now() + self.timeout,
+        );
+        loop {
+            let time = deadline
+                .saturating_duration_since(Instant::now())
+                .max(ANSWER_TIME);
+            let attachment = decision.map(Decision::attachment);
+            let mut answers = control::ask_with(&self.sockets, &request, attachment, time);
+            let strangers = answers
+                .extract_if(.., |it| it.reply == Err(Silence::Forbidden))
+                .count();
+            if strangers > 0 {
+                output::note(&format!(
+                    "bml: warning: this leaves out {} of other users; run it as root to include them\n",
+                    processes(strangers)
+                ));
+            }
+            self.sockets = answers.iter().map(|it| it.socket).collect();
+            let tally = Tally::of(&answers);
+            let is_hopeless = tally.is_refused && matches!(step, DrainStep::Vet | DrainStep::Move);
+            if !tally.is_waiting || is_hopeless || Instant::now() >= deadline {
+                return tally;
+            }
+            std::thread::sleep(POLL_PERIOD);
+        }
+    }
+
+    /// Each process would find the decision by itself, but a command that follows must not be early.
+    fn settle(&mut self) {
+        self.step(DrainStep::Settle, None);
+    }
+}
+
+/// One round of answers, summed up. Its text is safe to print.
+#[derive(Default)]
+struct Tally {
+    answered: usize,
+    /// Those that have any of the modules.
+    processes: usize,
+    modules: BTreeSet<String>,
+    neighbours: BTreeSet<String>,
+    choices: BTreeSet<String>,
+    is_news: bool,
+    is_waiting: bool,
+    is_refused: bool,
+    /// The refusals, or with none what the processes wait for.
+    reasons: Vec<String>,
+}
+
+impl Tally {
+    fn of(answers: &[Answer]) -> Self {
+        let (mut tally, mut waits) = (Self::default(), Vec::new());
+        for answer in answers {
+            let who = answer
+                .pid
+                .map_or("a process".to_owned(), |pid| format!("process {pid}"));
+            match &answer.reply {
+                Ok(Reply::Drain(report)) => {
+                    tally.add(report);
+                    match &report.standing {
+                        DrainStanding::Done => {}
+                        DrainStanding::Waiting(why) => {
+                            waits.push(format!("{who}: {}", escape(why)))
+                        }
+                        DrainStanding::Refused(why) => {
+                            tally.reasons.push(format!("{who}: {}", escape(why)))
+                        }
+                    }
+                }
+                Err(Silence::Stopped) => tally
+                    .reasons
+                    .push(format!("{who} is stopped; let it continue, and try again")),
+                Err(silence) => tally.reasons.push(format!("{who} {silence}")),
+                Ok(_) => tally.reasons.push(format!("{who} {}", Silence::Nonsense)),
+            }
+        }
+        (tally.is_waiting, tally.is_refused) = (!waits.is_empty(), !tally.reasons.is_empty());
+        if !tally.is_refused {
+            tally.reasons = waits;
+        }
+        tally
+    }
+
+    fn add(&mut self, report: &DrainReport) {
+        self.answered += 1;
+        self.processes += usize::from(!report.modules.is_empty());
+        self.is_news |= report.is_news;
+        for (all, own) in [
+            (&mut self.modules, &report.modules),
+            (&mut self.neighbours, &report.neighbours),
+            (&mut self.choices, &report.choices),
+        ] {
+            all.extend(own.iter().map(|it| escape(it).to_string()));
+        }
+    }
+
+    fn names(&self) -> String {
+        Vec::from_iter(self.modules.iter().map(String::as_str)).join(" and ")
+    }
+
+    fn subject(&self) -> String {
+        format!(
+            "{} {}",
+            self.names(),
+            if self.modules.len() == 1 { "is" } else { "are" }
+        )
+    }
+
+    fn list_reasons(&self) -> String {
+        let mut text = ":".to_owned();
+        for reason in self.reasons.iter().take(MOST_REASONS) {
+            write!(text, "\n  {reason}").ok();
+        }
+        if let more @ 1.. = self.reasons.len().saturating_sub(MOST_REASONS) {
+            write!(text, "\n  and {more} more").ok();
+        }
+        text
+    }
+
+    /// No process has such a module. That is a mistake, unless the name is a real one.
+    fn explain_absence(&self, name: &str, verb: &str) -> Result<()> {
+        let shown = escape(name);
+        match (exists(name)?, self.answered) {
+            (true, 0) => output::print(format!(
+                "No bml process runs in this network namespace, so there is nothing to {verb}. Jobs that start from now on will use {shown}.\n"
+            )),
+            (true, _) => output::print(format!("No running process uses {shown}, so there is nothing to {verb}.\n")),
+            (false, 0) => Err(Usage(format!(
+                "no bml process runs in this network namespace, and this host has no module {name:?}; `bml info` lists them"
+            )).into()),
+            (false, _) => {
+                let choices = Vec::from_iter(self.choices.iter().map(String::as_str)).join(", ");
+                Err(Usage(format!("no running process has a module {name:?}; choose from {choices}")).into())
+            }
+        }
+    }
+}
+
+/// Whether the name is that of a transport, or of an interface or RDMA port that this host has.
+fn exists(name: &str) -> Result<bool> {
+    let is_interface =
+        |name: &str| anyhow::Ok(bml_host::net::netdevs()?.iter().any(|it| it.name == name));
+    let is_rdma = |name: &str| {
+        let (device, port) = name.split_once(':').unwrap_or((name, "1"));
+        let path = format!("/sys/class/infiniband/{device}/ports/{port}");
+        !name.contains('/') && !port.is_empty() && Path::new(&path).exists()
+    };
+    Ok(match name.split_once(':') {
+        Some(("tcp", interface)) => is_interface(interface)?,
+        Some(("openib", port)) => is_rdma(port),
+        _ => {
+            ["sm", "sm:memory", "tcp", "openib"].contains(&name)
+                || is_interface(name)?
+                || is_rdma(name)
+        }
+    })
+}
