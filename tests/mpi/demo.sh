@@ -29,9 +29,18 @@ case_a_rail_is_pulled_named_repaired_and_drained() {
   awk '/^== / { file = "step" $2 + 0 } { print >file }' demo.out
 
   expect_text step2 'eth1 has just carried [1-9]'
-  expect_text step3 'warning: .*on node2.*tcp:eth1 .*eth1 is down'
   expect_text step3 'eth1 has just carried 0 MB, and eth2 [1-9]'
+  expect_text step4 'warning: .*node2.*: tcp:eth1 '
+  expect_text step4 '^  node2 tcp:eth1 +eth1 is down'
+  expect_text step5 'eth1 has just carried [1-9]'
+  expect_text step6 '^tcp:eth1 is drained in 1 process'
+  expect_text step6 'eth1 has just carried 0 MB, and eth2 [1-9]'
+  expect_text step6 'tcp:eth2 is the last path'
+  expect_text step6 'drew 0 warnings'
+  expect_text step6 'eth1 has just carried [1-9]'
   expect_text demo.out '^finished [0-9]+ steps, all sums correct$'
+  # The page has the same commands.
+  diff <(grep '^node[12]\$ ' demo.out) <(grep '^node[12]\$ ' "$REPO/docs/walk-through.md")
 }
 
 case_an_interrupt_leaves_nothing_behind() {
