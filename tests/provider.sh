@@ -118,7 +118,7 @@ survive_a_cut() {
   play_rounds 6
   end_ping_pong
   expect_text job.err 'tcp:rail0 failed \(.+\); traffic moved to tcp:rail1'
-  expect_text job.err 'warning: rank [0-9]+ on [ab] .*to rank [0-9]+ on [ab] \(peer [0-9]+ at 198\..* tcp:rail0 failed .*far end is 198\.18\.0\.[12]'
+  expect_text job.err 'warning: rank [0-9]+ on [ab] to rank [0-9]+ on [ab]: tcp:rail0 failed .*far end is 198\.18\.0\.[12]'
   # A round has 256 KiB each way, and at least four began after the cut.
   (($(rail_bytes 1) - before >= 2 << 20)) || fail "rail1 did not carry the rounds after the cut"
   expect_traffic job.err 'map(select(.transport == "tcp" and .sent > 0).rail) | unique == ["tcp:rail0", "tcp:rail1"]'

@@ -40,7 +40,7 @@ impl Outsider {
         let identity = self.profile.as_ref().map(|it| &it.identity);
         match identity.filter(|it| !it.hostname.is_empty()) {
             Some(Identity { hostname, rank }) => match rank {
-                Some(rank) => format!("rank {rank} on {hostname} (peer {peer}{at})"),
+                Some(rank) => format!("rank {rank} on {hostname}{at}"),
                 None => format!("peer {peer} on {hostname} (endpoint {}{at})", self.id),
             },
             None => format!("peer {peer} (endpoint {}{at})", self.id),
@@ -261,6 +261,14 @@ impl AddressBook {
         match self.own_name() {
             Some(own) => format!("{own} to {}", self.name(peer)),
             None => self.name(peer),
+        }
+    }
+
+    /// The same, for a line that gives the address of one of the peer's rails.
+    pub fn pair_name_without_address(&self, peer: u32) -> String {
+        match (self.own_name(), self.rank(peer), self.hostname(peer)) {
+            (Some(own), Some(rank), Some(host)) => format!("{own} to rank {rank} on {host}"),
+            _ => self.pair_name(peer),
         }
     }
 

@@ -85,6 +85,7 @@ impl Reporter {
             from,
             to,
             cause,
+            is_own_port,
         } = report;
         if let (None, Some(module)) = (&cause, to) {
             // The fault is over, so the next one on the module is news.
@@ -99,7 +100,7 @@ impl Reporter {
             to: to.map(|module| scene.label(module)),
             cause: (cause.as_ref()).map_or("it passed its probes".to_owned(), Cause::to_string),
         };
-        let pair = scene.names.pair_name(peer);
+        let pair = scene.names.pair_name_without_address(peer);
         let fields = Fields {
             rail: (event.from.clone().filter(|_| cause.is_some())).or(event.to.clone()),
             address: far,
@@ -119,6 +120,11 @@ impl Reporter {
                     "{pair}: {event}; check that link's speed, cable and error counts{far}"
                 );
             }
+            Some(_) if is_own_port => log_fields!(
+                WARN,
+                fields,
+                "{pair}: {event}; check that link's cable and switch port{far}"
+            ),
             Some(_) => log_fields!(
                 WARN,
                 fields,

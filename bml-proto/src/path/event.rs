@@ -65,6 +65,8 @@ pub(crate) struct PathChange {
     pub to: Option<u8>,
     /// `None` for a path that has come back.
     pub cause: Option<Cause>,
+    /// Our own port is what went down.
+    pub is_own_port: bool,
 }
 
 /// Why a peer is given up.

@@ -217,6 +217,11 @@ impl Paths {
                 self.publish(PendingReports::release);
             }
         }
+        for event in &mut self.events {
+            if let PathEvent::Changed(report) = event {
+                report.is_own_port |= report.from == Some(module);
+            }
+        }
     }
 
     /// Starts keeping the paths connected. The best transport is dialled at once if we are `eager`

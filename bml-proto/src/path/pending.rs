@@ -129,6 +129,7 @@ mod tests {
                 from: Some(0),
                 to: None,
                 cause: Some(Fault::failed("reset").into()),
+                is_own_port: false,
             };
             pending.hold(report, Time::ZERO, &settings);
         }

@@ -282,6 +282,7 @@ impl Route {
                 from: Some(module(id)),
                 to: self.first_of(self.best_sound(1 << id)).map(module),
                 cause: Some(cause),
+                is_own_port: false,
             },
             false => PathChange {
                 kind: EventKind::Recovered,
@@ -289,6 +290,7 @@ impl Route {
                 from: None,
                 to: Some(module(id)),
                 cause: None,
+                is_own_port: false,
             },
         })
     }
@@ -461,6 +463,7 @@ impl Route {
             from,
             to,
             cause,
+            is_own_port: false,
         })
     }
 

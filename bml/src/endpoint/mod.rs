@@ -111,7 +111,7 @@ impl Endpoint {
         endpoint.runtime.inspect()?.set_identity(identity);
         if rank.is_some() {
             // The lines of all ranks reach one terminal.
-            let name = report::own_name(endpoint.owner.opener.id());
+            let name = report::own_name();
             endpoint
                 .runtime
                 .inspect()?

@@ -1,7 +1,6 @@
 //! What an endpoint can print as it closes: its traffic and its leaks.
 
 use bml_proto::Worker;
-use btl_core::EndpointId;
 use mca_params::{Params, escape};
 
 use super::placement;
@@ -18,14 +17,13 @@ mca_params::declare! {
     static SHOW_MEMORY_LEAKS: i64 = "mpi_show_mpi_alloc_mem_leaks", default "0";
 }
 
-/// Outside a job, peers know this endpoint only by its id. This ties the id to a process.
-pub(super) fn own_name(id: EndpointId) -> String {
+pub(super) fn own_name() -> String {
     let own = placement::rank().map_or_else(
         || format!("process {}", std::process::id()),
         |rank| format!("rank {rank}"),
     );
     let host = escape(&placement::hostname());
-    format!("{own} on {host} (endpoint {id})")
+    format!("{own} on {host}")
 }
 
 /// What gives whole lines, for standard error.
@@ -37,7 +35,8 @@ pub(super) fn traffic_if_wanted(params: &Params) -> fn(&mut Worker) -> Vec<Strin
 }
 
 fn traffic(worker: &mut Worker) -> Vec<String> {
-    let (own, mut peers) = (own_name(worker.card().id()), worker.live_peers());
+    let own = format!("{} (endpoint {})", own_name(), worker.card().id());
+    let mut peers = worker.live_peers();
     peers.sort_unstable();
     let mut report = Vec::new();
     for peer in peers {
