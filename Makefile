@@ -44,7 +44,7 @@ OUTSIDE = --manifest-path examples/btl-unix/Cargo.toml --target-dir $(TARGET)
 FUZZ = --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)/fuzz-lint
 
 .PHONY: build install run demo run-rdma test test-build test-cargo test-packaging test-mpi test-torch show-mpi fuzz api
-.PHONY: bench simulate simulate-collectives explore planted-bugs lint clean
+.PHONY: bench simulate simulate-check simulate-collectives explore planted-bugs lint clean
 .NOTPARALLEL:
 
 build: packages-build packages-openib
@@ -159,6 +159,9 @@ THREADS ?= $(shell nproc)
 simulate: packages-build
 	BML_SIM_SEEDS=$(SEEDS) BML_SIM_FIRST=$(FIRST) BML_SIM_SEED=$(SEED) BML_SIM_THREADS=$(THREADS) \
 	  $(CARGO) test --profile simulate -p bml-sim --lib every_invariant_holds -- --nocapture
+
+simulate-check: packages-build
+	BML_SIM_SEED=$(SEED) $(CARGO) test --profile simulate -p bml-sim --lib named_among_a_thousand_ranks -- --ignored --nocapture
 
 simulate-collectives: packages-build
 	BML_SIM_SEED=$(SEED) $(CARGO) test --profile simulate -p bml-sim --lib does_so_on_a_thousand_ranks -- --ignored --nocapture

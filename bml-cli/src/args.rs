@@ -27,7 +27,7 @@ pub enum Command {
     Info(Info),
     /// Start the ranks of a program on this host
     Run(Run),
-    /// Send checked messages between the ranks, and show the routes and why
+    /// Send checked messages between the ranks, measure every port, and name the bad ones
     Check(Check),
     /// Show the running jobs on this host: their rails, what is degraded, and who waits for what
     Status(Status),
@@ -194,6 +194,9 @@ pub struct Check {
     /// Draw each rail's throughput over time, with the failovers marked
     #[arg(long, value_name = "FILE.svg")]
     pub plot: Option<PathBuf>,
+    /// Exit with status 1 if a port is degraded, although every message arrived
+    #[arg(long)]
+    pub strict: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

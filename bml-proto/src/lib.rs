@@ -19,6 +19,7 @@
 //! | `region` | Exposed memory: keys, rights, and copies and atomics on it | Nothing |
 //! | `protocol` | One peer's transfers: eager, rendezvous, loopback and one-sided | The six above |
 //! | `introductions` | Which first contacts need the help of a common peer, and whom to ask | Nothing |
+//! | `measurement` | One peer's tests of single paths | `connection` |
 //! | `channel` | One peer's connection and protocols, and the end of their epoch | `shared` |
 //! | `peers` | The table of channels, wire-up and the timers | `shared` |
 //! | `transports` | The modules | Nothing |
@@ -51,6 +52,7 @@ mod introductions;
 mod io;
 mod losses;
 mod matching;
+mod measurement;
 mod memory;
 mod message;
 mod path;
@@ -66,6 +68,8 @@ mod shared;
 mod shutdown;
 mod space;
 mod status;
+#[doc(hidden)]
+pub mod survey;
 #[cfg(test)]
 mod testing;
 mod time;
@@ -86,6 +90,7 @@ pub use environment::{Environment, LogLease, SAME_FAULT};
 pub use error::{Error, ErrorKind, Result};
 pub use event_log::EventCursor;
 pub use matching::{ClaimId, Filter};
+pub use measurement::{Effort, Figures, Measurement};
 pub use memory::Lasting;
 pub use message::{Envelope, Match, Operation, Peer, Received, Source};
 pub use protocol::{Access, MOST_ATOMIC_BYTES};

@@ -161,9 +161,9 @@ pub struct RailStatus {
     /// leads nowhere, has no trouble. Nor has a longer way, a rail that was taken out on purpose, or
     /// one to a peer that may have died.
     pub trouble: Option<Trouble>,
-    /// How often it has failed or been degraded. It starts afresh when the peer ends.
+    /// How often it has failed or been degraded.
     pub faults: u64,
-    /// How often either end has found bytes altered on it, likewise.
+    /// How often either end has found bytes altered on it. This starts afresh when the peer ends.
     pub alterations: u64,
 }
 

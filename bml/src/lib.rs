@@ -54,12 +54,14 @@ mod verbosity;
 pub use bml_boot as boot;
 pub use bml_proto::blame;
 pub use bml_proto::route::agreement::Fallback;
+#[doc(hidden)]
+pub use bml_proto::survey;
 pub use bml_proto::{
     AtomicOp, Card, CardError, Completion, Datatype, Envelope, Error, ErrorKind, Event, EventKind,
     Match, Operation, Peer, PeerState, PeerStatus, RailState, RailStatus, Received, RegionKey,
     Result, Rights, Source,
 };
-pub use bml_proto::{End, Trouble, TroubleKind};
+pub use bml_proto::{Effort, End, Figures, Measurement, Trouble, TroubleKind};
 pub use endpoint::down_ports;
 pub use endpoint::{
     Activity, AnyRequest, Atomic, Buffer, BufferMut, Claim, Confirmation, Endpoint, EventReader,

@@ -134,4 +134,17 @@ case_roce_on_some_ranks_and_iwarp_on_others() {
   expect_warnings
 }
 
+case_the_check_measures_every_rdma_port_and_names_one_that_is_down() {
+  local n
+  for n in 1 2 3; do rdma_device $n; done
+  ip link set d3 down
+  use_rdma "btl_openib_if_include=$(echo "$RDMA_DRIVER"{0..3} | tr ' ' ,)"
+  check 2
+  expect_carriers '"openib"'
+  # The third port is a reserve, and tcp a standby, so only their tests have crossed them.
+  expect_json rank0.out '(.ports | map(select(.bytes_checked > 0).module[:3]) == ["ope", "ope", "ope", "tcp"])
+    and (.routes[0].rails | map(select(.bytes_sent + .bytes_received == 0)) | length >= 2)
+    and (.degraded | map([.module[-3:], .kind]) == [["3:1", "down"]])'
+}
+
 run_cases "$@"

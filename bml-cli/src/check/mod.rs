@@ -1,12 +1,15 @@
-//! `bml check`: sends checked messages between the ranks, and reports what carried them.
+//! `bml check`: sends checked messages between the ranks, measures every port, and names the bad ones.
 
+mod diagnosis;
 mod gather;
 mod lane;
 mod ledger;
 mod matrix;
 mod meter;
+mod orders;
 mod payload;
 mod plot;
+mod ports;
 mod report;
 mod text;
 mod traffic;
@@ -36,6 +39,7 @@ pub fn run(args: &Check) -> Result<()> {
     let origin = Instant::now();
     let mut findings = traffic::exchange(job, args, &block, origin);
     findings.routes = report::routes(job)?;
+    findings.down_ports = bml::down_ports(job.params());
     // Keeps the findings, which travel over the same rails, out of every rank's byte counts.
     if let Err(error) = job.barrier() {
         findings.note_error(job.rank(), &error);
@@ -51,20 +55,27 @@ pub fn run(args: &Check) -> Result<()> {
 
 /// Rank 0 prints everything before any rank may exit, since that can make a launcher kill it.
 fn lead(rank: &Rank, args: &Check, own: Findings) -> Result<()> {
-    let report = Report::new(&rank.job, args.pattern, gather::collect(&rank.job, own));
+    let mut report = Report::new(&rank.job, args.pattern, gather::collect(&rank.job, own));
+    diagnosis::examine(&rank.job, &mut report);
+    report.conclude();
     let verdict = publish(rank, args, &report).and_then(|()| match report.failure() {
         Some(failure) => Err(anyhow!(failure)),
+        None if args.strict && !report.degraded.is_empty() => Err(anyhow!(
+            "the check found {}, and --strict allows none",
+            output::counted(report.degraded.len(), "degraded port")
+        )),
         None => Ok(()),
     });
     let failure = verdict.as_ref().err().map(|error| format!("{error:#}"));
     let verdict = verdict.map_err(|error| tell_once(0, rank.merges_output, &error).into());
-    gather::dismiss(&rank.job, failure.as_deref());
+    orders::dismiss(&rank.job, failure);
     verdict
 }
 
 fn follow(rank: &Rank, own: &Findings) -> Result<()> {
     let number = rank.job.rank();
-    let verdict = gather::submit(&rank.job, own);
+    let verdict =
+        gather::send(&rank.job, 0, own).and_then(|()| orders::obey(&rank.job, &own.routes));
     match verdict.with_context(|| format!("rank {number} cannot report to rank 0"))? {
         Some(failure) => bail!(tell_once(number, rank.merges_output, &anyhow!(failure))),
         None => Ok(()),

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use bml::{EventKind, Job, PeerStatus, RailState, RailStatus};
+use bml::blame::Degraded;
+use bml::survey::PortFigures;
+use bml::{EventKind, Job, PeerStatus, RailState, RailStatus, Trouble};
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Counts;
@@ -15,6 +17,8 @@ use crate::args::Pattern;
 pub struct Findings {
     digest: Option<String>,
     pub routes: Vec<Route>,
+    /// By module.
+    pub down_ports: Vec<(String, Trouble)>,
     pub messages: Counts,
     pub longest_gap: Duration,
     pub elapsed: Duration,
@@ -56,12 +60,42 @@ pub struct Route {
 #[derive(Serialize, Deserialize)]
 pub struct Rail {
     pub label: String,
-    remote: Option<String>,
-    state: String,
+    pub remote: Option<String>,
+    pub state: String,
     pub bytes_sent: u64,
     bytes_received: u64,
     bytes_read: u64,
     last_fault: Option<String>,
+    pub trouble: Option<Trouble>,
+}
+
+/// What was measured on one port of one host.
+#[derive(Serialize)]
+pub struct PortReport {
+    pub host: String,
+    pub module: String,
+    pub nominal_mbit: u32,
+    pub round_trip_us: Option<u64>,
+    /// In its slower direction.
+    pub bytes_per_second: Option<u64>,
+    pub losses_per_million: Option<u64>,
+    bytes_checked: u64,
+}
+
+impl PortReport {
+    pub fn new(port: &PortFigures<'_>) -> Self {
+        let figures = port.figures;
+        Self {
+            host: port.port.host.to_owned(),
+            module: port.port.module.to_owned(),
+            nominal_mbit: port.nominal_speed,
+            round_trip_us: figures.map(|it| it.round_trip.as_nanos().div_ceil(1000) as u64),
+            bytes_per_second: figures.map(|it| it.rates[0].min(it.rates[1])),
+            losses_per_million: figures
+                .and_then(|it| it.lost.saturating_mul(1_000_000).checked_div(it.packets)),
+            bytes_checked: figures.map_or(0, |it| it.bytes),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -91,9 +125,9 @@ impl Event {
 
 #[derive(Serialize)]
 pub struct Fallback {
-    ranks: Vec<u32>,
-    transport: String,
-    module: Option<String>,
+    pub ranks: Vec<u32>,
+    pub transport: String,
+    pub module: Option<String>,
     pub cause: String,
     action: String,
     pub text: String,
@@ -102,12 +136,15 @@ pub struct Fallback {
 #[derive(Default, Serialize)]
 pub struct Report {
     pub ok: bool,
+    pub verdict: &'static str,
+    pub degraded: Vec<Degraded>,
     pub size: u32,
     pub hosts: Vec<String>,
     pub pattern: Pattern,
     /// `None` for a rank that did not report.
     pub agreement: Vec<Option<String>>,
     pub fallbacks: Vec<Fallback>,
+    pub ports: Vec<PortReport>,
     pub routes: Vec<Route>,
     pub messages: Counts,
     pub replay: Replay,
@@ -115,6 +152,9 @@ pub struct Report {
     pub longest_gap_ms: f64,
     pub events: Vec<Event>,
     pub errors: Vec<String>,
+    /// By rank and module.
+    #[serde(skip)]
+    pub down_ports: Vec<(u32, String, Trouble)>,
     #[serde(skip)]
     pub throughput: BTreeMap<String, Vec<f64>>,
 }
@@ -139,11 +179,22 @@ impl Report {
         };
         all.into_iter().for_each(|findings| report.add(findings));
         report.events.sort_by(|a, b| a.at_ms.total_cmp(&b.at_ms));
-        report.ok = report.failure().is_none();
         report
     }
 
+    /// Gives the verdict, once all the evidence is in.
+    pub fn conclude(&mut self) {
+        self.ok = self.failure().is_none();
+        self.verdict = match (self.ok, self.degraded.is_empty()) {
+            (true, true) => "OK",
+            (true, false) => "DEGRADED",
+            (false, _) => "FAILED",
+        };
+    }
+
     fn add(&mut self, findings: Findings) {
+        let (rank, down) = (self.agreement.len() as u32, findings.down_ports.into_iter());
+        (self.down_ports).extend(down.map(|(module, trouble)| (rank, module, trouble)));
         self.agreement.push(findings.digest);
         for route in &findings.routes {
             self.replay.failovers += route.counters.failovers;
@@ -209,8 +260,12 @@ pub fn routes(job: &Job) -> bml::Result<Vec<Route>> {
 
 fn route(job: &Job, to: u32, status: PeerStatus) -> Route {
     let usable = || {
-        let is_usable =
-            |rail: &&RailStatus| !matches!(rail.state, RailState::Down | RailState::Proving);
+        let is_usable = |rail: &&RailStatus| {
+            !matches!(
+                rail.state,
+                RailState::Down | RailState::Proving | RailState::Drained
+            )
+        };
         status.rails.iter().filter(is_usable)
     };
     // A pair that has not talked yet would start on its best rail.
@@ -266,5 +321,6 @@ fn rail(status: RailStatus) -> Rail {
         bytes_received: status.bytes_received,
         bytes_read: status.bytes_read,
         last_fault: status.last_fault,
+        trouble: status.trouble,
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bml::EventKind;
 use bml::mca_params::escape;
 
-use super::matrix;
-use super::report::{Replay, Report};
+use super::report::{Event, Replay, Report};
+use super::{matrix, ports};
 use crate::output::{self, counted};
 
 const MOST_LINES: usize = 20;
@@ -29,7 +30,27 @@ pub fn render(report: &Report, sees_warnings: bool) -> String {
             .map(|fallback| vec![fallback.text.clone()]);
         text += &section("Fallbacks", lines.collect());
     }
-    let events = report.events.iter().map(|event| {
+    text += &section("Events", events(report));
+    text += &section("Sent", sent(report));
+    text += &section("Ports", ports::table(report));
+    text + "\n" + &verdict(report)
+}
+
+/// A port that is to blame has had an event with each peer, and is named once below instead.
+fn events(report: &Report) -> Vec<Vec<String>> {
+    let blamed = report.degraded.iter();
+    let blamed = BTreeSet::from_iter(blamed.map(|it| (&it.host, &it.module)));
+    let is_explained = |event: &&Event| {
+        let hosts = [event.rank, event.peer].map(|it| report.hosts.get(it as usize));
+        let module = (event
+            .from
+            .as_ref()
+            .filter(|_| !event.is(EventKind::Failback)))
+        .or(event.to.as_ref());
+        (hosts.iter()).any(|host| host.zip(module).is_some_and(|it| blamed.contains(&it)))
+    };
+    let (explained, others): (Vec<_>, Vec<_>) = report.events.iter().partition(is_explained);
+    let rows = others.into_iter().map(|event| {
         let who = format!("rank {} to rank {}", event.rank, event.peer);
         vec![
             format!("{:7.3} s", event.at_ms / 1000.0),
@@ -37,9 +58,10 @@ pub fn render(report: &Report, sees_warnings: bool) -> String {
             event.text.clone(),
         ]
     });
-    text += &section("Events", events.collect());
-    text += &section("Sent", sent(report));
-    text + "\n" + &verdict(report)
+    let count = counted(explained.len(), "event");
+    let summary = format!("{count} on what is to blame, below; --json lists all");
+    let summary = (!explained.is_empty()).then(|| vec![summary]);
+    summary.into_iter().chain(rows).collect()
 }
 
 fn section(title: &str, mut rows: Vec<Vec<String>>) -> String {
@@ -112,9 +134,13 @@ fn verdict(report: &Report) -> String {
         duplicates_dropped,
     } = report.replay;
     let counts = report.messages;
-    let mut text = format!(
-        "{}: {} of {} messages arrived in {:.2} s; {} lost, {} duplicated, {} reordered, {} corrupted.\n",
-        if report.ok { "OK" } else { "FAILED" },
+    let mut text = match (report.ok, report.degraded.is_empty()) {
+        (_, true) => format!("{}: ", report.verdict),
+        (true, false) => format!("DEGRADED: {}", ports::faults(&report.degraded)),
+        (false, false) => format!("Degraded: {}\nFAILED: ", ports::faults(&report.degraded)),
+    };
+    text += &format!(
+        "{} of {} messages arrived in {:.2} s; {} lost, {} duplicated, {} reordered, {} corrupted.\n",
         counts.received,
         counts.sent,
         report.elapsed_ms / 1000.0,

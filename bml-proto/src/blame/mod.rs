@@ -8,12 +8,14 @@ mod evidence;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
 pub use self::evidence::{Degraded, Finding, Observation, Port};
+use crate::route::text::neutral;
 use crate::trouble::{End, Trouble};
 
 /// The ports to blame, sorted by host and module. The order of the observations does not matter,
@@ -30,7 +32,8 @@ pub fn blame<'a>(observations: impl IntoIterator<Item = Observation<'a>>) -> Vec
 }
 
 struct Node<'a> {
-    port: Port<'a>,
+    /// Its host and its module.
+    name: [Cow<'a, str>; 2],
     /// Some rail between it and another host carries bytes, and some does so well.
     answers: bool,
     is_sound: bool,
@@ -53,7 +56,8 @@ impl Node<'_> {
 #[derive(Default)]
 struct Graph<'a> {
     nodes: Vec<Node<'a>>,
-    ids: FxHashMap<Port<'a>, usize>,
+    /// By host and module. A port's own end knows its name as it is, and its peers made safe to print.
+    ids: FxHashMap<[Cow<'a, str>; 2], usize>,
     /// The worst that any rank has seen between two ports, the lower id first.
     rails: FxHashMap<[usize; 2], Finding<'a>>,
     bad: Vec<([usize; 2], &'a Trouble)>,
@@ -75,9 +79,10 @@ fn outweighs(rails: usize, other: usize) -> bool {
 
 impl<'a> Graph<'a> {
     fn node(&mut self, port: Port<'a>) -> usize {
-        *self.ids.entry(port).or_insert_with(|| {
+        let name = [port.host, port.module].map(neutral);
+        *self.ids.entry(name.clone()).or_insert_with(|| {
             self.nodes.push(Node {
-                port,
+                name,
                 answers: false,
                 is_sound: false,
                 confession: None,
@@ -121,7 +126,7 @@ impl<'a> Graph<'a> {
                 answers = !trouble.kind.is_outage();
             }
             // Within a host the bytes never reach the port.
-            if self.nodes[ends[0]].port.host != self.nodes[ends[1]].port.host {
+            if self.nodes[ends[0]].name[0] != self.nodes[ends[1]].name[0] {
                 for id in ends {
                     self.nodes[id].answers |= answers;
                     self.nodes[id].is_sound |= finding == Finding::Sound;
@@ -207,7 +212,7 @@ impl<'a> Graph<'a> {
         }
         let sorted = charges
             .iter()
-            .filter_map(|(id, rails)| Some((self.nodes[*id].port, self.verdict(*id, rails)?)));
+            .filter_map(|(id, rails)| Some((&self.nodes[*id].name, self.verdict(*id, rails)?)));
         BTreeMap::from_iter(sorted).into_values().collect()
     }
 
@@ -219,12 +224,12 @@ impl<'a> Graph<'a> {
             (!other.is_blamed, !other.is_certain, gravity(it))
         });
         let trouble = node.confession.or(telling.map(|it| it.1))?;
-        let mut peers = Vec::from_iter(rails.iter().map(|it| self.nodes[it.0].port.host));
+        let mut peers = Vec::from_iter(rails.iter().map(|it| &*self.nodes[it.0].name[0]));
         peers.sort_unstable();
         peers.dedup();
         Some(Degraded {
-            host: node.port.host.to_owned(),
-            module: node.port.module.to_owned(),
+            host: node.name[0].to_string(),
+            module: node.name[1].to_string(),
             peers: peers.into_iter().map(str::to_owned).collect(),
             cause: trouble.cause.clone(),
             kind: trouble.kind,

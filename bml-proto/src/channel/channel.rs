@@ -12,6 +12,7 @@ use crate::connection::{Connection, FastPath, Outlook, Step};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Io;
 use crate::matching::Arrival;
+use crate::measurement::{Effort, Measurement, Tester};
 use crate::path::{self, Assessment, Cause, Death, Load, PathEvent, PathId, Paths, Route, Waiting};
 use crate::protocol::{self, Protocols, Recipient, TransferKind};
 use crate::report::{self, Advice};
@@ -19,7 +20,7 @@ use crate::shared::{Action, Shared};
 use crate::space::ContextKey;
 use crate::status::{EventKind, PeerState, PeerStatus};
 use crate::time::{Time, earliest};
-use crate::wire::{Closing, Data, Groups, Handler, PathSet, Signal};
+use crate::wire::{Closing, Data, Groups, Handler, LoadFrame, PathSet, Signal};
 
 /// An introduction is dropped if so many control frames wait already. Its query will be repeated.
 const MOST_CONTROL: usize = 64;
@@ -30,6 +31,8 @@ pub(crate) struct Channel {
     epoch: u32,
     connection: Connection,
     protocols: Protocols,
+    /// Made when either end first measures the paths.
+    tester: Option<Box<Tester>>,
     /// Why it takes no new operation: the peer has said goodbye, or the epoch has ended.
     refusal: Option<Error>,
     /// What the peer has said of its closing, and the error for what can no longer be done.
@@ -58,6 +61,7 @@ impl Channel {
             epoch: 0,
             connection,
             protocols: Protocols::default(),
+            tester: None,
             refusal: None,
             heard_closing: None,
             monitored: shared.any_source.is_monitoring(),
@@ -179,6 +183,7 @@ impl Channel {
                 PathEvent::Changed(_) if self.interest.farewell => continue,
                 PathEvent::Changed(report) => {
                     self.failovers += u64::from(report.kind == EventKind::Failover);
+                    self.connection.paths_mut().confirm_faults(report.from);
                     let far = self.route().far_address(report.path, &shared.local);
                     shared.report(|it, scene| it.path_changed((self.peer, far), report, scene));
                     continue;
@@ -437,6 +442,9 @@ impl Channel {
             self.update_grant(shared);
             self.connection.transmit_statuses(io);
             self.with_protocols(shared, |it, cx| it.transmit_data(cx, io));
+            if let Some(tester) = &mut self.tester {
+                tester.transmit(&mut self.connection, io, shared.now);
+            }
             if self.connection.close().is_open() || !self.step_towards_close(welcomed(), shared) {
                 break;
             }
@@ -470,6 +478,7 @@ impl Channel {
         if self.is_self || self.has_ended() {
             return close;
         }
+        let tests = self.review_tests(io, shared);
         let (work, connection) = (self.protocols.work(), &self.connection);
         let acks = !connection.is_confirmed() || connection.queued_control() > 0;
         let has_work =
@@ -481,6 +490,7 @@ impl Channel {
             chunks: self.protocols.owing(),
             monitored: self.monitored && !self.is_unwanted(),
             peer: work.offered
+                || self.tester.as_ref().is_some_and(|it| it.is_testing())
                 || self.protocols.has_accesses()
                 || self.protocols.is_mid_message()
                 || connection.has_queued_work()
@@ -493,7 +503,58 @@ impl Channel {
         self.steer(waiting.behind_reads, io, shared);
         self.settle(shared);
         let paths = self.with_paths(shared, |paths, cx| paths.poll_timeout(cx));
-        earliest([ack, close, paths])
+        earliest([ack, close, paths, tests])
+    }
+
+    /// Starts to measure the paths, in place of any measurement that is under way.
+    pub fn begin_measuring(&mut self, effort: Effort, shared: &mut Shared) {
+        if effort >= Effort::Connect {
+            self.engage(true, shared);
+        }
+        if self.connection.paths().is_engaged() {
+            (self.tester.get_or_insert_default()).begin(shared.now, effort);
+            self.connection.paths_mut().review_now();
+        }
+    }
+
+    /// `None` while the measurement goes on.
+    pub fn take_measurements(&mut self) -> Option<Result<Vec<Measurement>>> {
+        let closing = self.heard_closing.as_ref().map(|(_, error)| error);
+        if let Some(error) = self.refusal().or(closing) {
+            return Some(Err(error.clone()));
+        }
+        let is_open = self.connection.close().is_open() && self.connection.paths().is_engaged();
+        match self.tester.as_mut().filter(|_| is_open) {
+            Some(tester) if tester.is_running() => None,
+            tester => Some(Ok(tester
+                .and_then(|it| it.take_results())
+                .unwrap_or_default())),
+        }
+    }
+
+    pub(super) fn handle_load(&mut self, path: PathId, frame: (LoadFrame, &[u8]), shared: &Shared) {
+        let Some(link) = self.route()[path].link() else {
+            return;
+        };
+        let tester = self.tester.get_or_insert_default();
+        match tester.handle_frame((path, link), frame, shared.now) {
+            Ok(false) => {}
+            Ok(true) => self.connection.paths_mut().review_now(),
+            Err(fault) => self.with_paths(shared, |paths, cx| paths.lose(path, fault.into(), cx)),
+        }
+    }
+
+    fn review_tests(&mut self, io: &dyn Io, shared: &mut Shared) -> Option<Time> {
+        let mut tester = self.tester.take_if(|it| it.is_running())?;
+        let patience = shared.settings.connect_timeout;
+        let review = self.assess(io, shared, |paths| Some(tester.review(paths, io, patience)));
+        let (summoned, due) = review.unwrap_or_default();
+        self.connection.paths_mut().summon(summoned, shared.now);
+        if due.is_none() {
+            shared.requests.make_news();
+        }
+        self.tester = Some(tester);
+        due
     }
 
     fn steer(&mut self, behind_reads: Duration, io: &dyn Io, shared: &mut Shared) {
@@ -669,7 +730,7 @@ impl Channel {
         shared.matcher.end_epoch(self.peer, &error);
         self.connection.end_epoch(&shared.settings);
         self.settle(shared);
-        self.protocols = Protocols::default();
+        (self.protocols, self.tester) = (Protocols::default(), None);
         self.epoch = self.epoch.wrapping_add(1);
         (self.refusal, self.heard_closing) = (Some(error), None);
         self.warned_of_backpressure = false;
@@ -747,6 +808,7 @@ impl Channel {
             now: shared.now,
             port_fault: &|module| io.port_fault(module).cloned(),
             peer_answers: self.route().primary().is_some()
+                && !self.connection.paths().is_peer_in_doubt()
                 && !self.connection.paths().is_peer_in_doubt(),
         })
     }

@@ -33,6 +33,10 @@ pub fn handle_frame(channel: &mut Channel, path: PathId, bytes: &[u8], shared: &
         }
         Frame::Cts(cts) => dispatch(channel, &Inbound::Cts(path, cts), shared),
         Frame::Data(data, bytes) => dispatch(channel, &Inbound::Data(path, data, bytes), shared),
+        Frame::Load(frame, payload) => {
+            channel.handle_load(path, (frame, payload), shared);
+            Ok(())
+        }
         Frame::Piece(piece, bytes) => match channel.connection_mut().handle_piece(piece, bytes)? {
             Some(whole) => handle_assembled(channel, path, &whole, shared),
             None => Ok(()),

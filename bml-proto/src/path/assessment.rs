@@ -36,6 +36,22 @@ impl Assessment<'_> {
         self.judge(id, is_watched)
     }
 
+    /// Whether the path is kept connected without being asked for.
+    pub fn is_dialled(&self, id: PathId) -> bool {
+        let path = &self.route[id];
+        path.link().is_some() || (path.duty() == Duty::Serving && !path.health().is_resting())
+    }
+
+    /// The trouble of a path whose first dial has had ample time, and has not even failed.
+    pub fn unanswered(&self, id: PathId) -> Option<Trouble> {
+        let health = self.route[id].health();
+        let is_short = health
+            .cause()
+            .is_some_and(|it| it.kind() == FaultKind::Exhausted);
+        (self.peer_answers && !health.was_reached() && !is_short)
+            .then(|| Trouble::new(TroubleKind::Silent, End::Unknown, Fault::unanswered()))
+    }
+
     /// `is_dialled` says that the path would have come back by itself.
     pub fn judge(&self, id: PathId, is_dialled: bool) -> Option<Trouble> {
         let (path, health) = (&self.route[id], self.route[id].health());

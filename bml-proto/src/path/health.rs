@@ -155,8 +155,9 @@ impl Health {
         self.flaps > 0
     }
 
-    pub fn faults(&self) -> u64 {
-        self.faults
+    /// The faults since the last call.
+    pub fn take_faults(&mut self) -> u64 {
+        std::mem::take(&mut self.faults)
     }
 
     pub fn alterations(&self) -> u64 {
@@ -235,6 +236,14 @@ impl Health {
     pub fn end_rest(&mut self, now: Time) {
         if self.rests_until.take().is_some() {
             self.recalled = true;
+            self.dial_by(now);
+        }
+    }
+
+    /// Has it dialled although nothing else needs it. Only if that `is_new` is a back-off cut short.
+    pub fn summon(&mut self, now: Time, is_new: bool) {
+        (self.rests_until, self.recalled) = (None, true);
+        if !self.dialling && (is_new || self.dial_at.is_none()) {
             self.dial_by(now);
         }
     }

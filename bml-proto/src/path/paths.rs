@@ -47,6 +47,8 @@ pub(crate) struct Paths {
     heard: PathSet,
     /// The paths whose connections are new, and have been sent nothing.
     unopened: PathSet,
+    /// The paths that a measurement needs, even if traffic does not.
+    summoned: PathSet,
     /// The paths are being kept connected.
     engaged: bool,
     /// When the last silence began that was reported as a doubt.
@@ -382,6 +384,21 @@ impl Paths {
     pub fn recall_standbys(&mut self, now: Time) {
         (self.route.iter_mut()).for_each(|path| path.health_mut().end_rest(now));
         self.review_now();
+    }
+
+    /// Keeps these paths connected until the next call, be they resting or parked.
+    pub fn summon(&mut self, paths: PathSet, now: Time) {
+        for id in bits(paths & !self.route.connected()) {
+            let is_new = self.summoned & 1 << id == 0;
+            self.route[id].health_mut().summon(now, is_new);
+        }
+        self.summoned = paths;
+    }
+
+    /// The application is being told of a fault on this module, so it is no peer's death.
+    pub fn confirm_faults(&mut self, module: Option<u8>) {
+        let paths = self.route.iter_mut();
+        (paths.filter(|it| Some(it.plan().local) == module)).for_each(Path::confirm_faults);
     }
 
     /// Closes a path that is drained, or that one of its ends has no use or no descriptor for. That
@@ -794,7 +811,8 @@ impl Paths {
         if self.engaged {
             let spare = self.reserve.review(&mut self.route, cx.now)
                 | self.crossing.review(&mut self.route, silent_since, io, own);
-            self.events.extend(bits(spare).map(PathEvent::Spare));
+            self.events
+                .extend(bits(spare & !self.summoned).map(PathEvent::Spare));
             for id in bits((self.retreat).review(&mut self.route, &self.watchdog, io, cx)) {
                 (self.events).push_back(PathEvent::CancelDial(self.route[id].plan()));
             }
@@ -802,7 +820,8 @@ impl Paths {
         // Best first, since a standby's dial depends on those of the paths above it.
         let mut left = self
             .route
-            .select(|path| path.duty() == Duty::Serving || path.link().is_some());
+            .select(|path| path.duty() == Duty::Serving || path.link().is_some())
+            | (self.summoned & self.route.select(|path| !path.is_retired()));
         while let Some(id) = bits(left).min_by_key(|id| self.route[*id].rank()) {
             left &= !(1 << id);
             self.challenge_or_dial(id, io, cx.now);

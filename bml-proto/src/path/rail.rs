@@ -74,6 +74,8 @@ pub(crate) struct Path {
     signals: Vec<Signal>,
     flow: Flow,
     traffic: Traffic,
+    /// Those that the application was told of, for the life of the endpoint.
+    faults: u64,
 }
 
 impl Path {
@@ -139,6 +141,7 @@ impl Path {
             signals: Vec::new(),
             flow: Flow::default(),
             traffic: Traffic::default(),
+            faults: 0,
         }
     }
 
@@ -435,6 +438,14 @@ impl Path {
 
     pub(super) fn take_flow(&mut self) -> Flow {
         std::mem::take(&mut self.flow)
+    }
+
+    pub fn faults(&self) -> u64 {
+        self.faults
+    }
+
+    pub(super) fn confirm_faults(&mut self) {
+        self.faults += self.health.take_faults();
     }
 
     pub fn traffic(&self) -> Traffic {

@@ -558,7 +558,7 @@ impl Route {
                 bytes_per_second: path.gauge().rate(),
                 losses_per_million: path.gauge().losses_per_million(),
                 trouble: trouble(id),
-                faults: health.faults(),
+                faults: path.faults(),
                 alterations: health.alterations(),
             }
         };

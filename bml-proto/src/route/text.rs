@@ -1,11 +1,21 @@
 //! Text that goes to a peer or came from one.
 
+use std::borrow::Cow;
+
 /// Replaces whatever could steer a terminal or reorder a line. The text never grows.
 pub(crate) fn neutralise(text: &mut String) {
+    if let Cow::Owned(neutral) = neutral(text) {
+        *text = neutral;
+    }
+}
+
+/// The text as a peer reads it.
+pub(crate) fn neutral(text: &str) -> Cow<'_, str> {
     let steers =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if text.contains(steers) {
-        *text = text.replace(steers, "?");
+    match text.contains(steers) {
+        true => text.replace(steers, "?").into(),
+        false => text.into(),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Tells the kinds of frame apart.
 
 use super::bulk::{Cts, Data};
-use super::kind::{CTS, DATA, LONG, Malformed, PIECE, SHORT, STATUS};
+use super::kind::{CTS, DATA, LOAD, LONG, Malformed, PIECE, SHORT, STATUS};
+use super::load::LoadFrame;
 use super::numbered::Numbered;
 use super::piece::Piece;
 use super::status::Status;
@@ -19,6 +20,8 @@ pub enum Frame<'a> {
     Data(Data, &'a [u8]),
     /// Part of a numbered frame, and its bytes.
     Piece(Piece, &'a [u8]),
+    /// Part of a path's test, and its payload.
+    Load(LoadFrame, &'a [u8]),
 }
 
 impl<'a> Frame<'a> {
@@ -30,6 +33,7 @@ impl<'a> Frame<'a> {
             CTS => Cts::parse(bytes).map(Self::Cts),
             DATA => Data::parse(bytes).map(|(data, payload)| Self::Data(data, payload)),
             PIECE => Piece::parse(bytes).map(|(piece, bytes)| Self::Piece(piece, bytes)),
+            LOAD => LoadFrame::parse(bytes).map(|(frame, bytes)| Self::Load(frame, bytes)),
             kind if kind & 0xe0 == SHORT => Numbered::parse_short(bytes).map(Self::Numbered),
             _ => Err(Malformed::Kind),
         }

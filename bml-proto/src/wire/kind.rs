@@ -9,6 +9,7 @@ pub(super) const STATUS: u8 = 2;
 pub(super) const CTS: u8 = 3;
 pub(super) const DATA: u8 = 4;
 pub(super) const PIECE: u8 = 8;
+pub(super) const LOAD: u8 = 10;
 pub(super) const SHORT: u8 = 0x80;
 
 /// How a frame breaks the protocol. The path that carried it fails, and nothing else.

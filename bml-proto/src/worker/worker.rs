@@ -26,6 +26,7 @@ use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::event_log::EventCursor;
 use crate::matching::{ClaimId, Filter, Matcher};
+use crate::measurement::{Effort, Measurement};
 use crate::memory::Lasting;
 use crate::message::{Envelope, Match, Operation, Received};
 use crate::peers::Peers;
@@ -824,6 +825,27 @@ impl Worker {
     pub fn status(&mut self, peer: u32) -> Result<PeerStatus> {
         let channel = self.peers.open(peer, &self.shared)?;
         Ok(channel.status(&self.transports, &self.shared))
+    }
+
+    /// Starts to measure each rail to a peer. Its end is [news](Self::news).
+    ///
+    /// # Errors
+    /// If there is no such peer, or the endpoint is closed.
+    pub fn begin_measuring(&mut self, peer: u32, effort: Effort) -> Result<()> {
+        self.shared.shutdown.check_open()?;
+        self.call(|peers, _, shared| {
+            peers.call(peer, shared, |channel, shared| {
+                channel.begin_measuring(effort, shared);
+                Ok(())
+            })
+        })
+    }
+
+    /// The results, once: `None` until then, and an error if the peer has ended.
+    pub fn take_measurements(&mut self, peer: u32) -> Option<Result<Vec<Measurement>>> {
+        let take = |channel: &mut Channel, _: &mut Shared| Ok(channel.take_measurements());
+        let taken = self.call(|peers, _, shared| peers.call(peer, shared, take));
+        taken.unwrap_or_else(|error| Some(Err(error)))
     }
 
     /// The oldest event that has not been taken.

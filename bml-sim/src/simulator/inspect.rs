@@ -21,6 +21,7 @@ pub fn phase(frame: &[u8]) -> Option<Count> {
         Err(_) => Some(Count::DuringWireUp),
         Ok(Frame::Cts(_) | Frame::Data(..)) => Some(Count::DuringRendezvous),
         Ok(Frame::Piece(..)) => Some(Count::DuringReplay),
+        Ok(Frame::Load(..)) => Some(Count::DuringProbe),
         Ok(Frame::Status(status)) => {
             let routine = matches!(status.signal, Signal::Plain | Signal::AckRequest);
             (!routine).then_some(Count::DuringProbe)
@@ -85,6 +86,7 @@ pub fn describe(frame: &[u8]) -> String {
             let (ack, bypassed) = (status.ack as i32, status.view.bypassed);
             format!("ack {ack} {:?} bypassing {bypassed:b}", status.signal)
         }
+        Ok(Frame::Load(frame, _)) => format!("{frame:?}"),
         Ok(Frame::Cts(cts)) => format!("{cts:?}"),
         Ok(Frame::Data(data, _)) => format!("{data:?}"),
         Ok(Frame::Piece(piece, _)) => format!("{piece:?}"),

@@ -6,7 +6,7 @@
 //! - `world` is what a run acts on: the nodes, the network, the agenda and the records.
 //! - `application` makes the programs' calls, and `injector` causes faults.
 //! - `simulation` is the event loop, `stages` take it through a run, and `runner` tries seeds.
-//! - `collectives` runs `bml-coll` on a job of up to 1,000 ranks.
+//! - `collectives` runs `bml-coll` on a job of up to 1,000 ranks, and `survey` the tests of `bml check`.
 //!
 //! Only `inspect` and `malformed` know what bml's frames look like.
 
@@ -40,5 +40,6 @@ mod sickness;
 mod simulation;
 mod stages;
 mod startup;
+mod survey;
 mod tally;
 mod world;

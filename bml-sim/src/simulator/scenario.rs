@@ -28,7 +28,7 @@ pub enum Obstacle {
 #[derive(Debug)]
 pub struct Scenario {
     pub size: usize,
-    hosts: usize,
+    pub hosts: usize,
     /// The modules of a complete node, each with its subnet.
     pub kit: &'static [(Flavour, u8)],
     /// Some nodes lack a module, or fail to activate it.

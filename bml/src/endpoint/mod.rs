@@ -10,6 +10,7 @@ mod down_ports;
 pub(crate) mod drain;
 mod events;
 mod flush;
+mod measure;
 mod memory;
 mod open;
 mod owner;
@@ -32,6 +33,7 @@ use std::time::{Duration, Instant};
 
 use bml_proto::route::module_list::Identity;
 use bml_proto::{ContextKey, Filter, Incoming, Members, Notify, Outgoing, QueueId, Tenure};
+use bml_proto::{Effort, Measurement};
 use btl_core::Span;
 use mca_params::Params;
 
@@ -229,6 +231,19 @@ impl Endpoint {
     /// If this endpoint has no such peer.
     pub fn status(&self, peer: Peer) -> Result<PeerStatus> {
         self.runtime.inspect()?.status(peer.index())
+    }
+
+    /// Measures every rail to each of these peers, standbys and reserves too, with bytes that are
+    /// checked. The peers are measured at the same time, and each one's rails in turn. They need
+    /// make no call. Messages go on meanwhile, but share the rails with the tests.
+    ///
+    /// A rail that does not connect is waited for, for up to twice `bml_connect_timeout`. Only
+    /// one measurement of a peer can be under way.
+    ///
+    /// # Errors
+    /// If there is no such peer, or one of them has ended.
+    pub fn measure(&self, peers: &[(Peer, Effort)]) -> Result<Vec<Vec<Measurement>>> {
+        measure::run(&self.runtime, peers)
     }
 
     /// The endpoint's metrics in Prometheus's text format, as `bml status --prometheus` gives them

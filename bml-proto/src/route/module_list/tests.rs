@@ -10,7 +10,8 @@ fn golden_bytes() {
         "0100000a000001a01f18",     // addresses
         "6464e8070000",             // ranking
         "8080048020808020ffffffff0fffffffff0f000000ff00000000", // limits
-        "000000",                   // what was left out, state, since
+        "0002",                     // what was left out, reach
+        "000000",                   // state, since, service
         "0000",                     // hostname, rank
     ];
     assert_eq!(hex(&module_list.encode()), fields.concat());

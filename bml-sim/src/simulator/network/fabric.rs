@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use btl_core::{Conn, Event, Fault, FaultKind, Span};
+use btl_core::{Conn, Event, Fault, FaultKind, Losses, Span};
 use fastrand::Rng;
 
 use super::connection::{End, State, far};
@@ -46,6 +46,9 @@ pub struct Network {
     pub crowded_until: Micros,
     /// The pairs of ports, the dialler's first, between which a dial vanishes.
     pub closed_to_dials: Vec<(usize, usize)>,
+    /// If there are any, each port's link to a switch, in place of one link for each subnet. The ranks of
+    /// a host share these.
+    pub cables: Vec<usize>,
     pub(super) clock: Clock,
     pub(super) rng: Rng,
     pub(super) ends: Vec<End>,
@@ -71,6 +74,7 @@ impl Network {
             widest_window: 0,
             crowded_until: 0,
             closed_to_dials: Vec::new(),
+            cables: Vec::new(),
             clock,
             rng,
             ends: Vec::with_capacity(32),
@@ -131,6 +135,35 @@ impl Network {
 
     pub(super) fn round_trip(&self, end: usize) -> Option<Micros> {
         self.links.as_ref()?.round_trip(end)
+    }
+
+    /// What a stream counts, in a run with switches.
+    pub(super) fn losses(&self, end: usize) -> Option<Losses> {
+        self.cables_of(end)?;
+        let (sent, resent) = self.links.as_ref()?.counts(end)?;
+        Some(Losses::new(sent, resent))
+    }
+
+    fn cables_of(&self, end: usize) -> Option<[usize; 2]> {
+        let cable = |end: usize| self.cables.get(self.ends[end].port).copied();
+        Some([cable(end)?, cable(far(end))?])
+    }
+
+    /// Whether the connection stays within a host, and so never reaches its port's cable.
+    pub(super) fn is_looped_back(&self, end: usize) -> bool {
+        self.cables_of(end).is_some_and(|[own, far]| own == far)
+    }
+
+    /// A packet crosses two cables, and only the one that may be bad is modelled.
+    fn switched_lane(&self, from: usize) -> Option<usize> {
+        let ([own, other], links) = (self.cables_of(from)?, self.links.as_ref()?);
+        Some(if own == other {
+            2 * (self.cables.len() + self.ends[from].port)
+        } else if links.is_reshaped(other) {
+            2 * other + 1
+        } else {
+            2 * own
+        })
     }
 
     /// No device may still be able to reach a buffer that its owner has back.
@@ -233,7 +266,8 @@ impl Network {
         self.traps.watch(from, own, &packet);
         let is_echo = matches!(&packet, Packet::Frame(bytes, _) if inspect::is_echo(bytes));
         self.tally.add(Count::Chatter, (!is_echo).into());
-        let lane = lane(self.port_of(from).hardware.subnet, own, peer);
+        let shared = || lane(self.port_of(from).hardware.subnet, own, peer);
+        let lane = self.switched_lane(from).unwrap_or_else(shared);
         let now = self.clock.now();
         match &mut self.links {
             Some(links) => packet.segment(SEGMENT, |len, it| links.write(now, from, lane, len, it)),

@@ -5,7 +5,7 @@
 //! in the queue takes its time whether or not its connection still wants it.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
 use fastrand::Rng;
 
@@ -96,6 +96,7 @@ struct Stream<T> {
     /// Losses of segments before this one have shrunk the window already.
     recovers_until: usize,
     round_trip: Option<Micros>,
+    repeats: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,8 +111,8 @@ enum Step {
 /// Lane `n ^ 1` is the other direction of lane `n`.
 pub struct Links<T> {
     shape: Shape,
-    /// A subnet whose link has a shape of its own.
-    odd: Option<(usize, Shape)>,
+    /// The links that have shapes of their own.
+    odd: BTreeMap<usize, Shape>,
     /// When each lane will have sent all that is in its queue.
     free_at: Vec<Micros>,
     streams: Vec<Option<Stream<T>>>,
@@ -124,7 +125,7 @@ impl<T> Links<T> {
     pub fn new(shape: Shape, rng: Rng) -> Self {
         Self {
             shape,
-            odd: None,
+            odd: BTreeMap::new(),
             free_at: Vec::new(),
             streams: Vec::new(),
             steps: BinaryHeap::new(),
@@ -134,19 +135,27 @@ impl<T> Links<T> {
     }
 
     pub fn make_fast(&mut self) {
-        (self.shape, self.odd) = (Shape::FAST, None);
+        (self.shape, self.odd) = (Shape::FAST, BTreeMap::new());
     }
 
     pub fn reshape(&mut self, subnet: usize, shape: Shape) {
-        self.odd = Some((subnet, shape));
+        self.odd.insert(subnet, shape);
+    }
+
+    pub fn is_reshaped(&self, link: usize) -> bool {
+        self.odd.contains_key(&link)
+    }
+
+    /// The segments that a stream has sent, and those of them that were repeats.
+    pub fn counts(&self, stream: usize) -> Option<(u64, u64)> {
+        let stream = self.streams.get(stream)?.as_ref()?;
+        let firsts = (stream.delivered + stream.segments.len()) as u64;
+        Some((firsts + stream.repeats, stream.repeats))
     }
 
     fn shape_of(&self, stream: usize) -> Shape {
         let lane = self.streams[stream].as_ref().map(|it| it.lane);
-        let odd = self
-            .odd
-            .filter(|(subnet, _)| lane.is_some_and(|it| it / 2 == *subnet));
-        odd.map_or(self.shape, |(_, shape)| shape)
+        *(lane.and_then(|it| self.odd.get(&(it / 2)))).unwrap_or(&self.shape)
     }
 
     /// How many segments have been dropped.
@@ -191,7 +200,10 @@ impl<T> Links<T> {
         let mut outputs = Vec::new();
         match step {
             Step::Send => self.fill_window(now, id),
-            Step::Repeat(number) => self.launch(now, id, number),
+            Step::Repeat(number) => {
+                stream.repeats += 1;
+                self.launch(now, id, number);
+            }
             Step::Acknowledge(sent_at) => {
                 let smoothed = stream.round_trip.unwrap_or(now - sent_at);
                 stream.round_trip = Some((7 * smoothed + now - sent_at) / 8);
@@ -301,6 +313,7 @@ impl<T> Stream<T> {
             threshold: usize::MAX,
             recovers_until: 0,
             round_trip: None,
+            repeats: 0,
         }
     }
 }

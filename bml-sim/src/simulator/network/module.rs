@@ -245,6 +245,12 @@ impl Module for SimulatedModule {
         Duration::from_micros(net.round_trip(end).unwrap_or(0))
     }
 
+    fn losses(&self, conn: Conn) -> Option<btl_core::Losses> {
+        let net = &*self.network.lock();
+        let losses = net.losses(net.ports[self.port].end_of(conn));
+        losses.filter(|_| self.hardware.flavour == Flavour::Stream)
+    }
+
     fn host_answers(&self, conn: Conn) -> Option<bool> {
         let net = &*self.network.lock();
         let end = net.ports[self.port].end_of(conn);

@@ -14,6 +14,7 @@ use crate::simulator::tally::Count;
 fn strikes(net: &mut Network, end: usize, is_payload: bool) -> bool {
     let corruption = net.port_of(end).corruption;
     net.clock.now() < corruption.until
+        && !net.is_looped_back(end)
         && match corruption.only_payloads {
             true => is_payload && net.rng.bool(),
             false => one_in(&mut net.rng, corruption.one_packet_in),
