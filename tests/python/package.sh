@@ -18,6 +18,7 @@ case_collectives() { pytest collectives; }
 case_asyncio() { pytest asyncio; }
 case_signals_exits_and_forks() { pytest process; }
 case_command_and_stubs() { pytest package; }
+case_metrics() { pytest metrics; }
 
 case_all_reduce_outlives_a_rail() {
   need_python_package
