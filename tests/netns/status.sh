@@ -85,7 +85,7 @@ case_a_dead_rail_is_blamed_until_it_is_mended() {
   until_shown a "$rail1 | .state != \"active\" and .trouble.kind == \"silent\" and .faults > 0"
   status_on a >status.txt
   cat status.txt
-  expect_text <(head -n 5 status.txt) '^  a tcp:rail1 .*, with b'
+  expect_text <(head -n 5 status.txt) '^  a tcp:rail1 .*; affects b'
   status_on a --prometheus --textfile bml.prom
   expect_metrics bml.prom
   expect_text bml.prom '^bml_module_degraded\{module="tcp:rail1"\} 1$'

@@ -37,10 +37,7 @@ pub fn round_trip(time: Option<Duration>) -> String {
 }
 
 pub fn rate(bytes_per_second: u64) -> String {
-    match bytes_per_second {
-        0 => "-".to_owned(),
-        rate => output::bytes(rate) + "/s",
-    }
+    output::bytes(bytes_per_second) + "/s"
 }
 
 /// Such as `a, b, c, d and 7 more`.

@@ -94,6 +94,8 @@ fn headline(survey: &Survey, jobs: &[Job<'_>], degraded: usize) -> String {
     let mut text = format!("{}: {}", safe(&survey.host), parts.join(", "));
     if degraded > 0 {
         text += &format!("; {} degraded", counted(degraded, "port"));
+    } else if !survey.reports().is_empty() {
+        text += "; no port degraded";
     }
     if survey.hidden > 0 {
         text += &format!(
@@ -112,7 +114,7 @@ fn ports(degraded: &[Degraded]) -> Section {
         let mut text = safe(&port.cause);
         if !port.peers.is_empty() {
             text += &format!(
-                ", with {}",
+                "; affects {}",
                 figures::some_of(port.peers.iter().map(|it| safe(it)))
             );
         }
@@ -225,7 +227,11 @@ fn ranks(job: &Job<'_>, jobs: &[Job<'_>]) -> Section {
         .id
         .map_or("In no job".to_owned(), |_| format!("Job {}", job_name(job)));
     if let Some(size) = job.size {
-        title += &format!(" ({} of {size})", job.ranks.len());
+        title += &format!(
+            " ({} of {})",
+            job.ranks.len(),
+            counted(size as usize, "rank")
+        );
     }
     let has_users = jobs
         .iter()

@@ -30,6 +30,11 @@ mca_params::declare! {
 /// Only a child that was forked while another thread held the lock waits so long.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The socket opens only while so many descriptors are free, since the job needs them more: once its
+/// transports are open, and before they are.
+const SPARE_DESCRIPTORS: usize = 8;
+const EARLY_SPARE_DESCRIPTORS: usize = 64;
+
 static SERVICE: Mutex<Weak<Service>> = Mutex::new(Weak::new());
 
 /// An endpoint's place on the control socket, until this is dropped.
@@ -46,10 +51,12 @@ impl Presence {
             bml_host::log!(
                 WARN,
                 "bml status and bml drain cannot reach this process, since its control socket did \
-                 not open: {error}; set bml_control=false to do without"
+                 not open: {error} (bml_control=false does without it)"
             );
         };
-        let service = Service::find_or_start().inspect_err(warn).ok()?;
+        let service = Service::find_or_start(SPARE_DESCRIPTORS)
+            .inspect_err(warn)
+            .ok()?;
         let member = Arc::clone(member);
         service.shared.members.lock().push(Arc::clone(&member));
         Some(Self { service, member })
@@ -73,7 +80,8 @@ pub(crate) struct StartUp {
 impl StartUp {
     pub fn begin(params: &Params) -> Option<Self> {
         params.get(&CONTROL).then_some(())?;
-        let (service, since) = (Service::find_or_start().ok()?, Instant::now());
+        let service = Service::find_or_start(EARLY_SPARE_DESCRIPTORS).ok()?;
+        let since = Instant::now();
         service.shared.start_ups.lock().push(since);
         Some(Self { service, since })
     }
@@ -134,17 +142,22 @@ impl Shared {
 }
 
 impl Service {
-    fn find_or_start() -> io::Result<Arc<Self>> {
+    fn find_or_start(spare: usize) -> io::Result<Arc<Self>> {
         let Some(mut known) = SERVICE.try_lock_for(LOCK_TIMEOUT) else {
-            return Self::start();
+            return Self::start(spare);
         };
         if let Some(service) = known.upgrade().filter(|it| it.is_ours()) {
             return Ok(service);
         }
-        Self::start().inspect(|service| *known = Arc::downgrade(service))
+        Self::start(spare).inspect(|service| *known = Arc::downgrade(service))
     }
 
-    fn start() -> io::Result<Arc<Self>> {
+    fn start(spare: usize) -> io::Result<Arc<Self>> {
+        if bml_host::free_descriptors(spare) < spare {
+            return Err(io::Error::other(
+                "too few descriptors are free; raise `ulimit -n`",
+            ));
+        }
         let shared = Arc::new(Shared {
             listener: server::listen()?,
             members: Mutex::default(),
