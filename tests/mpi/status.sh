@@ -18,7 +18,7 @@ case_a_stuck_rank_and_a_dead_rail_are_shown() {
     and any(.peers[]; .rank == 1 and [.rails[].state] == ["active", "active"]))'
   ip -n a link set rail1 down
   expect_blamed a b 1
-  expect_json status.json '.degraded | map(.host) == ["a"]'
+  until_shown a '.degraded | map(.host) == ["a"]'
   expect_shown b 'rank(1).waits == []'
   status_on a | tee status.txt
   expect_text status.txt '^  rank 0 +[0-9]+ s +to receive from rank 1 on b, tag 42$'

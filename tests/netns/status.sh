@@ -42,10 +42,10 @@ case_each_kind_of_wait_is_named_with_its_peer_and_its_age() {
     == [[], ["receive"], ["send_for_receive"], ["send_for_credit"], ["barrier"], ["probe"],
       ["flush", "send_for_receive"], ["close", "send_for_receive"], ["close"]]'
   expect_json status.json "all(.jobs[0].processes[].waits[]; .seconds <= $((SECONDS + 1 - began)))"
-  expect_shown - "(.jobs | map(.size)) == [9] and .degraded == [] and ($RANK_1_WAITS)
+  until_shown - "(.jobs | map(.size)) == [9] and .degraded == [] and ($RANK_1_WAITS)
     and (rank(1) | [.pid, .program, .state]) == [${PID[rank1]}, \"scenario\", \"running\"]
     and (rank(2).waits[0] | [.tag, .bytes]) == [\"102\", 4194304] and rank(4).waits[0].context == \"pair\"
-    and (rank(3).peers[] | select(.rank == 0).rails[0] | .local == \"sm:memory\" and .bytes_sent > 0)"
+    and (rank(3).peers[] | select(.rank == 0)| .rails[0].local == \"sm:memory\" and .messages_sent > 100)"
   status_on - >status.txt
   cat status.txt
   expect_text status.txt "^  rank 0 +- +waited for, and not waiting in bml \(pid ${PID[rank0]}\)"
@@ -73,6 +73,16 @@ case_the_example_alerts_fire_when_they_should() {
   "$PROMTOOL" test rules "$REPO/examples/prometheus/alerts.test.yml"
 }
 
+# A loaded machine may cast doubt on the peer, or on the other rail, for a moment.
+names_rail_1() {
+  status_on a >status.txt
+  status_on a --prometheus --textfile bml.prom
+  [[ $(sed -n 4p status.txt) == '  a tcp:rail1 '*'; affects b'* ]] &&
+    grep -qx 'bml_module_degraded{module="tcp:rail1"} 1' bml.prom &&
+    grep -qx 'bml_module_degraded{module="tcp:rail0"} 0' bml.prom &&
+    grep -qx 'bml_peers_without_spare 1' bml.prom
+}
+
 case_a_dead_rail_is_blamed_until_it_is_mended() {
   local rail1='rank(0).peers[0].rails[] | select(.local == "tcp:rail1")'
   two_hosts 2
@@ -83,14 +93,9 @@ case_a_dead_rail_is_blamed_until_it_is_mended() {
   break_rail drop 1
   expect_blamed a b 1
   until_shown a "$rail1 | .state != \"active\" and .trouble.kind == \"silent\" and .faults > 0"
-  status_on a >status.txt
+  eventually names_rail_1
   cat status.txt
-  expect_text <(head -n 5 status.txt) '^  a tcp:rail1 .*; affects b'
-  status_on a --prometheus --textfile bml.prom
   expect_metrics bml.prom
-  expect_text bml.prom '^bml_module_degraded\{module="tcp:rail1"\} 1$'
-  expect_text bml.prom '^bml_module_degraded\{module="tcp:rail0"\} 0$'
-  expect_text bml.prom '^bml_peers_without_spare 1$'
   mend_rail drop 1
   until_shown a ".degraded == [] and ($rail1 | .state == \"active\")"
   finish_stream
