@@ -149,6 +149,11 @@ impl Matcher {
         receives.chain(self.probes.some().map(|(slot, it)| (slot, it, true)))
     }
 
+    /// Rises at least with each message that has to wait for a receive.
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
     /// Whether a posted receive or probe names this peer, or with `None` accepts anyone.
     pub fn awaits(&mut self, source: Option<u32>) -> bool {
         self.posted.names(source) || self.probes.names(source)

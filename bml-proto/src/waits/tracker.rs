@@ -36,8 +36,8 @@ struct Call {
 /// Peeks for one message, in a row, that have found nothing.
 struct Peeks {
     filter: Filter,
-    /// The worker's news at the first. Any more, and the program is not stuck.
-    news: u64,
+    /// How many messages had come by the first. Any more, and the program may have found its own.
+    arrivals: u64,
     /// There has been one since the last mark.
     is_fresh: bool,
     /// The first and the last mark that followed one.
@@ -113,15 +113,17 @@ impl Tracker {
         (self.calls.iter()).map(move |it| (it.what, now.saturating_sub(it.since.unwrap_or(now))))
     }
 
-    pub(crate) fn note_peek(&mut self, filter: &Filter, news: u64) {
+    pub(crate) fn note_peek(&mut self, filter: &Filter, arrivals: u64) {
         match &mut self.peeks {
             // A runtime looks for these all the time, also while its program computes.
             _ if filter.wanted.space == Space::UNTAGGED && filter.source.is_none() => {}
-            Some(peeks) if peeks.news == news && peeks.filter == *filter => peeks.is_fresh = true,
+            Some(peeks) if peeks.arrivals == arrivals && peeks.filter == *filter => {
+                peeks.is_fresh = true
+            }
             peeks => {
                 *peeks = Some(Peeks {
                     filter: *filter,
-                    news,
+                    arrivals,
                     is_fresh: true,
                     marks: None,
                 });
@@ -130,8 +132,8 @@ impl Tracker {
     }
 
     /// What the program keeps peeking for, and for how long it has.
-    pub(crate) fn peeks(&self, news: u64, now: Time) -> Option<(Filter, Duration)> {
-        let peeks = self.peeks.as_ref().filter(|it| it.news == news)?;
+    pub(crate) fn peeks(&self, arrivals: u64, now: Time) -> Option<(Filter, Duration)> {
+        let peeks = self.peeks.as_ref().filter(|it| it.arrivals == arrivals)?;
         let (first, last) = peeks.marks?;
         (now < last + PEEK_LAPSES).then(|| (peeks.filter, last.saturating_sub(first)))
     }

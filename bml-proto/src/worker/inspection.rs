@@ -154,7 +154,7 @@ impl<'a> Inspector<'a> {
 
     fn add_calls(&self, now: Time, found: &mut Vec<Found>) {
         let waits = &self.shared.waits;
-        let peeks = waits.peeks(self.shared.requests.news(), now);
+        let peeks = waits.peeks(self.shared.matcher.arrivals(), now);
         found.extend(peeks.map(|(filter, age)| Found::of_filter(WaitKind::Probe, filter, age)));
         for (call, age) in waits.calls(now) {
             let wait = |kind, peer| Found::new(kind, Some(peer), age);

@@ -152,7 +152,7 @@ impl<'a> Messaging<'a> {
 
     /// A peek, or a receive that was cancelled, has found nothing. Fails if nothing can come.
     pub fn note_unmet(&mut self, filter: &Filter) -> Result<()> {
-        (self.shared.waits).note_peek(filter, self.shared.requests.news());
+        (self.shared.waits).note_peek(filter, self.shared.matcher.arrivals());
         let Some(peer) = filter.source else {
             self.shared.any_source.note_unmet();
             return self.expect_anyone();
