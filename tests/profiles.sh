@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Models of real adapters, for the guest's scenarios: see docs/adapter-models.md.
+# Models of real adapters, for the guest's scenarios: see docs/internals/adapter-models.md.
 # Source it after lib.sh.
 
 # model PROFILE[,PROFILE...]: applies to all that the case starts from now on. An empty list only

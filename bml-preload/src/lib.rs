@@ -3,7 +3,7 @@
 //! In an MPI launcher it opens MPTCP sockets in place of TCP ones, follows the launcher to its
 //! daemons on other hosts, and stays behind when a rank starts. Only Open MPI 4's ranks keep it,
 //! which it mends where libfabric brings out that release's faults. In any other program it passes every call on.
-//! `docs/mpi-launch.md` is its manual.
+//! `docs/mpi.md` is its manual.
 
 mod daemon;
 mod hooks;

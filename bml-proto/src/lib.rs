@@ -26,7 +26,7 @@
 //! | `worker` | All of those | |
 //!
 //! Everything up to `channel` is given the time as an argument, and sends through the trait in
-//! `io`. `docs/architecture.md` follows one message through them.
+//! `io`. `docs/internals/architecture.md` follows one message through them.
 
 // The host program may trap floating-point exceptions.
 #![cfg_attr(not(test), deny(clippy::float_arithmetic, clippy::cast_precision_loss))]

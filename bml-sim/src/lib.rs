@@ -1,4 +1,5 @@
-//! Runs `bml-proto` against simulated networks and fuzzers. `docs/simulator.md` describes the model.
+//! Runs `bml-proto` against simulated networks and fuzzers.
+//! `docs/internals/simulator.md` describes the model.
 
 pub mod fuzz;
 #[cfg(test)]

@@ -58,6 +58,7 @@ pub fn mismatch(what: &str) -> Fault {
 mod x86 {
     use std::arch::x86_64::{_mm_crc32_u8, _mm_crc32_u32, _mm_crc32_u64};
 
+    /// Up to this length, the bare instruction is quicker than a call into `crc-fast`.
     pub(super) const SHORT: usize = 256;
 
     #[target_feature(enable = "sse4.2")]

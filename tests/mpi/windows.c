@@ -133,7 +133,9 @@ static void count_and_take_turns(MPI_Win window) {
 static MPI_Win allocate(int words, const char *operations, int64_t **own) {
     MPI_Win window;
     MPI_Info hints;
-    /* Without these, MPICH sends its atomics as messages, which wait for the owner to call MPI. */
+    /* Without these, MPICH sends its atomics as messages, which wait for the owner to call MPI.
+     * It takes a provider's atomics only if that has every operation that the window might see, and
+     * none has MPICH's own MPIX_EQUAL. */
     MPI_Info_create(&hints);
     MPI_Info_set(hints, "disable_shm_accumulate", "true");
     MPI_Info_set(hints, "which_accumulate_ops", operations);

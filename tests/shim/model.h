@@ -1,5 +1,5 @@
 /* A preloaded library that adds an adapter's limits and costs to Soft-RoCE and Soft-iWARP, and
- * counts the calls. docs/adapter-models.md has the profiles, and the source of each figure. */
+ * counts the calls. docs/internals/adapter-models.md has the profiles and their sources. */
 #pragma once
 #define _GNU_SOURCE
 #include <errno.h>
@@ -67,6 +67,15 @@ static inline int cm_failure(int error) { errno = error; return -1; }
 
 /* --- counts.c: all under the lock --- */
 
+/* The fields of verbs.RANK.json. Those whose names do not say enough:
+ *   locked_*                    bytes now, in whole pages; rings count only under mlx5; `locked` is the sum
+ *   qps, srqs, cqs, mrs         live objects; qps_on_N is for the device whose name ends in N
+ *   source_*                    registrations with REMOTE_READ
+ *   registrations_during_reads  made between the post of a read and the poll that covers it
+ *   most_route_queries          the most calls of rdma_resolve_route whose events were unread at once
+ *   paths_set                   successful uses of RDMA_OPTION_IB_PATH
+ *   read_resources              responder_resources of the ids that are connected
+ *   teardown_calls_by_posters   teardown calls by a thread that has ever posted a send or polled */
 #define PUBLISHED(X) \
   X(locked) X(locked_qp) X(locked_cq) X(locked_srq) X(locked_mr) \
   X(qps) X(most_qps) X(qps_created) X(qps_destroyed) X(qps_refused) X(srqs) X(cqs) X(mrs) \

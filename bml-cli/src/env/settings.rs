@@ -1,5 +1,4 @@
-//! What each runtime must be told. `docs/mpi-launch.md` and `docs/pytorch.md` give the reasons at
-//! more length.
+//! What each runtime must be told. `docs/mpi.md` and `docs/pytorch.md` describe the effects.
 
 use crate::args::Runtime;
 

@@ -181,7 +181,7 @@ fn host_with(host: u32, addresses: impl IntoIterator<Item = String>) -> ModuleLi
     module_list(host, [sm()].into_iter().chain(ports).chain([lo()]))
 }
 
-/// These are the figures in docs/first-contact.md.
+/// docs/networks.md quotes the range of these figures.
 #[test]
 fn addresses_that_share_bytes_take_less_room() {
     let room = |address: fn(u32) -> String| {
