@@ -93,6 +93,30 @@ pub(crate) fn awaits_return(channel: &Channel, modules: u32) -> bool {
         && !bits(paths).any(|id| route[id].is_up())
 }
 
+/// Whether the module has paths to other hosts, and they are all drained.
+pub(crate) fn leads_only_to_drains<'a>(
+    channels: impl Iterator<Item = &'a Channel>,
+    module: u8,
+    local: &ModuleList,
+) -> bool {
+    let routes = channels.filter(|it| !it.has_ended()).map(Channel::route);
+    let routes = routes.filter(|it| it.far().is_some_and(|far| far.host != local.host));
+    let paths = routes
+        .flat_map(Route::iter)
+        .filter(|it| it.depends_on(1 << module));
+    let mut paths = paths.filter(|it| !it.plan().last_resort).peekable();
+    paths.peek().is_some() && paths.all(Path::is_drained)
+}
+
+/// The module's connected paths that are not drained, if the peer has another that is up.
+pub(crate) fn replaceable(route: &Route, module: u8) -> PathSet {
+    let own = through(route, 1 << module);
+    match route.select(Path::is_up) & !own {
+        0 => 0,
+        _ => own & route.connected() & !route.drained(),
+    }
+}
+
 /// What is wrong with each of the peer's paths besides those through the modules.
 pub(crate) fn describe_others(
     route: &Route,

@@ -408,6 +408,7 @@ impl Paths {
         let path = &mut self.route[id];
         if path.is_drained() {
             path.stand_down();
+            path.set_duty(Duty::Parked);
         } else if path.leave().is_excused(cx.now) {
             path.stand_down();
             path.leave_mut().handle_late_close();

@@ -73,7 +73,7 @@ impl Retreat {
             if path.link().is_none() && !needed {
                 cancelled |= PathSet::from(!was_parked || path.health().is_dialling()) << id;
                 path.stand_down();
-            } else if path.link().is_none() {
+            } else if path.link().is_none() && was_parked {
                 path.health_mut().end_rest(now);
                 path.health_mut().want_dial(now);
             }

@@ -449,7 +449,8 @@ impl Route {
                 (EventKind::Failover, Some(best), Some(to), Some(cause))
             }
             (Some(Change::Connected(id)), ..)
-                if was_primary.is_some_and(|was| class(id) < class(was)) =>
+                if was_primary.is_some_and(|was| class(id) < class(was))
+                    && !self.above(id).any(Path::is_drained) =>
             {
                 (EventKind::Failback, was_primary, Some(id), None)
             }

@@ -14,7 +14,7 @@ use super::messaging::Messaging;
 use super::sink::ReceiveSink;
 use super::{grouping, monitor};
 use crate::bits::bits;
-use crate::channel::Channel;
+use crate::channel::{Channel, clearance};
 use crate::discovery::PortNews;
 use crate::matching::Errand;
 use crate::path::{Cause, PathId};
@@ -246,6 +246,7 @@ impl<'a> Driver<'a> {
             Event::Exhausted => self.peers.free_descriptors(Need::Now, self.shared),
             Event::PortDown(fault) => {
                 self.transports.set_port_fault(module, Some(fault.clone()));
+                self.spare_standbys(module);
                 self.lose_paths(module, &fault.into());
             }
             Event::PortUp => {
@@ -341,6 +342,19 @@ impl<'a> Driver<'a> {
         self.run_deferred();
         let conns = self.peers.links_mut().close_module(module);
         (self.transports).remove(module, conns, finalize, &*self.shared.environment)
+    }
+
+    /// At the far end of a direct cable, a drained port takes ours down with it. The paths within
+    /// this host that use ours then go unreported.
+    fn spare_standbys(&mut self, module: u8) {
+        if clearance::leads_only_to_drains(self.peers.table().iter(), module, &self.shared.local) {
+            self.peers.visit_all(self.shared, |channel, shared| {
+                for path in bits(clearance::replaceable(channel.route(), module)) {
+                    channel.give_way(path, shared);
+                    channel.settle(shared);
+                }
+            });
+        }
     }
 
     fn lose_paths(&mut self, module: u8, cause: &Cause) {
