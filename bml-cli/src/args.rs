@@ -151,6 +151,9 @@ pub struct Undrain {
     /// How long the peers get for each step
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     pub timeout: Duration,
+    /// Go on without the processes that are stopped, do not answer or may not be asked
+    #[arg(long)]
+    pub skip_silent: bool,
 }
 
 #[derive(Args)]

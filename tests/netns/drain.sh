@@ -106,6 +106,8 @@ case_a_stopped_process_or_a_killed_command_changes_nothing() {
   stop rank2
   run_expecting 1 refused --on a "$BML" drain tcp:rail1
   expect_text refused.err "process ${PID[rank2]} is stopped"
+  undrain a --skip-silent tcp:rail1
+  expect_text undrain.err "process ${PID[rank2]} is stopped, and is left out"
   kill -CONT "${PID[rank2]}"
   expect_in_use tcp:rail1 0 2
 
@@ -155,11 +157,23 @@ case_wrong_names_and_an_idle_host_are_explained() {
   run_expecting 2 misspelt --on a "$BML" drain tcp:rial0
   expect_text misspelt.err 'no running process has a module "tcp:rial0"; choose from .*tcp:rail0, tcp:rail1'
   run unused --on a "$BML" drain rail2
-  expect_text unused.out '^No running process uses rail2'
+  expect_text unused.out '^No process that was asked uses rail2'
   drain a --dry-run rail0
   expect_text drain.out '^tcp:rail0 can be drained'
   until_grown 0 .messages
   holds 0 '.rails["tcp:rail0"].state != "drained"' || fail "a dry run has drained the rail"
+  finish_stream
+}
+
+case_an_interface_stands_for_those_that_are_stacked_on_it() {
+  two_hosts 2
+  ip -n a -batch - <<<'address flush dev rail1
+    link add upper link rail1 up type macvlan
+    address add 198.18.1.1/24 dev upper'
+  start_stream
+  drain a rail1
+  expect_text drain.out '^tcp:upper is drained'
+  until_rank 1 '.rails["tcp:rail1"].state == "drained"'
   finish_stream
 }
 

@@ -14,6 +14,10 @@ pub struct Netdev {
     pub name: String,
     /// The kind of a software interface, such as `bridge` or `veth`. Hardware has none.
     pub driver: Option<String>,
+    /// The index of the interface that it is stacked on, as a VLAN is.
+    pub parent: Option<u32>,
+    /// That of the bond or bridge that it belongs to.
+    pub master: Option<u32>,
     /// Whether it is the loopback interface.
     pub is_loopback: bool,
     /// Whether it is switched on, as by `ip link set up`.
@@ -59,6 +63,12 @@ impl Netdev {
                     .subnets()
                     .any(|it| it.contains(own) || own.contains(&it))
         })
+    }
+
+    /// Whether it is that interface, or is stacked on it at any depth.
+    pub fn rests_on(&self, name: &str, all: &[Self]) -> bool {
+        let below = |it: &&Self| all.iter().find(|other| Some(other.index) == it.parent);
+        (std::iter::successors(Some(self), below).take(all.len())).any(|it| it.name == name)
     }
 
     /// Whether `ip` is one of its [own addresses](Self::own_addresses).

@@ -4,7 +4,7 @@
 //! that is unexpected, such as a description that is not UTF-8, and would hide the interface.
 
 use ipnet::IpNet;
-use netlink_packet_core::{Emitable, NlaBuffer, NlasIterator, Parseable, parse_ip};
+use netlink_packet_core::{Emitable, NlaBuffer, NlasIterator, Parseable, parse_ip, parse_u32};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::address::{AddressHeader, AddressHeaderFlags};
 use netlink_packet_route::link::{InfoKind, LinkFlags, LinkHeader};
@@ -43,10 +43,17 @@ fn link(body: &[u8]) -> Option<Netdev> {
     let attributes = body.get(header.buffer_len()..)?;
     let driver = find(attributes, libc::IFLA_LINKINFO)
         .and_then(|info| InfoKind::parse(&find(info.value(), libc::IFLA_INFO_KIND)?).ok());
+    let driver = driver.map(|kind| kind.to_string());
+    let index = |kind| parse_u32(find(attributes, kind)?.value()).ok();
+    // A veth names its other end in the same way, and a parent may be in another namespace.
+    let is_stacked =
+        driver.as_deref() != Some("veth") && find(attributes, libc::IFLA_LINK_NETNSID).is_none();
     Some(Netdev {
         index: header.index,
         name: text(find(attributes, libc::IFLA_IFNAME)?),
-        driver: driver.map(|kind| kind.to_string()),
+        driver,
+        parent: index(libc::IFLA_LINK).filter(|it| is_stacked && *it != header.index),
+        master: index(libc::IFLA_MASTER),
         is_loopback: header.flags.contains(LinkFlags::Loopback),
         is_up: header.flags.contains(LinkFlags::Up),
         has_carrier: header.flags.contains(LinkFlags::LowerUp),

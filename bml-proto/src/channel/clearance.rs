@@ -43,7 +43,11 @@ fn has_failed(path: &Path) -> bool {
 /// Whether the peer has a path through the modules that works, or may. If not, it has none to lose.
 pub(crate) fn has_stake(channel: &Channel, modules: u32) -> bool {
     let route = channel.route();
-    let matters = |id| !has_failed(&route[id]) && !route[id].is_unused_last_resort();
+    let matters = |id: usize| match &route[id] {
+        // A repeated drain is the operator's last check.
+        path if path.is_drained() && path.health().was_reached() => true,
+        path => !has_failed(path) && !path.is_unused_last_resort(),
+    };
     !channel.has_ended() && bits(through(route, modules)).any(matters)
 }
 

@@ -127,12 +127,12 @@ fn say_vacated(route: &mut Route, open: PathSet) {
     (route.status_path().into_iter()).for_each(|it| it.signal(Signal::Vacated { open, closed }));
 }
 
-/// An idle path may have died unnoticed, so each that could replace a leaving one is challenged.
+/// An idle path may have died unnoticed, so each that stands in for one of ours is challenged.
 fn vet(route: &mut Route, cx: &PathContext<'_>) {
     let modules = cx
         .local
         .usable()
-        .filter(|(_, it)| it.service == Service::Leaving);
+        .filter(|(_, it)| it.service != Service::Normal);
     let leaving = modules.fold(0, |set, (id, _)| set | 1 << id);
     let asks = leaving != 0 && route.iter().any(|it| it.depends_on(leaving));
     for path in route.iter_mut().filter(|it| it.is_up()) {

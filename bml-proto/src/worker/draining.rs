@@ -82,7 +82,14 @@ impl Drain {
     /// Begins the first step for the modules with these labels, which the operator called `name`.
     pub fn begin(name: &str, labels: Vec<String>, (peers, io, shared): Borrowed<'_>) -> Self {
         labels.iter().for_each(|it| shared.drains.add(name, it));
-        publish((peers, io, shared));
+        // The proofs are good for one revision, so a repeated drain needs a new one too.
+        if !publish((peers, io, shared))
+            && let Some(first) = shared.local.modules.first()
+        {
+            let state = first.state.clone();
+            Driver::new(peers, io, shared).set_state(0, state);
+            peers.announce_modules(shared);
+        }
         let mut drain = Self::new(labels, Step::Vetting, peers.now(shared));
         drain.unseen = shared.names.added();
         drain
@@ -296,8 +303,8 @@ pub(super) fn check_free(under_way: Option<&Drain>, shared: &Shared) -> Result<(
     })
 }
 
-/// Gives each module its service, and tells the peers if that is news.
-fn publish((peers, io, shared): Borrowed<'_>) {
+/// Gives each module its service, and tells the peers if that is news. True if it is.
+fn publish((peers, io, shared): Borrowed<'_>) -> bool {
     let mut has_changed = false;
     for id in 0..shared.local.modules.len() {
         let module = &mut shared.local.modules[id];
@@ -311,6 +318,7 @@ fn publish((peers, io, shared): Borrowed<'_>) {
     if has_changed {
         peers.announce_modules(shared);
     }
+    has_changed
 }
 
 fn log(labels: &[String], news: &str, shared: &Shared) {

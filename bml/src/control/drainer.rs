@@ -27,6 +27,8 @@ struct Run {
     outcome: Option<bool>,
     /// Those of the interface that the order names.
     addresses: Vec<IpAddr>,
+    /// Those of its interface, if it names a `tcp` module.
+    nearby: Vec<IpAddr>,
     /// The endpoints in which it is under way.
     begun: Vec<Arc<Member>>,
     report: DrainReport,
@@ -68,6 +70,11 @@ impl Drainer {
                 expires: after(order.lease),
                 outcome: None,
                 addresses: drain::addresses_of(&order.name),
+                nearby: order
+                    .name
+                    .strip_prefix("tcp:")
+                    .map(drain::addresses_of)
+                    .unwrap_or_default(),
                 begun: Vec::new(),
                 report: DrainReport::default(),
             }),
@@ -143,7 +150,7 @@ impl Run {
         self.report.is_news |= labels.iter().any(|it| drained.contains(it) == undrains);
         extend(
             &mut self.report.neighbours,
-            drain::neighbours(worker, &labels),
+            drain::neighbours(worker, &labels, &self.nearby),
         );
         extend(&mut self.report.modules, labels);
         Ok(())

@@ -1,5 +1,7 @@
 //! What a process says of itself. It holds no secret, card or payload.
 
+use std::collections::BTreeSet;
+
 use bml_proto::blame::{Degraded, Finding, Observation, Port, blame};
 use bml_proto::{PeerState, PeerStatus, RailState, Totals, Trouble, WaitKind, Waiting};
 use serde::{Deserialize, Serialize};
@@ -70,7 +72,28 @@ impl ProcessReport {
 
 /// The ports to blame for what these processes see.
 pub fn degraded(reports: &[&ProcessReport]) -> Vec<Degraded> {
-    blame(reports.iter().flat_map(|it| it.observations()))
+    let drained = drained_cables(reports);
+    let observations = reports.iter().flat_map(|it| it.observations());
+    blame(observations.filter(|it| !drained.contains(it.local.module)))
+}
+
+/// The modules whose rails to other hosts are all drained. At the far end of a direct cable, a drained
+/// port takes ours down with it.
+fn drained_cables<'a>(reports: &[&'a ProcessReport]) -> BTreeSet<&'a str> {
+    let (mut drained, mut used) = (BTreeSet::new(), BTreeSet::new());
+    for report in reports {
+        let peers = report.endpoints.iter().flat_map(|it| &it.peers);
+        let far = peers.filter(|(_, it)| {
+            it.host.as_ref().is_some_and(|host| *host != report.host) && !has_ended(it)
+        });
+        for rail in far.flat_map(|(_, it)| &it.rails) {
+            match rail.state {
+                RailState::Drained => drained.insert(rail.local.as_str()),
+                _ => used.insert(rail.local.as_str()),
+            };
+        }
+    }
+    &drained - &used
 }
 
 /// Whether its rails are a thing of the past. A peer that is closing still uses them.

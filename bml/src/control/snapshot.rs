@@ -1,10 +1,9 @@
 //! Reads an endpoint's state, a few peers for each time that it takes the lock.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bml_proto::{PeerStatus, RailState, Totals, WaitKind, Waiting};
+use bml_proto::{PeerStatus, Totals, WaitKind, Waiting};
 
 use super::member::Member;
 use super::metrics::Metrics;
@@ -88,27 +87,9 @@ fn of_endpoint(member: &Member, host: &mut Option<String>) -> EndpointReport {
         }
     }
     report.peers.sort_unstable_by_key(|(peer, _)| *peer);
-    excuse_drained_cables(&mut report, host.as_deref());
     report.seat = member.seat();
     report.totals = member.end_reading(reading, totals, is_exact);
     report
-}
-
-/// At the far end of a direct cable, a drained port takes ours down with it. So a module is in no
-/// trouble if all its rails to other hosts are drained.
-fn excuse_drained_cables(report: &mut EndpointReport, host: Option<&str>) {
-    let far = report
-        .peers
-        .iter()
-        .filter(|(_, it)| it.host.as_deref() != host);
-    let mut is_excused = BTreeMap::new();
-    for rail in far.flat_map(|(_, it)| &it.rails) {
-        *is_excused.entry(rail.local.clone()).or_insert(true) &= rail.state == RailState::Drained;
-    }
-    let is_excused = |module: &String| is_excused.get(module) == Some(&true);
-    report.down_ports.retain(|(module, _)| !is_excused(module));
-    let rails = report.peers.iter_mut().flat_map(|(_, it)| &mut it.rails);
-    (rails.filter(|it| is_excused(&it.local))).for_each(|it| it.trouble = None);
 }
 
 fn read_peers(member: &Member, peers: &[u32]) -> Option<Vec<(u32, PeerStatus)>> {

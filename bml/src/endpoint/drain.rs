@@ -71,12 +71,12 @@ fn end(worker: &mut Guard<'_>, keep: bool) {
     worker.follow_up();
 }
 
-/// The addresses of the interface with this name, if there is one.
+/// The addresses of the interface with this name, if there is one, and of the VLANs on it.
 pub(crate) fn addresses_of(name: &str) -> Vec<IpAddr> {
-    let netdevs = bml_host::net::netdevs().unwrap_or_default().into_iter();
-    let named = netdevs.filter(|it| it.name == name);
+    let all = bml_host::net::netdevs().unwrap_or_default();
+    let named = all.iter().filter(|it| it.rests_on(name, &all));
     named
-        .flat_map(|it| it.addresses)
+        .flat_map(|it| &it.addresses)
         .map(|it| it.net.addr())
         .collect()
 }
@@ -104,10 +104,14 @@ pub(crate) fn choices(worker: &Worker) -> Vec<String> {
     labels(worker, |_| true, worker.drained(None))
 }
 
-/// The modules in use that share an address, and so a cable, with one of these.
-pub(crate) fn neighbours(worker: &Worker, of: &[String]) -> Vec<String> {
+/// The modules in use that are on the same cable as these: they share an address, or have one in `nearby`.
+pub(crate) fn neighbours(worker: &Worker, of: &[String], nearby: &[IpAddr]) -> Vec<String> {
     let named = (worker.module_list().usable()).filter(|(_, it)| of.contains(&it.label()));
-    let addresses = Vec::from_iter(named.flat_map(|(_, it)| ips(it)));
+    let addresses = Vec::from_iter(
+        named
+            .flat_map(|(_, it)| ips(it))
+            .chain(nearby.iter().copied()),
+    );
     let shares = |it: &ModuleDescriptor| {
         it.service == Service::Normal && ips(it).any(|ip| addresses.contains(&ip))
     };

@@ -182,6 +182,18 @@ fn a_spare_that_has_died_unnoticed_is_no_alternative() {
 }
 
 #[test]
+fn a_repeated_drain_tests_the_other_rail_again() {
+    for mut sim in pairs() {
+        assert!(drain(&mut sim, &[(0, 0)]).is_empty() && drain(&mut sim, &[(0, 0)]).is_empty());
+        sim.world.excuses.disturb(0, None);
+        cut(&mut sim, 1, LATE);
+        assert_eq!(drain(&mut sim, &[(0, 0)]).len(), 1);
+        assert_eq!(sim.world.nodes[0].worker().drained(None).len(), 1);
+        finish(sim);
+    }
+}
+
+#[test]
 fn of_two_hosts_that_drain_different_rails_at_once_one_is_refused() {
     for mut sim in pairs() {
         assert_eq!(drain(&mut sim, &[(0, 0), (1, 1)]).len(), 1);

@@ -1,9 +1,10 @@
 //! `bml drain` and `bml undrain`: takes every process in this network namespace through the steps
 //! together, and then makes one decision for all.
 
+mod interfaces;
+
 use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -13,6 +14,7 @@ use bml::control::{
 };
 use bml::mca_params::escape;
 
+use self::interfaces::{exists, master_of, warn_of_a_shared_subnet};
 use crate::args;
 use crate::failure::Usage;
 use crate::output;
@@ -42,16 +44,22 @@ pub fn drain(args: &args::Drain) -> Result<()> {
         false => drop(decision),
     }
     host.settle();
-    if !tally.reasons.is_empty() {
+    if !tally.reasons.is_empty() && !tally.is_news && !tally.modules.is_empty() {
+        bail!(
+            "{name} was drained before, but it is not safe to take it down now{}",
+            tally.list_reasons()
+        );
+    } else if !tally.reasons.is_empty() {
         bail!(
             "{name} was not drained, and nothing has changed{}",
             tally.list_reasons()
         );
     }
     if tally.modules.is_empty() {
-        return tally.explain_absence(name, "drain");
+        return tally.explain_absence(name, "drain", host.has_skipped);
     }
     let (what, whom) = (tally.subject(), processes(tally.processes));
+    (tally.modules.iter()).for_each(|it| _ = warn_of_a_shared_subnet(it));
     for other in &tally.neighbours {
         output::note(&format!(
             "bml: warning: {other} is on the same interface, and stays in use; drain it too before \
@@ -81,7 +89,7 @@ pub fn undrain(args: &args::Undrain) -> Result<()> {
         );
     }
     if tally.modules.is_empty() {
-        return tally.explain_absence(&args.module, "undrain");
+        return tally.explain_absence(&args.module, "undrain", host.has_skipped);
     }
     let (what, whom) = (tally.subject(), processes(tally.processes));
     output::print(match tally.is_news {
@@ -94,6 +102,10 @@ fn open_decision() -> Result<Decision> {
     Decision::new().context("cannot make the file in which the decision is recorded")
 }
 
+fn who(answer: &Answer) -> String {
+    (answer.pid).map_or("a process".to_owned(), |pid| format!("process {pid}"))
+}
+
 fn processes(count: usize) -> String {
     format!("{count} process{}", if count == 1 { "" } else { "es" })
 }
@@ -103,6 +115,8 @@ struct Host {
     sockets: Vec<Socket>,
     order: DrainOrder,
     timeout: Duration,
+    skips_silent: bool,
+    has_skipped: bool,
 }
 
 impl Host {
@@ -116,6 +130,8 @@ impl Host {
                 lease: 2 * (args.timeout + ANSWER_TIME + MARGIN),
             },
             timeout: args.timeout,
+            skips_silent: args.skip_silent,
+            has_skipped: false,
         })
     }
 
@@ -132,15 +148,7 @@ impl Host {
                 .max(ANSWER_TIME);
             let attachment = decision.map(Decision::attachment);
             let mut answers = control::ask_with(&self.sockets, &request, attachment, time);
-            let strangers = answers
-                .extract_if(.., |it| it.reply == Err(Silence::Forbidden))
-                .count();
-            if strangers > 0 {
-                output::note(&format!(
-                    "bml: warning: this leaves out {} of other users; run it as root to include them\n",
-                    processes(strangers)
-                ));
-            }
+            self.leave_out(&mut answers);
             self.sockets = answers.iter().map(|it| it.socket).collect();
             let tally = Tally::of(&answers);
             let is_hopeless = tally.is_refused && matches!(step, DrainStep::Vet | DrainStep::Move);
@@ -148,6 +156,30 @@ impl Host {
                 return tally;
             }
             std::thread::sleep(POLL_PERIOD);
+        }
+    }
+
+    /// Drops the processes that the command may go on without, and says so. Other users' are no
+    /// concern of a user who has some too, but root must know that the port is free.
+    fn leave_out(&mut self, answers: &mut Vec<Answer>) {
+        let is_strange = |it: &Answer| it.reply == Err(Silence::Forbidden);
+        if !rustix::process::geteuid().is_root() && !answers.iter().all(is_strange) {
+            let strangers = answers.extract_if(.., |it| is_strange(it)).count();
+            if strangers > 0 {
+                output::note(&format!(
+                    "bml: warning: this leaves out {} of other users; run it as root to include them\n",
+                    processes(strangers)
+                ));
+            }
+        }
+        for answer in answers.extract_if(.., |it| self.skips_silent && it.reply.is_err()) {
+            if let Err(silence) = &answer.reply {
+                output::note(&format!(
+                    "bml: warning: {} {silence}, and is left out\n",
+                    who(&answer)
+                ));
+                self.has_skipped = true;
+            }
         }
     }
 
@@ -177,9 +209,7 @@ impl Tally {
     fn of(answers: &[Answer]) -> Self {
         let (mut tally, mut waits) = (Self::default(), Vec::new());
         for answer in answers {
-            let who = answer
-                .pid
-                .map_or("a process".to_owned(), |pid| format!("process {pid}"));
+            let who = who(answer);
             match &answer.reply {
                 Ok(Reply::Drain(report)) => {
                     tally.add(report);
@@ -195,8 +225,9 @@ impl Tally {
                 }
                 Err(Silence::Stopped) => tally
                     .reasons
-                    .push(format!("{who} is stopped; let it continue, and try again")),
-                Err(silence) => tally.reasons.push(format!("{who} {silence}")),
+                    .push(format!("{who} is stopped; let it continue and try again, or give --skip-silent")),
+                Err(Silence::Forbidden) => tally.reasons.push(format!("{who} belongs to another user; run this as that user or as root, or give --skip-silent")),
+ Err(silence) => tally.reasons.push(format!("{who} {silence}; --skip-silent leaves it out")),
                 Ok(_) => tally.reasons.push(format!("{who} {}", Silence::Nonsense)),
             }
         }
@@ -244,13 +275,16 @@ impl Tally {
     }
 
     /// No process has such a module. That is a mistake, unless the name is a real one.
-    fn explain_absence(&self, name: &str, verb: &str) -> Result<()> {
+    fn explain_absence(&self, name: &str, verb: &str, has_skipped: bool) -> Result<()> {
         let shown = escape(name);
-        match (exists(name)?, self.answered) {
+        if let Some(master) = master_of(name).filter(|_| self.answered > 0) {
+            return Err(Usage(format!("{name} belongs to {master}, and jobs know it only by that name; {verb} {master} unless that works without {name}")).into());
+        }
+        match (exists(name)?, self.answered + usize::from(has_skipped)) {
             (true, 0) => output::print(format!(
                 "No bml process runs in this network namespace, so there is nothing to {verb}. Jobs that start from now on will use {shown}.\n"
             )),
-            (true, _) => output::print(format!("No running process uses {shown}, so there is nothing to {verb}.\n")),
+            (true, _) => output::print(format!("No process that was asked uses {shown}, so there is nothing to {verb}.\n")),
             (false, 0) => Err(Usage(format!(
                 "no bml process runs in this network namespace, and this host has no module {name:?}; `bml info` lists them"
             )).into()),
@@ -260,24 +294,4 @@ impl Tally {
             }
         }
     }
-}
-
-/// Whether the name is that of a transport, or of an interface or RDMA port that this host has.
-fn exists(name: &str) -> Result<bool> {
-    let is_interface =
-        |name: &str| anyhow::Ok(bml_host::net::netdevs()?.iter().any(|it| it.name == name));
-    let is_rdma = |name: &str| {
-        let (device, port) = name.split_once(':').unwrap_or((name, "1"));
-        let path = format!("/sys/class/infiniband/{device}/ports/{port}");
-        !name.contains('/') && !port.is_empty() && Path::new(&path).exists()
-    };
-    Ok(match name.split_once(':') {
-        Some(("tcp", interface)) => is_interface(interface)?,
-        Some(("openib", port)) => is_rdma(port),
-        _ => {
-            ["sm", "sm:memory", "tcp", "openib"].contains(&name)
-                || is_interface(name)?
-                || is_rdma(name)
-        }
-    })
 }
