@@ -110,6 +110,31 @@ def impostor(number, kind):
                 held[-1].sendall(replies.get(kind, b""))
 
 
+def squat(count):
+    """Listens under the lowest names, and never answers."""
+    servers = [socket.socket(socket.AF_UNIX) for _ in range(int(count))]
+    for number, server in enumerate(servers, 100):
+        server.bind(f"\0bml-control-{number:016x}")
+        server.listen()
+    pathlib.Path("squatting").touch()
+    signal.pause()
+
+
+def linger():
+    """Sends each process a socket whose last close waits for an hour. They must be stopped."""
+    with socket.create_server(("127.0.0.1", 0)) as sink:
+        for name in names():
+            with socket.create_connection(sink.getsockname()) as clogged, connect(name) as client:
+                clogged.setblocking(False)
+                with contextlib.suppress(BlockingIOError):
+                    while True:
+                        clogged.send(bytes(1 << 16))
+                clogged.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("2i", 1, 3600))
+                socket.send_fds(client, [b"?"], [clogged.fileno()])
+        pathlib.Path("lingering").touch()
+        signal.pause()
+
+
 def watch(ending, *command):
     """Runs a live view on a terminal of 60 by 12, ends it, and prints the last whole frame."""
     master, slave = pty.openpty()

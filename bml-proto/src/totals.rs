@@ -64,6 +64,11 @@ impl Totals {
         Self(self.0.iter().map(growth).collect())
     }
 
+    /// Keeps the counters for which `keep` is true, given the module and the value.
+    pub fn retain(&mut self, mut keep: impl FnMut(Option<&str>, u64) -> bool) {
+        (self.0).retain(|(_, module), total| keep(module.as_deref(), *total));
+    }
+
     /// The counters in order, each with its module and its value.
     pub fn iter(&self) -> impl Iterator<Item = (Counter, Option<&str>, u64)> {
         (self.0.iter()).map(|((counter, module), total)| (*counter, module.as_deref(), *total))

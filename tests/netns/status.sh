@@ -99,7 +99,8 @@ case_a_dead_rail_is_blamed_until_it_is_mended() {
   mend_rail drop 1
   until_shown a ".degraded == [] and ($rail1 | .state == \"active\")"
   finish_stream
-  status_on a --prometheus --textfile bml.prom
+  (umask 077 && status_on a --prometheus --textfile bml.prom)
+  [[ $(stat -c %a bml.prom) == 644 ]] || fail "node_exporter could not read the metrics"
   expect_text bml.prom '^bml_processes\{state="running"\} 0$'
   expect_text bml.prom '^bml_rail_faults_total\{module="tcp:rail1"\} [1-9]'
 }
@@ -160,6 +161,36 @@ case_only_its_own_user_and_root_can_ask_a_process() {
   "${other[@]}" ./bml status --timeout 600 --json >other.json
   expect_json other.json '.jobs == [] and .hidden == 3'
   [[ ! -e asked1 ]] || fail "a request went to another user"
+
+  # It has more mute sockets than the command has threads.
+  kill "${PID[impostor]}"
+  spawn squatter "${other[@]}" "${CONTROL[0]}" control.py squat 600
+  eventually test -e squatting
+  STATUS=("$BML" status --timeout 1)
+  until_shown - "$RANK_1_WAITS"
+  finish_stuck
+}
+
+case_root_can_ask_a_job_in_a_user_namespace() {
+  local inside=(setpriv --reuid 61001 --regid 61001 --clear-groups unshare --map-root-user)
+  "${inside[@]}" true 2>/dev/null || skip "this needs root, and user namespaces for other users"
+  chmod 777 .
+  cp "$RANK" .
+  RANK=./scenario start_stuck 2 "${inside[@]}"
+  "${CONTROL[@]}" refused
+  until_shown - "$RANK_1_WAITS"
+  finish_stuck
+}
+
+case_a_client_that_blocks_the_control_thread_does_not_keep_the_job_from_ending() {
+  start_stuck 2
+  kill -STOP "${PID[rank0]}" "${PID[rank1]}"
+  until_shown - 'all(.jobs[].processes[]; .state == "stopped")'
+  spawn client "${CONTROL[@]}" linger
+  eventually test -e lingering
+  kill -CONT "${PID[rank0]}" "${PID[rank1]}"
+  STATUS=("$BML" status --timeout 0.1)
+  until_shown - 'all(.jobs[].processes[]; .state == "silent")'
   finish_stuck
 }
 

@@ -3,10 +3,10 @@
 //! A plain sum falls when a process ends. Prometheus takes that for a restart from 0, and so counts
 //! all that is left as new. The ledger adds up each endpoint's growth instead.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File, OpenOptions};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -19,7 +19,11 @@ use super::survey::Survey;
 /// An endpoint is forgotten once it has been missing from so many surveys that all processes answered.
 const MOST_MISSES: u8 = 3;
 /// While some process stays silent, those that have been missing longest go beyond this many.
-const MOST_MISSING: usize = 65_536;
+const MOST_MISSING: usize = 4096;
+/// Bounds on what a false report can leave in the ledger. A counter that is so high starts afresh.
+const MOST_COUNTERS: usize = 256;
+const LONGEST_NAME: usize = 128;
+const HIGHEST_COUNT: u64 = 1 << 63;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ledger {
@@ -62,14 +66,21 @@ impl Ledger {
         (self.endpoints.values_mut())
             .for_each(|it| it.misses = it.misses.saturating_add(all_answered.into()));
         for process in &survey.processes {
-            for endpoint in process.endpoints() {
+            for endpoint in process.endpoints().filter(|it| it.id.len() <= LONGEST_NAME) {
                 let entry = self
                     .endpoints
                     .entry((process.uid, endpoint.id.clone()))
                     .or_default();
                 let growth = endpoint.totals.since(&entry.totals);
-                self.totals.add_all(&growth);
+                let before = entry.totals.clone();
                 entry.totals.add_all(&growth);
+                let mut room = MOST_COUNTERS;
+                entry.totals.retain(|module, _| {
+                    let fits = room > 0 && module.is_none_or(|it| it.len() <= LONGEST_NAME);
+                    room -= usize::from(fits);
+                    fits
+                });
+                self.totals.add_all(&entry.totals.since(&before));
                 (entry.last_seen, entry.misses) = (self.surveys, 0);
             }
         }
@@ -78,6 +89,14 @@ impl Ledger {
         missing.sort_unstable();
         let cut = missing.iter().rev().nth(MOST_MISSING).copied();
         (self.endpoints).retain(|_, it| it.misses < MOST_MISSES && Some(it.last_seen) > cut);
+
+        // Ports come and go, so once there are many, those that no endpoint has are forgotten.
+        let is_crowded = self.totals.iter().count() > MOST_COUNTERS;
+        let in_use = self.endpoints.values().flat_map(|it| it.totals.iter());
+        let in_use = BTreeSet::from_iter(in_use.map(|(_, module, _)| module).chain([None]));
+        (self.totals).retain(|module, total| {
+            total < HIGHEST_COUNT && (!is_crowded || in_use.contains(&module))
+        });
     }
 }
 
@@ -100,8 +119,12 @@ pub fn write_textfile(file: &Path, ask: impl Fn() -> Result<Survey>) -> Result<(
     let text = ledger.metrics(&ask()?);
     save(&ledger, &mut store).with_context(|| cannot(&state))?;
     fs::remove_file(&draft).ok();
-    let written = (options.create_new(true).mode(0o644).open(&draft))
-        .and_then(|mut new| new.write_all(text.as_bytes()))
+    let written = (options.create_new(true).open(&draft))
+        .and_then(|mut new| {
+            // node_exporter is another user, whatever the umask says.
+            new.set_permissions(Permissions::from_mode(0o644))?;
+            new.write_all(text.as_bytes())
+        })
         .and_then(|()| fs::rename(&draft, file));
     written.with_context(|| cannot(file))
 }
@@ -164,6 +187,22 @@ mod tests {
         (0..MOST_MISSES).for_each(|_| assert_eq!(failovers(&[]), 19));
         let mut store = File::open(folder.path().join("bml.prom.state")).unwrap();
         assert!(load(&mut store).endpoints.is_empty());
+    }
+
+    #[test]
+    fn a_false_report_leaves_nothing_lasting_in_the_ledger() {
+        let (mut ledger, mut false_one) = (Ledger::default(), survey(&[(0, Some(u64::MAX))]));
+        let totals = &mut false_one.processes[0].report.as_mut().unwrap().endpoints[0].totals;
+        (0..10_000).for_each(|it| totals.add(Counter::Faults, Some(&it.to_string()), 1));
+        ledger.metrics(&false_one);
+        let honest = || survey(&[(1, Some(2))]);
+        (0..MOST_MISSES).for_each(|_| drop(ledger.metrics(&honest())));
+        assert!(
+            ledger
+                .metrics(&honest())
+                .contains("\nbml_failovers_total 2\n")
+        );
+        assert!(ledger.totals.iter().count() <= MOST_COUNTERS);
     }
 
     #[test]

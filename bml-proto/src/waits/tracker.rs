@@ -33,7 +33,7 @@ struct Call {
     since: Option<Time>,
 }
 
-/// Peeks for one message, in a row, that have found nothing.
+/// Peeks in a row that have found nothing.
 struct Peeks {
     filter: Filter,
     /// How many messages had come by the first. Any more, and the program may have found its own.
@@ -42,6 +42,29 @@ struct Peeks {
     is_fresh: bool,
     /// The first and the last mark that followed one.
     marks: Option<(Time, Time)>,
+}
+
+impl Peeks {
+    /// A program that tries several sources or tags in turn waits for any.
+    fn add(&mut self, filter: &Filter) {
+        self.is_fresh = true;
+        self.filter.source.take_if(|it| Some(*it) != filter.source);
+        if self.filter.wanted != filter.wanted {
+            (self.filter.wanted.tag, self.filter.wanted.ignore) = (0, u64::MAX);
+        }
+    }
+
+    /// False once they have stopped.
+    fn mark(&mut self, now: Time) -> bool {
+        let (first, last) = self.marks.unwrap_or((now, now));
+        if !std::mem::take(&mut self.is_fresh) {
+            return now < last + PEEK_LAPSES;
+        }
+        // While they go on, the timers run once a second at least.
+        let has_paused = now > last + 3 * PEEK_LAPSES;
+        self.marks = Some((if has_paused { now } else { first }, now));
+        true
+    }
 }
 
 struct Label {
@@ -75,11 +98,7 @@ impl Tracker {
         for call in &mut self.calls {
             call.since.get_or_insert(now);
         }
-        if let Some(peeks) = &mut self.peeks
-            && std::mem::take(&mut peeks.is_fresh)
-        {
-            peeks.marks = Some((peeks.marks.map_or(now, |(first, _)| first), now));
-        }
+        self.peeks.take_if(|it| !it.mark(now));
     }
 
     pub(crate) fn age(&self, generation: u32, now: Time) -> Duration {
@@ -117,9 +136,7 @@ impl Tracker {
         match &mut self.peeks {
             // A runtime looks for these all the time, also while its program computes.
             _ if filter.wanted.space == Space::UNTAGGED && filter.source.is_none() => {}
-            Some(peeks) if peeks.arrivals == arrivals && peeks.filter == *filter => {
-                peeks.is_fresh = true
-            }
+            Some(peeks) if peeks.arrivals == arrivals => peeks.add(filter),
             peeks => {
                 *peeks = Some(Peeks {
                     filter: *filter,
@@ -167,5 +184,38 @@ impl Tracker {
         let Label { name, collective } = self.labels.get(&key)?;
         let group = collective.and_then(|_| name.rsplit_once('/'));
         Some((group.map_or(name, |(group, _)| group), *collective))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Match;
+
+    #[test]
+    fn peeks_for_several_messages_in_turn_are_one_wait_until_they_stop() {
+        let (mut tracker, second) = (Tracker::new(1), Duration::from_secs(1));
+        let filter = |peer: u32| Filter {
+            source: Some(peer),
+            wanted: Match::tag(peer.into()),
+        };
+        for step in 0..=10 {
+            tracker.note_peek(&filter(step % 2), 0);
+            tracker.mark(1, second * step);
+        }
+        let (seen, age) = tracker.peeks(0, second * 10).unwrap();
+        assert_eq!(
+            (seen.source, seen.wanted.ignore, age),
+            (None, u64::MAX, second * 10)
+        );
+        assert_eq!(tracker.peeks(1, second * 10), None);
+
+        tracker.mark(1, second * 60);
+        tracker.note_peek(&filter(5), 0);
+        tracker.mark(1, second * 61);
+        assert_eq!(
+            tracker.peeks(0, second * 61),
+            Some((filter(5), Duration::ZERO))
+        );
     }
 }

@@ -1,12 +1,12 @@
 //! Asks every process at once. Anybody may serve a socket, so neither its time nor its size is trusted.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use bml_host::Credentials;
@@ -18,6 +18,8 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
     SocketFlags, SocketType,
 };
+use rustix::process::{Uid, geteuid};
+use rustix::thread::set_thread_res_uid;
 
 use super::message::{self, Flaw, LONGEST_REPLY, Reply, Request};
 use super::name::{self, Socket};
@@ -26,8 +28,11 @@ use super::procfs::{self, Halt};
 /// Each has a descriptor, and the usual limit on those is 1024.
 const MOST_THREADS: usize = 512;
 const STACK: usize = 256 << 10;
-/// What all of one user's processes may send, so that one user cannot crowd out another.
-const BYTES_PER_USER: usize = 256 << 20;
+/// What all of one user's processes may send, and its decoded form take, so that one user cannot
+/// crowd out another.
+const BYTES_PER_USER: usize = 1 << 30;
+/// How long the threads have beyond the deadline, to say why they had no reply.
+const GRACE: Duration = Duration::from_secs(1);
 /// How often a process that has not answered is looked at, in case it is stopped.
 const LOOK: Duration = Duration::from_millis(200);
 /// The pause before trying again, after a server has dropped the connection to make room.
@@ -73,7 +78,7 @@ impl fmt::Display for Silence {
             Self::Late => "did not answer in time",
             Self::OutOfDescriptors => "has no free descriptor to answer with; raise its limit",
             Self::Version => "runs another release of bml; use that release's command",
-            Self::Nonsense => "sent something that is no reply",
+            Self::Nonsense => "sent something that is no reply, or too much",
             Self::Failed(error) => return write!(f, "could not be asked: {error}"),
         })
     }
@@ -92,43 +97,42 @@ pub fn ask_with(
     attachment: Option<BorrowedFd<'_>>,
     timeout: Duration,
 ) -> Vec<Answer> {
-    let round = Round {
-        attachment,
-        request: message::encode(request),
-        deadline: Instant::now() + timeout,
-        stopped: OnceLock::new(),
-        received: Mutex::default(),
+    let answers = match attachment
+        .map(|it| rustix::io::fcntl_dupfd_cloexec(it, 3))
+        .transpose()
+    {
+        Ok(attachment) => Round::new(sockets, request, attachment, timeout).run(),
+        Err(error) => (sockets
+            .iter()
+            .map(|it| Some(Answer::of(*it, Silence::Failed(error)))))
+        .collect(),
     };
-    let answers = Vec::from_iter(sockets.iter().map(|_| OnceLock::new()));
-    let next = AtomicUsize::new(0);
-    let work = || {
-        while let place = next.fetch_add(1, Ordering::Relaxed)
-            && let Some(socket) = sockets.get(place)
-        {
-            answers[place].get_or_init(|| round.ask(*socket));
-        }
-    };
-    std::thread::scope(|scope| {
-        let start = || (std::thread::Builder::new().stack_size(STACK)).spawn_scoped(scope, work);
-        // If threads run short, those that there are do the rest.
-        for _ in 1..sockets.len().min(MOST_THREADS) {
-            if next.load(Ordering::Relaxed) >= sockets.len() || start().is_err() {
-                break;
-            }
-        }
-        work();
-    });
-    let answers = answers.into_iter();
-    answers.filter_map(|it| it.into_inner()?).collect()
+    answers.into_iter().flatten().collect()
 }
 
-struct Round<'a> {
-    attachment: Option<BorrowedFd<'a>>,
+impl Answer {
+    fn of(socket: Socket, silence: Silence) -> Self {
+        let (pid, uid, reply) = (None, socket.owner, Err(silence));
+        Self {
+            socket,
+            pid,
+            uid,
+            reply,
+        }
+    }
+}
+
+struct Round {
+    /// Each with its place among the answers. The last is asked first.
+    queue: Mutex<Vec<(usize, Socket)>>,
+    attachment: Option<OwnedFd>,
     request: Vec<u8>,
     deadline: Instant,
     stopped: OnceLock<HashMap<u64, u32>>,
     /// Bytes, by user.
     received: Mutex<HashMap<Option<u32>, usize>>,
+    /// Held while a reply is decoded, since its weight is known only afterwards.
+    decoding: Mutex<()>,
 }
 
 /// Why one attempt gave no reply.
@@ -150,16 +154,76 @@ impl From<Errno> for Miss {
     }
 }
 
-impl Round<'_> {
-    fn ask(&self, socket: Socket) -> Option<Answer> {
-        let mut answer = Answer {
-            socket,
-            pid: None,
-            uid: None,
-            reply: Err(Silence::Late),
+impl Round {
+    fn new(
+        sockets: &[Socket],
+        request: &Request,
+        attachment: Option<OwnedFd>,
+        timeout: Duration,
+    ) -> Arc<Self> {
+        // A user with more sockets than there are threads must not keep the others' from being asked.
+        let mut counts = HashMap::<_, usize>::new();
+        (sockets.iter()).for_each(|it| *counts.entry(it.owner).or_default() += 1);
+        let mut queue = Vec::from_iter(sockets.iter().copied().enumerate());
+        queue.sort_by_key(|(_, it)| Reverse(counts[&it.owner]));
+        Arc::new(Self {
+            queue: Mutex::new(queue),
+            attachment,
+            request: message::encode(request),
+            deadline: Instant::now() + timeout,
+            stopped: OnceLock::new(),
+            received: Mutex::default(),
+            decoding: Mutex::default(),
+        })
+    }
+
+    /// A thread that is held up is left behind. A false server can do that with a socket that lingers.
+    fn run(self: Arc<Self>) -> Vec<Option<Answer>> {
+        let mut sockets = self.queue.lock().clone();
+        sockets.sort_unstable();
+        let mut answers = Vec::from_iter(
+            sockets
+                .iter()
+                .map(|it| Some(Answer::of(it.1, Silence::Late))),
+        );
+        let (sender, results) = mpsc::channel();
+        let work = || {
+            let (round, sender) = (Arc::clone(&self), sender.clone());
+            move || {
+                let next = || round.queue.lock().pop();
+                while let Some((place, socket)) = next() {
+                    sender.send((place, round.ask(socket))).ok();
+                }
+            }
         };
+        // If threads run short, those that there are do the rest.
+        let start = |_: &usize| {
+            let is_needed = !self.queue.lock().is_empty();
+            is_needed
+                && (std::thread::Builder::new().stack_size(STACK))
+                    .spawn(work())
+                    .is_ok()
+        };
+        if (0..MOST_THREADS).take_while(start).count() == 0 {
+            work()();
+        }
+        drop(sender);
+        let left = || (self.deadline + GRACE).saturating_duration_since(Instant::now());
+        while let Ok((place, answer)) = results.recv_timeout(left()) {
+            answers[place] = answer;
+        }
+        answers
+    }
+
+    fn ask(&self, socket: Socket) -> Option<Answer> {
+        let mut answer = Answer::of(socket, Silence::Late);
+        let mut disguise = None;
         answer.reply = loop {
-            match self.attempt(&mut answer) {
+            match self.attempt(&mut answer, disguise) {
+                // In a user namespace of its own, a process knows its own user and not the host's root.
+                Ok(Reply::Forbidden) if disguise.is_none() && geteuid().is_root() => {
+                    disguise = Some(answer.uid.unwrap_or(0));
+                }
                 Ok(Reply::Forbidden) => break Err(Silence::Forbidden),
                 Ok(Reply::Unreadable) => break Err(Silence::Version),
                 Ok(reply) => break Ok(reply),
@@ -177,12 +241,17 @@ impl Round<'_> {
         Some(left).filter(|it| !it.is_zero()).ok_or(Silence::Late)
     }
 
-    fn attempt(&self, answer: &mut Answer) -> Result<Reply, Miss> {
-        let stream = self.connect(answer)?;
+    fn attempt(&self, answer: &mut Answer, disguise: Option<u32>) -> Result<Reply, Miss> {
+        // A server that began as root may have become our user since. It knows.
+        let may_ask =
+            |uid| geteuid().is_root() || Credentials { pid: None, uid }.is_own_user_or_root();
+        if answer.socket.owner.is_some_and(|uid| !may_ask(uid)) {
+            return Err(Silence::Forbidden.into());
+        }
+        let stream = self.connect(answer, disguise)?;
         let server = Credentials::of_peer(&stream)?;
         (answer.pid, answer.uid) = (server.pid, Some(server.uid));
-        // A server that began as root may have become our user since. It knows.
-        if !server.is_own_user_or_root() && !rustix::process::geteuid().is_root() {
+        if !may_ask(server.uid) {
             return Err(Silence::Forbidden.into());
         }
         if answer.pid.and_then(procfs::halt) == Some(Halt::Signal) {
@@ -190,23 +259,24 @@ impl Round<'_> {
         }
         // If this fails, the server may still have said why.
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        let attachment = self.attachment.as_ref().map(AsFd::as_fd);
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut extras = SendAncillaryBuffer::new(&mut space);
-        if self.attachment.is_some() {
-            extras.push(SendAncillaryMessage::ScmRights(self.attachment.as_slice()));
+        if attachment.is_some() {
+            extras.push(SendAncillaryMessage::ScmRights(attachment.as_slice()));
         }
         net::sendmsg(&stream, &[IoSlice::new(&self.request)], &mut extras, flags).ok();
         self.receive(&stream, answer)
     }
 
-    fn connect(&self, answer: &mut Answer) -> Result<OwnedFd, Miss> {
+    fn connect(&self, answer: &mut Answer, disguise: Option<u32>) -> Result<OwnedFd, Miss> {
         let address = name::address(answer.socket.number).map_err(|_| Errno::INVAL)?;
         let (family, kind) = (AddressFamily::UNIX, SocketType::STREAM);
         let stream = net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
         let mut patience = Duration::from_millis(1);
         loop {
             set_socket_timeout(&stream, Timeout::Send, Some(patience))?;
-            match net::connect(&stream, &address) {
+            match as_user(disguise, || net::connect(&stream, &address))? {
                 Ok(()) => return Ok(stream),
                 Err(Errno::CONNREFUSED | Errno::PROTOTYPE) => return Err(Miss::Ended),
                 Err(Errno::AGAIN | Errno::INTR) => {}
@@ -234,9 +304,18 @@ impl Round<'_> {
                 Err(Errno::AGAIN) => self.wait(stream, answer.pid)?,
                 Err(error) => return Err(error.into()),
             }
+            let _alone = message::is_whole(&bytes).then(|| self.decoding.lock());
+            self.charge(answer.uid, 0)?;
             match message::decode(&bytes, LONGEST_REPLY) {
                 Ok(None) => {}
-                Ok(Some(reply)) => return Ok(reply),
+                Ok(Some(reply)) => {
+                    let weight = match &reply {
+                        Reply::Status(report) => report.weight(),
+                        _ => bytes.len() * size_of::<[String; 2]>(),
+                    };
+                    self.charge(answer.uid, weight)?;
+                    return Ok(reply);
+                }
                 Err(Flaw::Version) => return Err(Silence::Version.into()),
                 Err(Flaw::Malformed) => return Err(Silence::Nonsense.into()),
             }
@@ -264,4 +343,15 @@ impl Round<'_> {
             false => Ok(()),
         }
     }
+}
+
+/// Runs `run` with that effective user, in this thread alone. Only root can.
+fn as_user<T>(uid: Option<u32>, run: impl FnOnce() -> T) -> Result<T, Silence> {
+    let Some(uid) = uid.filter(|uid| *uid != u32::MAX) else {
+        return Ok(run());
+    };
+    set_thread_res_uid(None, Uid::from_raw(uid), None).map_err(|_| Silence::Forbidden)?;
+    let result = run();
+    set_thread_res_uid(None, Uid::ROOT, None).map_err(Silence::Failed)?;
+    Ok(result)
 }

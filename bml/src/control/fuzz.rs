@@ -1,12 +1,14 @@
 //! Entry points for the fuzz targets.
 
+use std::collections::HashMap;
+
 use bml_proto::Totals;
 
 use super::message::{self, LONGEST_REPLY, LONGEST_REQUEST, Reply, Request};
 use super::metrics::Metrics;
 use super::origin::Origin;
 use super::report::ProcessReport;
-use super::{name, procfs};
+use super::{name, owners, procfs};
 
 /// The bytes of a request for the status, and of this reply to it.
 pub fn seeds(report: ProcessReport) -> [Vec<u8>; 2] {
@@ -17,6 +19,7 @@ pub fn seeds(report: ProcessReport) -> [Vec<u8>; 2] {
 /// Gives the bytes to each parser. If they are a report, this is it, with its metrics.
 pub fn parse(bytes: &[u8]) -> Option<(ProcessReport, String)> {
     name::parse(bytes);
+    owners::parse(bytes, &mut HashMap::new());
     procfs::parse_stat(bytes);
     Origin::parse(bytes, bytes, 1);
     message::decode::<Request>(bytes, LONGEST_REQUEST).ok();

@@ -52,6 +52,13 @@ pub(super) fn encode(message: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
+/// Whether `bytes` hold as much as their header announces.
+pub(super) fn is_whole(bytes: &[u8]) -> bool {
+    (bytes.split_first_chunk::<HEADER>()).is_some_and(|(&[.., a, b, c, d], body)| {
+        body.len() >= u32::from_le_bytes([a, b, c, d]) as usize
+    })
+}
+
 /// The message that `bytes` begin with, or `None` if more must come. It is `longest` bytes at most.
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], longest: usize) -> Result<Option<T>, Flaw> {
     if !MAGIC.starts_with(&bytes[..bytes.len().min(MAGIC.len())]) {

@@ -148,7 +148,15 @@ impl Metrics<'_> {
 
     /// Also gives how many modules of other hosts are to blame.
     fn modules(&self) -> (Modules, usize) {
+        // These first, so that no others can take their places.
         let mut modules = Modules::default();
+        let mut elsewhere = 0;
+        for port in degraded(self.reports) {
+            match self.reports.iter().any(|it| it.host == port.host) {
+                true => modules.update(&port.module, |it| it.is_blamed = true),
+                false => elsewhere += 1,
+            }
+        }
         for peer in self.peers().filter(|it| !has_ended(it)) {
             for rail in &peer.rails {
                 modules.update(&rail.local, |it| {
@@ -172,13 +180,6 @@ impl Metrics<'_> {
                 let sum = it.counters.entry(counter).or_default();
                 *sum = sum.saturating_add(total);
             });
-        }
-        let mut elsewhere = 0;
-        for port in degraded(self.reports) {
-            match self.reports.iter().any(|it| it.host == port.host) {
-                true => modules.update(&port.module, |it| it.is_blamed = true),
-                false => elsewhere += 1,
-            }
         }
         (modules, elsewhere)
     }

@@ -6,7 +6,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `message` | Requests and replies, and their bytes |
-//! | `name` | What a socket is called, and finding them all |
+//! | `name`, `owners` | What a socket is called; finding them all, and their users |
 //! | `presence` | Starting the service with a process's first endpoint, and ending it with the last |
 //! | `server` | The thread that admits clients, and bounds what they cost |
 //! | `answer`, `member` | Carrying out a request; an endpoint as a request sees it |
@@ -27,6 +27,7 @@ mod name;
 mod odometer;
 mod order;
 mod origin;
+mod owners;
 mod presence;
 mod procfs;
 mod report;

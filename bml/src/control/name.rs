@@ -4,6 +4,8 @@ use std::io;
 
 use rustix::net::SocketAddrUnix;
 
+use super::owners;
+
 const PREFIX: &str = "bml-control-";
 const TABLE: &str = "/proc/net/unix";
 /// The table's flags for a socket that listens.
@@ -15,6 +17,8 @@ pub struct Socket {
     /// Random, so that nobody can take the name first, and no PID namespace repeats it.
     pub(super) number: u64,
     pub(super) inode: u64,
+    /// The user who made it, if the kernel says.
+    pub(super) owner: Option<u32>,
 }
 
 pub(super) fn address(number: u64) -> io::Result<SocketAddrUnix> {
@@ -32,7 +36,9 @@ pub fn sockets() -> io::Result<Vec<Socket>> {
         std::fs::read(TABLE).map_err(explain)
     };
     // The kernel gives it a page at a time, and can skip a line when other sockets close meanwhile.
-    Ok(parse(&[read()?, read()?].concat()))
+    let (mut sockets, owners) = (parse(&[read()?, read()?].concat()), owners::by_inode());
+    (sockets.iter_mut()).for_each(|it| it.owner = owners.get(&it.inode).copied());
+    Ok(sockets)
 }
 
 pub(super) fn parse(table: &[u8]) -> Vec<Socket> {
@@ -44,7 +50,11 @@ pub(super) fn parse(table: &[u8]) -> Vec<Socket> {
         let digits = path.strip_prefix('@')?.strip_prefix(PREFIX)?;
         let number = u64::from_str_radix(digits, 16).ok()?;
         let inode = inode.parse().ok()?;
-        (digits == format!("{number:016x}")).then_some(Socket { number, inode })
+        (digits == format!("{number:016x}")).then_some(Socket {
+            number,
+            inode,
+            owner: None,
+        })
     };
     let mut sockets = Vec::from_iter(table.split(|byte| *byte == b'\n').filter_map(socket));
     sockets.sort_unstable();
@@ -66,6 +76,13 @@ mod tests {
             0: 00000002 00000000 00010000 0001 01 75 /bml-control-00000000000000fc\n\
             0: 00000002 00000000 00010000 0001 01 71 @bml-control-00000000000000ff\n";
         let (number, inode) = (255, 71);
-        assert_eq!(parse(table), [Socket { number, inode }]);
+        assert_eq!(
+            parse(table),
+            [Socket {
+                number,
+                inode,
+                owner: None
+            }]
+        );
     }
 }

@@ -30,6 +30,9 @@ mca_params::declare! {
 /// Only a child that was forked while another thread held the lock waits so long.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Any client can send along a socket that lingers, and so hold the thread up as it drops that client.
+const THREAD_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// The socket opens only while so many descriptors are free, since the job needs them more: once its
 /// transports are open, and before they are.
 const SPARE_DESCRIPTORS: usize = 8;
@@ -105,7 +108,8 @@ struct Service {
 
 /// What the thread has too.
 struct Shared {
-    listener: Descriptor,
+    /// The thread takes it out and closes it, since that can block: see [`THREAD_TIMEOUT`].
+    listener: Mutex<Option<Arc<Descriptor>>>,
     members: Mutex<Vec<Arc<Member>>>,
     start_ups: Mutex<Vec<Instant>>,
     origin: Origin,
@@ -158,8 +162,9 @@ impl Service {
                 "too few descriptors are free; raise `ulimit -n`",
             ));
         }
+        let listener = Arc::new(server::listen()?);
         let shared = Arc::new(Shared {
-            listener: server::listen()?,
+            listener: Mutex::new(Some(Arc::clone(&listener))),
             members: Mutex::default(),
             start_ups: Mutex::default(),
             origin: Origin::own(),
@@ -170,10 +175,12 @@ impl Service {
         let thread = bml_host::spawn(CONTROL_THREAD_NAME, move || {
             (own.thread_key).store(bml_host::thread_key(), Ordering::Relaxed);
             server::serve(
-                &own.listener,
+                &listener,
                 |request, attachment| own.answer(request, attachment),
                 || own.tend(),
             );
+            own.listener.lock().take();
+            drop(listener);
         })?;
         Ok(Arc::new(Self {
             shared,
@@ -195,10 +202,24 @@ impl Drop for Service {
             return std::mem::forget(thread);
         }
         // The thread sees this as a hang-up.
-        shutdown(&self.shared.listener, Shutdown::Both).ok();
+        if let Some(listener) = &*self.shared.listener.lock() {
+            shutdown(listener, Shutdown::Both).ok();
+        }
         // It may be this one: it runs wakers, and as a process's last thread the exit handlers.
         if self.shared.thread_key.load(Ordering::Relaxed) != bml_host::thread_key() {
-            thread.map(JoinHandle::join);
+            thread.into_iter().for_each(join_or_leave);
         }
     }
+}
+
+fn join_or_leave(thread: JoinHandle<()>) {
+    let (began, mut pause) = (Instant::now(), Duration::from_micros(20));
+    while !thread.is_finished() {
+        if began.elapsed() > THREAD_TIMEOUT {
+            return;
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(10));
+    }
+    thread.join().ok();
 }

@@ -54,6 +54,22 @@ pub struct Seat {
 }
 
 impl ProcessReport {
+    /// The memory that its lists take, which can be many times their bytes on the wire.
+    pub(super) fn weight(&self) -> usize {
+        let of_endpoint = |it: &EndpointReport| {
+            let rails = it.peers.iter().map(|(_, peer)| size_of_val(&*peer.rails));
+            let lists = [
+                size_of_val(it),
+                size_of_val(&*it.peers),
+                size_of_val(&*it.waits),
+                size_of_val(&*it.down_ports),
+            ];
+            let counters = it.totals.iter().count() * size_of::<[String; 4]>();
+            rails.chain(lists).sum::<usize>() + counters
+        };
+        size_of_val(&*self.waits) + self.endpoints.iter().map(of_endpoint).sum::<usize>()
+    }
+
     fn observations(&self) -> impl Iterator<Item = Observation<'_>> {
         let host = self.host.as_str();
         let peers = self.endpoints.iter().flat_map(|it| &it.peers);

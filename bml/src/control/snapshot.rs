@@ -69,6 +69,8 @@ fn of_endpoint(member: &Member, host: &mut Option<String>) -> EndpointReport {
         (report.waits, report.own_peer) = (inspector.waits(), inspector.own_peer());
         worker.live_peers()
     });
+    // Without the lock, a drained port cannot be told from one that has failed.
+    report.down_ports.retain(|_| in_use.is_some());
     report.is_complete = in_use.is_some();
     let mut is_exact = in_use.is_some();
     for (turn, peers) in in_use.unwrap_or_default().chunks(PEERS_AT_ONCE).enumerate() {
