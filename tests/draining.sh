@@ -15,6 +15,9 @@ until_state() {
 carried_without() {
   local before
   until_state "$1" drained
+  # A report that was begun before the command returned may lack the last bytes.
+  until_grown 1 .at 0.001
+  until_grown 1 .at 0.001
   before=$(reading 1 ".rails[\"$1\"].bytes")
   until_grown 1 ".rails[\"$2\"].bytes" "${3:-2000000}"
   holds 1 ".rails[\"$1\"].bytes == $before" || fail "$1 carried bytes while it was drained"

@@ -79,6 +79,8 @@ case_the_last_path_is_refused_and_a_drained_one_is_the_last_resort() {
   cat rank?.err >job.log
   expect_text job.log 'WARN.*tcp:rail0 is drained, but carries traffic as a last resort'
   mend_rail drop 1
+  until_state tcp:rail0 drained
+  drain b rail0
   carried_without tcp:rail0 tcp:rail1
   finish_stream
 }
