@@ -40,8 +40,8 @@ lose_on_port() { filter "$1" "$2" "iifname $2 meta l4proto tcp numgen inc mod 16
 corrupt_port() { alter "$1" 900 "iifname $2 meta length > 1200 numgen inc mod 8 == 0"; }
 
 expect_throttled() {
-  tc -n "$1" -s qdisc show dev "$2" >qdisc
-  expect_text qdisc 'overlimits [1-9]'
+  tc -n "$1" -s qdisc show dev "$2" >shaper
+  expect_text shaper 'overlimits [1-9]'
 }
 
 # expect_blamed JSON: the host, module and kind of each entry.

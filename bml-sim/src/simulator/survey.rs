@@ -257,7 +257,7 @@ fn reserves_and_standbys_behind_rdma_are_measured_too() {
 
 /// `make simulate-check` runs it.
 #[test]
-#[ignore = "it takes a minute"]
+#[ignore = "it takes minutes"]
 fn four_bad_ports_are_named_among_a_thousand_ranks() {
     let seed = std::env::var("BML_SIM_SEED").map_or(0, |it| it.parse().unwrap_or(0));
     four_faults(seed, 1000);
