@@ -38,7 +38,7 @@ pub trait Component: Sync {
         ))
     }
 
-    /// The ports that the parameters ask for and that are down now, by name, each with the cause.
+    /// The ports that are meant to be used and that are down now, by name, each with the cause.
     fn down_ports(&self, _params: &Params) -> Vec<(String, Fault)> {
         Vec::new()
     }

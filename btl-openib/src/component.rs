@@ -47,8 +47,16 @@ impl Component for Openib {
     }
 
     fn down_ports(&self, params: &mca_params::Params) -> Vec<(String, Fault)> {
-        let down = read_settings(params).map(|it| crate::sysfs::included_but_down(&it.devices));
-        down.unwrap_or_default()
+        let settings = read_settings(params).ok();
+        let Some(settings) = settings.filter(|_| self.device_class().is_some()) else {
+            return Vec::new();
+        };
+        crate::sysfs::down_ports(&settings.devices, |name| {
+            let netdevs = bml_host::net::netdevs().unwrap_or_default();
+            let own = netdevs.iter().filter(|it| it.name == name && it.is_up);
+            (own.flat_map(|it| it.subnets()))
+                .any(|net| settings.addresses.allows(name, &[net.addr()]))
+        })
     }
 
     fn device_class(&self) -> Option<&'static str> {

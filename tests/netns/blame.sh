@@ -108,6 +108,29 @@ case_two_hosts_cannot_tell_which_end_drops() {
   expect_json rank0.out '[.degraded[] | [.peers, .certain]] == [[["node2"], false], [["node1"], false]]'
 }
 
+# Each port has a subnet of its own, so every port of one host reaches every port of another.
+case_a_dead_port_behind_a_router_is_named() {
+  local host rail
+  cluster 2 2
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  for host in 1 2; do
+    for rail in 0 1; do
+      ip link set "port$rail-$host" nomaster
+      ip address add "198.19.$host$rail.1/24" dev "port$rail-$host"
+      ip -n "node$host" -batch - <<<"address flush dev eth$rail
+        address add 198.19.$host$rail.2/24 dev eth$rail
+        route add 198.19.0.0/16 via 198.19.$host$rail.1 dev eth$rail metric $rail"
+    done
+  done
+  JOB_ROOT=198.19.10.2:7400
+  kill_port node2 eth1
+  check 0 --json --mca bml_connect_timeout 2s
+  expect_dropped node2 eth1
+  expect_clean_check rank0.out
+  expect_json rank0.out 'any(.degraded[]; .host == "node2" and .module == "tcp:eth1")
+    and all(.degraded[]; .module == "tcp:eth1")'
+}
+
 case_a_named_interface_that_is_down_is_degraded_without_a_module() {
   cluster 2 2
   ip -n node2 address flush dev eth1

@@ -30,6 +30,11 @@ pub fn examine(job: &Job, report: &mut Report) {
         evidence.extend(rails_as_they_stood(report));
     }
     report.degraded = survey.degraded(&evidence);
+    // A host that dies can lose its rails one by one, and each then looks like a bad port.
+    if !report.errors.is_empty() {
+        (report.degraded)
+            .retain(|it| !matches!(it.kind, TroubleKind::Silent | TroubleKind::Broken));
+    }
     report.ports = survey.ports().iter().map(PortReport::new).collect();
 }
 

@@ -13,8 +13,9 @@ const LONGEST: u64 = 256 << 20;
 
 /// On rank 0. A rank that cannot report is there with the reason.
 pub fn collect(job: &Job, own: Findings) -> Vec<Findings> {
-    let others = (1..job.size()).map(|rank| {
-        receive(job, rank).unwrap_or_else(|error| {
+    let expected = Vec::from_iter((1..job.size()).map(|rank| expect(job, rank)));
+    let others = expected.into_iter().map(|receive| {
+        receive().unwrap_or_else(|error| {
             let mut absent = Findings::default();
             absent.note_error(0, &error);
             absent
@@ -30,14 +31,19 @@ pub fn send(job: &Job, rank: u32, value: &impl Serialize) -> Result<()> {
     Ok(job.send(peer, BODY, &bytes)?)
 }
 
-pub fn receive<T: DeserializeOwned>(job: &Job, rank: u32) -> Result<T> {
+/// Posts the receive of a value, and gives the call that waits for it. A silent rank is given up only
+/// once it has been awaited for long, so all should be awaited at the same time.
+pub fn expect<T: DeserializeOwned>(job: &Job, rank: u32) -> impl FnOnce() -> Result<T> {
     let peer = job.peer(rank);
-    let len = job.recv(peer, LENGTH, &mut [])?.data.unwrap_or_default();
-    ensure!(
-        len <= LONGEST,
-        "rank {rank} announced a report of {len} bytes"
-    );
-    let mut bytes = vec![0; len as usize];
-    job.recv(peer, BODY, &mut bytes)?;
-    Ok(postcard::from_bytes(&bytes)?)
+    let length = job.irecv(peer, LENGTH, Vec::<u8>::new());
+    move || {
+        let len = length.wait().0?.data.unwrap_or_default();
+        ensure!(
+            len <= LONGEST,
+            "rank {rank} announced a report of {len} bytes"
+        );
+        let mut bytes = vec![0; len as usize];
+        job.recv(peer, BODY, &mut bytes)?;
+        Ok(postcard::from_bytes(&bytes)?)
+    }
 }

@@ -29,9 +29,10 @@ pub fn conduct(job: &Job, routes: &[Route], survey: &mut Survey) -> Vec<String> 
             let sent = gather::send(job, *rank, &Instruction::Measure(std::mem::take(order)));
             sent.map_err(|error| errors.push(seen_here(error))).is_ok()
         });
+        let expected = Vec::from_iter(step.into_keys().map(|it| (it, gather::expect(job, it))));
         let first = order.map(|order| (0, own.carry_out(&order)));
-        let answer = |rank| gather::receive(job, rank).unwrap_or_else(|it| Err(seen_here(it)));
-        let others = step.into_keys().map(|rank| (rank, answer(rank)));
+        let others = (expected.into_iter())
+            .map(|(rank, receive)| (rank, receive().unwrap_or_else(|it| Err(seen_here(it)))));
         for (rank, answer) in first.into_iter().chain(others) {
             match answer {
                 Ok(answer) => survey.record(rank, answer),
@@ -52,7 +53,7 @@ pub fn dismiss(job: &Job, failure: Option<String>) {
 pub fn obey(job: &Job, routes: &[Route]) -> Result<Option<String>> {
     let mut surveyor = Surveyor::new(job, routes);
     loop {
-        match gather::receive(job, 0)? {
+        match gather::expect(job, 0)()? {
             Instruction::Measure(order) => gather::send(job, 0, &surveyor.carry_out(&order))?,
             Instruction::Leave(failure) => return Ok(failure),
         }

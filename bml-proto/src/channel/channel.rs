@@ -808,7 +808,6 @@ impl Channel {
             now: shared.now,
             port_fault: &|module| io.port_fault(module).cloned(),
             peer_answers: self.route().primary().is_some()
-                && !self.connection.paths().is_peer_in_doubt()
                 && !self.connection.paths().is_peer_in_doubt(),
         })
     }

@@ -72,6 +72,7 @@ pub(super) struct RailTest {
     /// Both ends' totals, at the first reply and at the latest.
     losses: Option<[Losses; 2]>,
     figures: Option<Figures>,
+    has_transferred: bool,
 }
 
 impl RailTest {
@@ -87,6 +88,7 @@ impl RailTest {
             unanswered: VecDeque::new(),
             losses: None,
             figures: None,
+            has_transferred: false,
         }
     }
 
@@ -99,9 +101,9 @@ impl RailTest {
         matches!(self.stage, Stage::Tally(true))
     }
 
-    /// `None` if nothing was ever answered.
+    /// `None` if it stalled before its transfers, and no loss explains that.
     pub fn figures(&self) -> Option<Figures> {
-        self.figures
+        (self.figures).filter(|it| self.has_transferred || it.lossy_trips > 0)
     }
 
     /// Whether the stage has more to send.
@@ -205,6 +207,7 @@ impl RailTest {
         }
         if let (Stage::Transfer(way, ramp), Some(figures)) = (&self.stage, &mut self.figures) {
             let (rate, was_full) = ramp.finish(now, figures.round_trip);
+            self.has_transferred = true;
             // The way back cannot be measured behind a backlog.
             figures.rates[*way..].fill(rate);
             figures.was_full[*way..].fill(was_full);

@@ -146,3 +146,17 @@ fn one_wrong_byte_marks_its_path_as_corrupting() {
         assert_eq!(rails[1].alterations, 1);
     }
 }
+
+#[test]
+fn a_test_that_stalls_after_one_answer_has_no_figures() {
+    let mut test = RailTest::new(Time::ZERO, Effort::Normal, 0, 4000);
+    for is_answered in [true, false] {
+        let request = test.next_request(Time::ZERO).unwrap();
+        test.note_sent(Time::ZERO, request);
+        if is_answered {
+            test.handle_reply(Time::ZERO, request, || None);
+        }
+    }
+    test.advance(test.poll_timeout());
+    assert!(test.is_over() && test.figures().is_none());
+}

@@ -116,18 +116,21 @@ impl Assessment<'_> {
             return !route.ranked().any(|(_, it)| differs(it));
         }
         // Two ports on one subnet may be cabled apart, so each port needs only one partner.
-        let depends_on_it = |module: fn(&Path) -> u8| {
-            let mut siblings = route.ranked().filter(|(_, it)| module(it) == module(path));
-            !siblings.any(|(_, it)| it.rank() < path.rank() || it.health().was_reached())
+        let at_end = |module: fn(&Path) -> u8| {
+            let siblings = || route.ranked().filter(|(_, it)| module(it) == module(path));
+            let is_first = siblings().all(|(_, it)| it.rank() >= path.rank());
+            let has_worked = siblings().any(|(_, it)| it.health().was_reached());
+            (is_first, is_first && !has_worked)
         };
-        let ends = [
-            depends_on_it(|it| it.plan().local),
-            depends_on_it(|it| it.plan().remote),
-        ];
+        let ends = [at_end(|it| it.plan().local), at_end(|it| it.plan().remote)];
+        let is_needed = ends.iter().any(|(_, is_needed)| *is_needed);
         match (ours.info.reach.min(far.info.reach), nearness(path)) {
             (Reach::Doubtful, _) | (_, None) => false,
-            (reach, Some(Closeness::Routed)) => reach == Reach::Routed && ends == [true; 2],
-            _ => ends != [false; 2],
+            // A port that is left over may lead to some other network.
+            (reach, Some(Closeness::Routed)) => {
+                reach == Reach::Routed && is_needed && ends.iter().all(|(is_first, _)| *is_first)
+            }
+            _ => is_needed,
         }
     }
 }

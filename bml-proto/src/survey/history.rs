@@ -11,8 +11,12 @@ const SLOW: u64 = 5;
 const TESTS_TO_BE_SLOW: u32 = 4;
 /// One that is this far behind needs a test less.
 const FAR_TOO_SLOW: u64 = 20;
-/// A rail is lossy if so many round trips met a loss, in more than one test.
+/// A rail is lossy if so many round trips met a loss, in more than one test, and if it lost this
+/// many packets in a million. A third of that is worth another test.
 const LOSSY_TRIPS: u32 = 4;
+const LOSSY_SHARE: u64 = 1000;
+/// A busy process can make a test break off, but not so many in a row.
+const TESTS_TO_BE_BROKEN: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct History {
@@ -105,13 +109,19 @@ impl History {
             || (self.comparisons >= TESTS_TO_BE_SLOW - 1 && self.lags(FAR_TOO_SLOW, reference))
     }
 
+    fn losses_per_million(&self) -> u64 {
+        let share = |it: Figures| it.lost.saturating_mul(1_000_000) / it.packets.max(1);
+        self.figures.map_or(0, share).min(1_000_000)
+    }
+
     fn is_lossy(&self) -> bool {
-        self.lossy_tests > 1 && self.figures.is_some_and(|it| it.lossy_trips >= LOSSY_TRIPS)
+        let trips = self.figures.map_or(0, |it| it.lossy_trips);
+        self.lossy_tests > 1 && trips >= LOSSY_TRIPS && self.losses_per_million() >= LOSSY_SHARE
     }
 
     pub fn may_be_lossy(&self) -> bool {
-        let is_hint = |it: Figures| it.lossy_trips > 0 || (it.lost_when_full && self.tests < 2);
-        self.figures.is_some_and(is_hint)
+        let is_hint = |it: Figures| it.lost_when_full && self.tests < 2;
+        self.losses_per_million() >= LOSSY_SHARE / 3 || self.figures.is_some_and(is_hint)
     }
 
     /// Whether it needs another test beside its like.
@@ -140,7 +150,7 @@ impl History {
                 "bytes were altered on the way".into(),
             )
         } else if self.is_lossy() {
-            let share = (figures.lost.saturating_mul(1000) / figures.packets.max(1)).clamp(1, 1000);
+            let share = self.losses_per_million() / 1000;
             let cause = format!(
                 "it loses about {}.{}% of its packets",
                 share / 10,
@@ -152,10 +162,14 @@ impl History {
         } else if self.is_slow() {
             let [own, like] =
                 [figures.rates[0].min(figures.rates[1]), self.references[0]].map(bits);
-            let cause = format!("it is slow: about {own}, where ports like it carry {like}");
+            let cause =
+                format!("it is slow: about {own}, where ports like it carry {like} or more");
             of(TroubleKind::Slow, cause)
         } else {
-            let failure = self.broken_off.as_ref().filter(|(tests, _)| *tests > 1);
+            let failure = self
+                .broken_off
+                .as_ref()
+                .filter(|(tests, _)| *tests >= TESTS_TO_BE_BROKEN);
             failure.map(|(_, trouble)| trouble.clone())
         }
     }

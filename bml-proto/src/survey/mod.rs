@@ -234,7 +234,10 @@ impl Survey {
             let handicap = rail.testers.and_then(of_pair).unwrap_or(usual);
             let like = match rail.is_within_host {
                 true => 0,
-                false => reference(&self.ports[ends[0]].1, rail.nominal_speed),
+                false => {
+                    let [a, b] = ends.map(|it| reference(&self.ports[it].1, rail.nominal_speed));
+                    a.max(b)
+                }
             };
             rail.end_pass(
                 self.is_whole.then_some(like),

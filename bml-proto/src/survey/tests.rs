@@ -135,16 +135,31 @@ fn a_port_that_is_slow_in_one_direction_is_named() {
 }
 
 #[test]
-fn a_slower_make_of_port_is_held_to_its_own_speed() {
-    let found = |rate| {
+fn a_slower_network_is_held_to_its_own_speed_and_a_slower_port_to_that_of_the_others() {
+    let blamed = |hosts: &[u32], nominal, rate| {
         let alter = |test: &Test, speed: &mut u32, figures: &mut Figures| {
-            if touches(test, 2, 1) {
-                (*speed, figures.rates) = (100, [rate; 2]);
+            if hosts.iter().any(|host| touches(test, *host, 1)) {
+                (*speed, figures.rates) = (nominal, [rate; 2]);
             }
         };
-        run(4, |_| 0, alter).0.len()
+        run(6, |_| 0, alter).0.len()
     };
-    assert_eq!([found(11_000_000), found(500_000)], [0, 1]);
+    let all = [0, 1, 2, 3, 4, 5];
+    assert_eq!(blamed(&all, 100, 11_000_000), 0);
+    assert_eq!(blamed(&all, 100, 500_000), 6);
+    // Virtual ports claim the same speed, whatever their limit.
+    assert_eq!(blamed(&all, 10_000, GOOD / 10), 0);
+    assert_eq!(blamed(&all, 10_000, GOOD / 100), 6);
+    assert_eq!(blamed(&[2], 1000, GOOD / 10), 1);
+    assert_eq!(blamed(&[0, 2, 4], 1000, GOOD / 10), 0);
+}
+
+#[test]
+fn the_rare_losses_of_a_sound_network_blame_nothing() {
+    let alter = |_: &Test, _: &mut u32, figures: &mut Figures| {
+        (figures.packets, figures.lost, figures.lossy_trips) = (7000, 3, 3);
+    };
+    assert_eq!(run(4, |_| 0, alter).0, []);
 }
 
 #[test]

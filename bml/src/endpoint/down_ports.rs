@@ -4,7 +4,8 @@ use bml_proto::{End, Trouble, TroubleKind};
 use mca_params::Params;
 
 /// The ports that `btl_tcp_if_include` or `btl_openib_if_include` names and that are down now, each
-/// as its module's label, such as `tcp:eth1`. Such a port may have no module, and so no rail that
+/// as its module's label, such as `tcp:eth1`. So are inactive RDMA ports whose interfaces have addresses.
+/// Such a port may have no module, and so no rail that
 /// could show its trouble.
 pub fn down_ports(params: &Params) -> Vec<(String, Trouble)> {
     let mut components = btl_core::components();
