@@ -2,13 +2,13 @@
 //!
 //! Round trips come from *echoes*, which the peer returns on the path that carried them. One is out
 //! at a time, so they cannot pile up on a path that is stuck.
-//!
-//! All arithmetic is in integers, since the host program may trap floating-point exceptions.
 
 use std::time::Duration;
 
 use btl_core::Losses;
 
+use super::quota::Quota;
+use super::rate::{rate_of, time_for};
 use crate::time::Time;
 use crate::wire::PathSet;
 
@@ -16,12 +16,13 @@ use crate::wire::PathSet;
 pub(super) const PADDING: u16 = 16 << 10;
 /// The delivery rate is measured over at least this long.
 const RATE_WINDOW: Duration = Duration::from_millis(16);
+/// A rate that is kept up for so many bytes is not the burst of a shaper.
+const STRETCH: u64 = 512 << 10;
 /// Losses fade once so many packets have been counted.
 const LOSS_WINDOW: u64 = 4096;
 /// More than the few that one outage draws from a connection's timer.
 const MANY_LOSSES: u64 = 8;
 const LOSS_MEMORY: Duration = Duration::from_secs(10);
-const NANOS: u128 = 1_000_000_000;
 
 /// An echo that has come back.
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +47,7 @@ pub(crate) struct Gauge {
     number: u32,
     /// When the echo that is out was sent, and whether it is padded.
     pending: Option<(Time, bool)>,
+    echo_mark: Mark,
     latest: Option<Echo>,
     /// The round trip with no queue and no busy process in it.
     least: Option<Duration>,
@@ -61,9 +63,18 @@ pub(crate) struct Gauge {
     /// Bytes a second in the busier direction, over the last window and at the most.
     rate: u64,
     peak: u64,
+    /// The best rate over a whole stretch, and where the present one began.
+    sustained: Option<u64>,
+    stretch: Mark,
     /// The window has bytes that crossed long before, so its rate is no peak.
     has_lump: bool,
     backlog: u64,
+    /// The longest backlog before the last echo was sent, and since.
+    queued: [u64; 2],
+    quota: Quota,
+    /// A padded echo's start, and what it took beyond a bare one. The acknowledgement that came
+    /// with it is counted only by the next sample.
+    uncharged: Option<(Mark, Duration)>,
 
     counted: Option<Losses>,
     recent: Losses,
@@ -75,6 +86,8 @@ impl Gauge {
     pub(super) fn begin_echo(&mut self, now: Time, padded: bool) -> Option<u32> {
         self.pending.is_none().then(|| {
             (self.number, self.pending) = (self.number.wrapping_add(1), Some((now, padded)));
+            self.echo_mark = self.mark(now);
+            self.queued = [self.queued[1], self.backlog];
             self.number
         })
     }
@@ -91,6 +104,10 @@ impl Gauge {
             is_padded,
             heard,
         });
+        if is_padded {
+            let extra = took.saturating_sub(self.least_round_trip());
+            self.uncharged = Some((self.echo_mark, extra.max(took / 16)));
+        }
         self.least = Some(self.least.map_or(took, |least| least.min(took)));
         self.smoothed = Some(self.smoothed.map_or(took, |mean| (7 * mean + took) / 8));
         if is_padded {
@@ -193,7 +210,7 @@ impl Gauge {
     }
 
     /// The bytes delivered since then, in the busier direction.
-    fn bytes_since(&self, mark: Mark) -> u64 {
+    pub(super) fn bytes_since(&self, mark: Mark) -> u64 {
         let [outward, inward] = [0, 1].map(|way| self.delivered[way] - mark.bytes[way]);
         outward.max(inward)
     }
@@ -211,8 +228,22 @@ impl Gauge {
 
     /// Brings the rate up to date. `backlog` is the bytes that wait to cross the path.
     pub(super) fn sample(&mut self, now: Time, backlog: u64) {
-        self.backlog = backlog;
+        (self.backlog, self.queued[1]) = (backlog, backlog.max(self.queued[1]));
+        self.quota
+            .pay(now, self.delivered[0].max(self.delivered[1]));
+        if let Some((mark, took)) = self.uncharged.take() {
+            let bytes = self.bytes_since(mark).saturating_add(PADDING.into());
+            self.quota.charge(PADDING.into(), rate_of(bytes, took));
+        }
         self.lossy_until.take_if(|until| *until <= now);
+        match self.bytes_since(self.stretch) {
+            0 => self.stretch = self.mark(now),
+            STRETCH.. if !self.has_lump => {
+                self.sustained = self.sustained.max(Some(self.rate_since(self.stretch, now)));
+                self.stretch = self.mark(now);
+            }
+            _ => {}
+        }
         if now >= self.window.at + RATE_WINDOW {
             self.rate = self.rate_since(self.window, now);
             self.window = self.mark(now);
@@ -244,9 +275,46 @@ impl Gauge {
         self.least_round_trip() + time_for(PADDING.into(), rate)
     }
 
-    /// The same at the best rate that the path has ever shown.
+    /// What padding usually takes, while the path has no room for more.
+    pub(super) fn rationed_cost(&self) -> Option<Duration> {
+        (!self.may_pad()).then(|| self.cost_at(self.quota.rate()))
+    }
+
+    /// What the best of the last `count` padded echoes would have taken with none of our traffic ahead.
+    pub(super) fn shown_cost(&self, count: usize) -> Option<Duration> {
+        self.quota.best_of(count).map(|rate| self.cost_at(rate))
+    }
+
+    /// The least that the echo which is out will show, if it is padded.
+    pub(super) fn pending_cost(&self, now: Time) -> Duration {
+        let bytes = self
+            .bytes_since(self.echo_mark)
+            .saturating_add(PADDING.into());
+        let waited = now.saturating_sub(self.pending_since().unwrap_or(now));
+        time_for(PADDING.into(), rate_of(bytes, waited))
+    }
+
+    pub(super) fn may_pad(&self) -> bool {
+        self.quota.has_room()
+    }
+
+    /// The part of the last echo's delay that falls to one padding's worth of what we sent before it.
+    pub(super) fn delay_per_padding(&self, now: Time) -> Duration {
+        let own = self.queued[0].saturating_add(u64::from(self.is_padded()) * u64::from(PADDING));
+        time_for(
+            PADDING.into(),
+            rate_of(own.max(PADDING.into()), self.delay(now)),
+        )
+    }
+
+    /// What a padded echo would take at the best rate that the path has ever shown.
     pub(super) fn best_cost(&self) -> Duration {
         self.cost_at(self.peak)
+    }
+
+    /// The same at the best rate that it has kept up, once it has carried enough to tell.
+    pub(super) fn sustained_cost(&self) -> Option<Duration> {
+        self.sustained.map(|rate| self.cost_at(rate))
     }
 
     /// Takes in the transport's running totals. True if it has sent a packet again since the last.
@@ -277,12 +345,21 @@ impl Gauge {
     }
 }
 
-/// In bytes a second.
-pub(super) fn rate_of(bytes: u64, time: Duration) -> u64 {
-    u64::try_from(u128::from(bytes) * NANOS / time.as_nanos().max(1)).unwrap_or(u64::MAX)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-pub(super) fn time_for(bytes: u64, rate: u64) -> Duration {
-    let nanos = u128::from(bytes) * NANOS / u128::from(rate.max(1));
-    Duration::from_nanos(u64::try_from(nanos).unwrap_or(u64::MAX))
+    #[test]
+    fn a_burst_raises_the_peak_but_hardly_the_sustained_rate() {
+        let mut gauge = Gauge::default();
+        gauge.sample(Time::from_secs(1), 0);
+        gauge.count_inward(128 << 10);
+        for tick in 1..=400 {
+            gauge.count_inward(2000);
+            gauge.sample(Time::from_millis(1000 + 20 * tick), 0);
+        }
+        let cost = gauge.cost_at(100_000);
+        assert!(gauge.best_cost() < cost / 50);
+        assert!((cost * 2 / 3..=cost).contains(&gauge.sustained_cost().unwrap()));
+    }
 }

@@ -171,6 +171,17 @@ impl Record {
         LONGEST_HOLD.min(FIRST_HOLD * (1 << (2 * setbacks)))
     }
 
+    /// The path is so slow that the gaps between its packets look like stalls.
+    pub fn explain_stall(&mut self) {
+        if let Some(bypass) = self
+            .bypass
+            .as_mut()
+            .filter(|it| it.symptom == Symptom::Stalled)
+        {
+            bypass.symptom = Symptom::Slow;
+        }
+    }
+
     /// Its trial need not wait.
     pub fn hasten(&mut self, now: Time) {
         self.bypass.iter_mut().for_each(|it| it.hold_until = now);

@@ -32,6 +32,7 @@ pub(crate) struct Load<'a> {
     pub defers: bool,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct SteeringContext<'a> {
     pub(super) now: Time,
     pub(super) tolerance: Tolerance,
@@ -57,6 +58,12 @@ impl<'a> SteeringContext<'a> {
             watchdog,
             io,
         }
+    }
+
+    /// The same, for paths that all take this long for a padded echo.
+    pub(super) fn at_pace(&self, cost: Duration) -> Self {
+        let tolerance = self.tolerance.at_pace(cost);
+        Self { tolerance, ..*self }
     }
 
     /// Since when the frames that a path holds have drawn no acknowledgement.

@@ -8,13 +8,15 @@ use std::time::Duration;
 use super::context::SteeringContext;
 use super::run::{LATE_TO_TELL, Run};
 use super::tolerance::HOPELESS_BACKLOG;
+use crate::path::diagnosis::Sickness;
 use crate::path::event::PathId;
+use crate::path::gauge::{Mark, PADDING};
 use crate::path::route::Route;
 use crate::time::Time;
 
 pub(super) enum Comparison {
-    /// The primary stays much faster than the path, whose rate is this.
-    Faster(u64),
+    /// The primary stays much faster than the path, whose sickness is this.
+    Faster(Sickness),
     NoFaster,
     /// It is a little faster, or it has not answered.
     Unclear,
@@ -23,10 +25,10 @@ pub(super) enum Comparison {
 #[derive(Debug)]
 pub(super) struct Control {
     primary: PathId,
-    /// What a padded echo took on the path, and the rate that this shows.
+    /// What a padded echo took on the path, and what that would mean.
     cost: Duration,
-    rate: u64,
-    began: Time,
+    sickness: Sickness,
+    began: Mark,
     /// How many echoes the path passed before it fell behind.
     burst: u32,
     answered: u32,
@@ -35,12 +37,17 @@ pub(super) struct Control {
 }
 
 impl Control {
-    pub fn new(now: Time, primary: PathId, (cost, rate): (Duration, u64), burst: u32) -> Self {
+    pub fn new(
+        began: Mark,
+        primary: PathId,
+        (cost, sickness): (Duration, Sickness),
+        burst: u32,
+    ) -> Self {
         Self {
             primary,
             cost,
-            rate,
-            began: now,
+            sickness,
+            began,
             burst,
             answered: 0,
             late: Run::default(),
@@ -65,23 +72,35 @@ impl Control {
         let is_quick = |took| self.cost > cx.tolerance.slow(&route[path], &route[primary], took);
         if let Some(echo) = self.sent.and_then(|sent| gauge.echo_sent_at(sent)) {
             self.answered += 1;
-            if !is_quick(echo.took) {
+            // The primary's own traffic is part of what it has kept up.
+            let traffic = gauge.bytes_since(self.began) / u64::from(PADDING);
+            let carried = self
+                .answered
+                .saturating_add(traffic.try_into().unwrap_or(u32::MAX));
+            if !is_quick(
+                gauge
+                    .shown_cost(1)
+                    .map_or(echo.took, |it| it.min(echo.took)),
+            ) {
                 self.late.add(echo.took);
-            } else if self.answered < self.wanted() {
+            } else if carried < self.wanted() {
                 self.late = Run::default();
             } else {
                 // Any pause refills the shaper, so only the whole time counts.
-                let took = cx.now.saturating_sub(self.began);
-                return Some(if is_quick(took / self.answered) {
-                    Comparison::Faster(self.rate)
-                } else if took / (self.answered - self.burst) >= self.cost * 3 / 4 {
+                let took = cx.now.saturating_sub(self.began.at);
+                return Some(if is_quick(took / carried) {
+                    Comparison::Faster(self.sickness)
+                } else if took / (carried - self.burst) >= self.cost * 3 / 4 {
                     Comparison::NoFaster
                 } else {
                     Comparison::Unclear
                 });
             }
         }
-        if self.late.is_telling(cx.tolerance) {
+        let is_known_slow = gauge
+            .rationed_cost()
+            .is_some_and(|it| it > cx.tolerance.stall() && !is_quick(it));
+        if is_known_slow || self.late.is_telling(cx.tolerance) {
             return Some(Comparison::NoFaster);
         }
         route[primary].send_echo(cx.now, padding);
@@ -95,6 +114,6 @@ impl Control {
     }
 
     pub fn poll_timeout(&self) -> Time {
-        self.sent.unwrap_or(self.began) + HOPELESS_BACKLOG
+        self.sent.unwrap_or(self.began.at) + HOPELESS_BACKLOG
     }
 }

@@ -9,6 +9,10 @@
 //!    passes, the path returns. If it seems slow, a `control` checks that its sibling is faster.
 //! 3. Its `record` holds it out for longer each time, and calls it *degraded* once the trials agree
 //!    on what is wrong.
+//!
+//! Probes must not become the load that they measure. Padding on a path that carries traffic is held
+//! to that path's `Quota`, and a delay behind our own bytes is a sickness only once the sibling has
+//! done better. Where a trial finds every path slow, races slow down to that *pace*.
 
 mod budget;
 mod context;

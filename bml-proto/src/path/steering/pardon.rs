@@ -8,7 +8,7 @@ use super::context::SteeringContext;
 use super::tolerance::outranks;
 use crate::bits::bits;
 use crate::path::event::PathId;
-use crate::path::gauge::Mark;
+use crate::path::gauge::{Gauge, Mark};
 use crate::path::route::Route;
 use crate::wire::PathSet;
 
@@ -42,10 +42,13 @@ impl Pardon {
         }
         let resent = cx.losses(&route[primary]).map(|it| it.resent);
         let crawls = last.is_some_and(|(_, mark, before)| {
-            let limit = cx.tolerance.crawling(best_cost(route, primary, held));
+            let best = best_cost(route, primary, held, |it| Some(it.best_cost()));
+            let kept_up = best_cost(route, primary, held, Gauge::sustained_cost).or(best);
+            let crawls =
+                |cost, best: Option<_>| best.is_some_and(|it| cost > cx.tolerance.crawling(it));
             // A path that is full of our own traffic is late too, but delivers at a good rate.
-            gauge.cost_at(gauge.rate_since(mark, cx.now)) > limit
-                && (gauge.delay(cx.now) > limit || resent > before)
+            crawls(gauge.cost_at(gauge.rate_since(mark, cx.now)), kept_up)
+                && (crawls(gauge.delay(cx.now), best) || resent > before)
         });
         self.looks = if crawls { self.looks + 1 } else { 0 };
         self.last = Some((primary, gauge.mark(cx.now), resent));
@@ -62,8 +65,15 @@ fn pardon(route: &mut Route, held: PathSet, cx: &SteeringContext<'_>) {
 }
 
 /// A better transport sets no standard: its standby would always seem to crawl.
-fn best_cost(route: &Route, primary: PathId, held: PathSet) -> Duration {
+fn best_cost(
+    route: &Route,
+    primary: PathId,
+    held: PathSet,
+    cost: impl Fn(&Gauge) -> Option<Duration>,
+) -> Option<Duration> {
     let equals = bits(held).filter(|id| !outranks(&route[*id], &route[primary]));
-    let costs = equals.map(|id| route[id].gauge().best_cost());
-    costs.fold(route[primary].gauge().best_cost(), Duration::min)
+    equals
+        .chain([primary])
+        .filter_map(|id| cost(route[id].gauge()))
+        .min()
 }

@@ -63,7 +63,8 @@ impl Race {
         let unraced = route.select(|it| it.is_up() && it.gauge().echo_since(self.began).is_none());
         if self.leader(route).is_none() {
             for id in bits(self.paths & unraced) {
-                route[id].send_echo(now, [self.padded & 1 << id != 0, false]);
+                let is_padded = self.padded & 1 << id != 0 && route[id].gauge().may_pad();
+                route[id].send_echo(now, [is_padded, false]);
             }
         }
     }
@@ -214,10 +215,16 @@ impl Contest<'_> {
     /// How long the path may be still.
     fn grace(&self) -> Duration {
         let (path, unit) = (&self.route[self.path], self.cx.tolerance.unit);
-        let units = match path.gauge().backlog() {
+        let units: u32 = match path.gauge().backlog() {
             1..BULK if !path.is_host_only() => 1,
             _ => 8,
         };
+        // Paths that take turns to stall are more likely slow, and only a trial can show that.
+        let turns = match self.route.avoided() & 1 << self.leader {
+            0 => 0,
+            _ => path.record().relapses().min(4),
+        };
+        let units = units.max(1 << (2 * turns));
         let round_trips = 2 * path.gauge().least_round_trip() + 4 * self.echo.took;
         (units * unit).max(round_trips) + self.cx.slowness(path) + self.time_for_reads()
     }
@@ -245,7 +252,8 @@ impl Contest<'_> {
     /// What the leader's echoes take. A standby is idle, so its slow ones show a process that is kept
     /// from running, which holds the path's rate down as well.
     fn lead(&self, lag: &Lag) -> Duration {
-        let quickest = lag.lead.unwrap_or(self.echo.took);
+        let padded = lag.lead.or(self.route[self.leader].gauge().rationed_cost());
+        let quickest = padded.unwrap_or(self.echo.took);
         match outranks(&self.route[self.path], &self.route[self.leader]) {
             true => quickest.max(lag.leads / lag.races),
             false => quickest,
@@ -257,6 +265,8 @@ impl Contest<'_> {
         let (path, leader) = (&self.route[self.path], &self.route[self.leader]);
         let (delay, tolerance) = (path.gauge().delay(self.cx.now), self.cx.tolerance);
         let reference = lead.min(leader.gauge().cost_at(leader.gauge().rate()));
+        // An idle leader's shaper lets single echoes through far sooner than it could keep up.
+        let reference = reference.max(tolerance.pace);
         let is_primary = self.route.primary().is_some_and(|(id, _)| id == self.path);
         // Only the reader sees how its reads get on.
         let is_read = !self.time_for_reads().is_zero() && (self.cx.load.owed)(self.path) == 0;

@@ -14,6 +14,8 @@ pub(super) struct Run {
     pub count: u32,
     pub least: Duration,
     pub most: Duration,
+    /// The least but for the first, which may have had the last of a shaper's burst.
+    pub steady: Duration,
 }
 
 impl Run {
@@ -22,6 +24,11 @@ impl Run {
             took
         } else {
             self.least.min(took)
+        };
+        self.steady = if self.count < 2 {
+            took
+        } else {
+            self.steady.min(took)
         };
         (self.count, self.most) = (self.count + 1, self.most.max(took));
     }

@@ -10,8 +10,8 @@ use super::trial::Trial;
 use crate::bits::bits;
 use crate::path::diagnosis::{Outcome, Sickness, Symptom};
 use crate::path::event::PathId;
-use crate::path::gauge::time_for;
 use crate::path::rail::Path;
+use crate::path::rate::time_for;
 use crate::path::route::Route;
 use crate::time::{Time, earliest};
 use crate::wire::PathSet;
@@ -33,6 +33,8 @@ const MOST_DOUBLINGS: u32 = 2;
 const OVERDUE_WITHIN_HOST: u32 = 25;
 /// A path that can deliver its backlog in this time is left to, which saves the duplicates.
 const SHORT_BACKLOG: Duration = Duration::from_millis(50);
+/// A pace holds for so many times what padding takes at it.
+const PACE_MEMORY: u32 = 128;
 
 #[derive(Debug, Default)]
 pub(crate) struct Steering {
@@ -49,6 +51,8 @@ pub(crate) struct Steering {
     /// When the last padded one did, and the rate then.
     padded: (Time, u64),
     trial: Option<Trial>,
+    /// What a trial has shown padding to take even on the best path, and until when that holds.
+    pace: Option<(Duration, Time)>,
     pardon: Pardon,
     acknowledged: u64,
     /// How many peers each end has in use.
@@ -94,6 +98,8 @@ impl Steering {
         cx: &SteeringContext<'_>,
     ) -> PathSet {
         (self.peers[0], self.due) = (budget.peers(), None);
+        self.pace.take_if(|(_, until)| *until <= cx.now);
+        let paced = &cx.at_pace(self.pace.map_or(Duration::ZERO, |(cost, _)| cost));
         self.sample(route, cx);
         // A drained path must not be the measure of the others, and is soon closed.
         let is_draining = route.drained() & route.connected() != 0;
@@ -101,23 +107,28 @@ impl Steering {
             (self.race, self.trial) = (None, None);
             return 0;
         };
-        let findings = self.judge_race(route, cx);
+        let findings = self.judge_race(route, paced);
         if !findings.is_empty() {
             // The route is chosen again first.
             (self.trial, self.due) = (None, Some(cx.now));
             let stuck = findings.into_iter().map(|it| act_on(it, route, cx.now));
             return stuck.fold(0, |all, one| all | one);
         }
+        // Slow paths are raced all the time, so a trial that gave way to races would never end.
+        let is_on_trial = self.trial.is_some();
+        if is_on_trial {
+            self.run_trial(route, budget, cx);
+        }
         if self.race.is_none() {
-            self.plan_race(route, primary, budget, cx);
+            self.plan_race(route, primary, budget, paced);
         }
         if let Some(race) = self.race {
             race.start(route, cx.now);
-            self.wake_by(race.ends_at(route, cx));
+            self.wake_by(race.ends_at(route, paced));
         }
         self.pardon.review(route, primary, cx);
         let is_calm = Race::follow_up(route, cx).is_none();
-        if is_calm && self.race.is_none() {
+        if !is_on_trial && is_calm && self.race.is_none() {
             self.run_trial(route, budget, cx);
         }
         self.wake_by(earliest(route.iter().map(|it| it.record().well_at())));
@@ -280,6 +291,9 @@ impl Steering {
             1 => ROUTINE_WITH_STANDBY,
             _ => ROUTINE,
         };
+        // Even bare echoes are a load on a slow path.
+        let cost = route[primary].gauge().rationed_cost().unwrap_or_default();
+        let period = period.max(2 * cost.max(cx.tolerance.pace));
         let is_new = self.routine.0 == Time::ZERO && !route[primary].is_host_only();
         if self.booking.is_none() && (is_new || self.has_had_traffic(route)) {
             let is_due = is_new || self.routine.0 + period <= cx.now;
@@ -302,7 +316,7 @@ impl Steering {
         let period = PADDED_PERIOD.min(cost.saturating_mul(PADDING_SHARE));
         let is_due = rate < before - before / 4 || before == 0 || now >= at + period;
         // Below this, the padding would be a large part of the load.
-        let is_worth = cost < ROUTINE;
+        let is_worth = cost < ROUTINE && primary.gauge().may_pad();
         self.padded = match is_due && is_worth {
             true => (now, rate),
             false => (at, before.max(rate)),
@@ -345,6 +359,9 @@ impl Steering {
             return;
         };
         let outcome = trial.poll(route, primary, cx);
+        if let Some(cost) = trial.pace() {
+            self.pace = Some((cost, cx.now + PACE_MEMORY * cost));
+        }
         let next = outcome.map_or_else(|| trial.poll_timeout(cx), |_| cx.now);
         self.wake_by(Some(next));
         if let Some(outcome) = outcome {
@@ -373,6 +390,18 @@ impl Steering {
             true => Duration::ZERO,
             false => idle_period(self.peers[0], self.peers[1]) / 4,
         };
+        // Padding can overflow the queue of so slow a path, so its losses may be our own doing.
+        let cost = route[primary]
+            .gauge()
+            .rationed_cost()
+            .max(self.pace.map(|(cost, _)| cost));
+        let overflows = cost.is_some_and(|it| it > 3 * cx.tolerance.stall());
+        if outcome == Outcome::Stalled && overflows {
+            outcome = Outcome::Unclear;
+        }
+        if outcome != Outcome::Stalled && self.trial.as_ref().is_some_and(Trial::has_crawled) {
+            route[id].record_mut().explain_stall();
+        }
         let stalled = route.select(|it| it.record().has_stalled(cx.now));
         let alone = stalled & !(1 << id) == 0 && !others_lose;
         let resent = count_losses(&mut route[id], cx).map(|(_, resent)| resent);

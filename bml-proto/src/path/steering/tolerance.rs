@@ -9,6 +9,7 @@ use crate::settings::Settings;
 const SLOWER: u32 = 3;
 /// The ranking stands, unless a path is also this many times slower than it has been.
 const BELOW_PAST: u32 = 8;
+const PACKETS_IN_PADDING: u32 = 11;
 /// No queue of a working cluster is this long.
 pub(super) const HOPELESS_DELAY: Duration = Duration::from_millis(250);
 /// An echo that waits this long behind what a path was left with shows that the path is slow.
@@ -18,12 +19,29 @@ pub(super) const HOPELESS_BACKLOG: Duration = Duration::from_secs(1);
 pub(super) struct Tolerance {
     /// A millisecond by default.
     pub unit: Duration,
+    /// What padding is known to take even on the best path, if that is long.
+    pub pace: Duration,
 }
 
 impl Tolerance {
     pub fn new(settings: &Settings) -> Self {
         let unit = settings.suspect_timeout / 50;
-        Self { unit }
+        Self {
+            unit,
+            pace: Duration::ZERO,
+        }
+    }
+
+    /// Where padding takes this long on every path, a gap of one packet must not count for more
+    /// than a unit does elsewhere.
+    pub fn at_pace(self, pace: Duration) -> Self {
+        let unit = self.unit.max(pace / PACKETS_IN_PADDING);
+        Self { unit, pace }
+    }
+
+    /// Padding that takes longer than this holds traffic up as a stall does.
+    pub fn stall(self) -> Duration {
+        16 * self.unit
     }
 
     /// Smaller differences come from the order of polls, and from waking up.

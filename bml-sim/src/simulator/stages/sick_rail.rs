@@ -128,6 +128,62 @@ fn shapers() -> impl Iterator<Item = (Shape, usize, Micros)> {
     (shapes.into_iter()).flat_map(move |it| loads.map(|(len, ms)| (it, len, ms * MILLISECOND)))
 }
 
+/// How long 3 MB take in messages that go one at a time, and how often a rail was called degraded.
+fn time_for_messages(
+    rails: fn(&mut Scenario),
+    shape: Shape,
+    len: usize,
+    turns: bool,
+) -> (Micros, u64) {
+    let mut sim = Simulation::new(1, false, rails);
+    let sickness = Sickness {
+        len,
+        window: 1,
+        ..sim.world.scenario.sick.expect("it is a sick run")
+    };
+    sim.world.excuses.disturb(0, None);
+    (sim.world.network.lock()).slow_down(shape, sim.world.rng.fork());
+    (0..2).for_each(|node| sim.act(node, Action::Drain));
+    for number in 0..3_000_000 / len {
+        let deadline = sim.world.now() + 20 * SECOND;
+        assert!(
+            round(&mut sim, sickness, number * usize::from(turns), deadline),
+            "a message is stuck"
+        );
+    }
+    (sim.world.now(), sim.world.tally.get(Count::Degraded))
+}
+
+#[test]
+fn two_equal_slow_rails_do_about_as_well_as_one_and_neither_is_degraded() {
+    let one_rail = |scenario: &mut Scenario| {
+        scenario.make_two_rails();
+        scenario.drop_sick_rail();
+    };
+    for bytes_a_second in [12_500, 125_000, 500_000] {
+        for (burst, len, turns) in [
+            (0, 3000, false),
+            (4 << 10, 3000, false),
+            (4 << 10, 20_000, true),
+            (128 << 10, 3000, true),
+            (128 << 10, 20_000, false),
+        ] {
+            let shape = Shape {
+                bytes_a_second,
+                burst,
+                queue: 4 * SECOND,
+                ..SHAPED
+            };
+            let (alone, _) = time_for_messages(one_rail, shape, len, turns);
+            let (both, degraded) = time_for_messages(Scenario::make_two_rails, shape, len, turns);
+            assert!(
+                9 * both <= 10 * alone && degraded == 0,
+                "{both} µs against {alone}, and {degraded} verdicts: {len} bytes, {shape:?}"
+            );
+        }
+    }
+}
+
 #[test]
 fn a_full_rail_is_not_degraded_beside_an_equal_one_whose_burst_is_unspent() {
     for (seed, (shape, len, pause)) in (0..).zip(shapers()) {
@@ -143,9 +199,7 @@ fn a_full_rail_is_not_degraded_beside_an_equal_one_whose_burst_is_unspent() {
 
 #[test]
 fn a_slow_rail_behind_a_shaper_is_degraded_until_it_is_as_fast_as_the_other() {
-    // At a twentieth of the slowest, an echo takes most of a second, and the trials seldom agree.
-    let shapers = shapers().filter(|(shape, ..)| shape.bytes_a_second > 500_000);
-    for (seed, (sound, len, pause)) in (0..).zip(shapers) {
+    for (seed, (sound, len, pause)) in (0..).zip(shapers()) {
         let (mut sim, send) = two_rails(seed, sound, len);
         let slow = Shape {
             bytes_a_second: sound.bytes_a_second / 20,
