@@ -42,6 +42,12 @@ fn book(next: &mut Time, now: Time, cost: Duration) -> Time {
 }
 
 /// How often an idle peer is probed. The end with more peers sets the pace, since it must answer.
+/// Up to 16 peers, a dead spare is then named within 3 s.
 pub(super) fn idle_period(our_peers: u16, their_peers: u16) -> Duration {
-    Duration::from_secs(our_peers.max(their_peers).max(4).into())
+    Duration::from_secs((our_peers.max(their_peers).max(16) - 14).into())
+}
+
+/// The least time between two trials of a path to an idle peer.
+pub(super) fn idle_rest(our_peers: u16, their_peers: u16) -> Duration {
+    Duration::from_secs(our_peers.max(their_peers).max(4).into()) / 4
 }

@@ -86,6 +86,16 @@ impl<'a> SteeringContext<'a> {
         self.io.losses(path.link()?)
     }
 
+    /// Updates the path's estimate, and says whether it has sent packets again since the last time,
+    /// and how many in all.
+    pub(super) fn count_losses(&self, path: &mut Path) -> Option<(bool, u64)> {
+        let totals = self.losses(path)?;
+        Some((
+            path.gauge_mut().count_losses(self.now, totals),
+            totals.resent,
+        ))
+    }
+
     /// What the transport's own measure of a slow path adds to its grace.
     pub(super) fn slowness(&self, path: &Path) -> Duration {
         4 * path

@@ -26,6 +26,7 @@ mod steering;
 mod tests;
 mod tolerance;
 mod trial;
+mod verdict;
 
 pub(crate) use budget::ProbeBudget;
 pub(crate) use context::Load;

@@ -58,6 +58,10 @@ impl Race {
         }
     }
 
+    pub fn paths(&self) -> PathSet {
+        self.paths
+    }
+
     /// Sends the echoes. A path that still owes an older one starts once that is back.
     pub fn start(&self, route: &mut Route, now: Time) {
         let unraced = route.select(|it| it.is_up() && it.gauge().echo_since(self.began).is_none());

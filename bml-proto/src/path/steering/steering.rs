@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::budget::{ProbeBudget, idle_period};
+use super::budget::{ProbeBudget, idle_period, idle_rest};
 use super::context::{OVERDUE, SteeringContext};
 use super::pardon::Pardon;
 use super::race::{Finding, Race};
 use super::trial::Trial;
+use super::verdict;
 use crate::bits::bits;
-use crate::path::diagnosis::{Outcome, Sickness, Symptom};
+use crate::path::diagnosis::Symptom;
 use crate::path::event::PathId;
 use crate::path::rail::Path;
 use crate::path::rate::time_for;
@@ -48,6 +49,8 @@ pub(crate) struct Steering {
     /// When the last routine race began, and what all the paths had delivered by then.
     routine: (Time, u64),
     booking: Option<Time>,
+    /// When the last one that left no path out did.
+    swept: Time,
     /// When the last padded one did, and the rate then.
     padded: (Time, u64),
     trial: Option<Trial>,
@@ -199,7 +202,10 @@ impl Steering {
             return findings;
         };
         // An echo behind a lost packet makes TCP repeat it, so the race itself ends most stalls.
-        if count_losses(&mut route[path], cx).is_some_and(|(has_lost, _)| has_lost) {
+        if cx
+            .count_losses(&mut route[path])
+            .is_some_and(|(has_lost, _)| has_lost)
+        {
             (route[path].record_mut()).note_hiccup(cx.now, cx.now.saturating_sub(since));
             findings.extend(hiccups(path, route, cx.now).filter(|_| findings.is_empty()));
         } else if findings.is_empty() {
@@ -245,7 +251,7 @@ impl Steering {
                 self.begin_routine(race, route, cx);
             } else if self.booking.is_none()
                 && !route[primary].is_host_only()
-                && self.is_due(self.idle_race_at(), cx)
+                && self.is_due(self.idle_race_at(route, cx), cx)
             {
                 self.begin_routine(Race::idle(up, cx), route, cx);
             }
@@ -306,8 +312,17 @@ impl Steering {
         delivered(route).saturating_sub(self.routine.1) >= LEAST_TRAFFIC
     }
 
-    fn idle_race_at(&self) -> Time {
-        self.routine.0 + idle_period(self.peers[0], self.peers[1])
+    /// One end's echoes test a path both ways, so the other end stays quiet while it hears them.
+    fn idle_race_at(&self, route: &Route, cx: &SteeringContext<'_>) -> Time {
+        let period = idle_period(self.peers[0], self.peers[1]);
+        let heard = route
+            .iter()
+            .filter(|it| it.is_up())
+            .map(|it| it.gauge().heard_at());
+        match heard.min().filter(|_| cx.load.defers) {
+            Some(heard) => self.swept.max(heard) + period + period / 8,
+            None => self.swept + period,
+        }
     }
 
     fn poll_padding(&mut self, primary: &Path, now: Time) -> bool {
@@ -327,10 +342,13 @@ impl Steering {
     fn begin_routine(&mut self, race: Race, route: &mut Route, cx: &SteeringContext<'_>) {
         (self.race, self.overdue, self.booking) = (Some(race), None, None);
         self.routine = (cx.now.max(Duration::from_nanos(1)), delivered(route));
+        if route.select(Path::is_up) & !route.avoided() & !race.paths() == 0 {
+            self.swept = cx.now;
+        }
         if !std::mem::take(&mut self.was_needless) {
             self.needless = 0;
         }
-        route.iter_mut().for_each(|path| _ = count_losses(path, cx));
+        route.iter_mut().for_each(|path| _ = cx.count_losses(path));
     }
 
     fn run_trial(&mut self, route: &mut Route, budget: &mut ProbeBudget, cx: &SteeringContext<'_>) {
@@ -363,50 +381,16 @@ impl Steering {
             self.pace = Some((cost, cx.now + PACE_MEMORY * cost));
         }
         let next = outcome.map_or_else(|| trial.poll_timeout(cx), |_| cx.now);
-        self.wake_by(Some(next));
+        self.due = earliest([self.due, Some(next)]);
         if let Some(outcome) = outcome {
-            self.end_trial((id, primary), outcome, route, cx);
+            let rest = match has_traffic {
+                true => Duration::ZERO,
+                false => idle_rest(self.peers[0], self.peers[1]),
+            };
+            let paced = cx.at_pace(self.pace.map_or(Duration::ZERO, |(cost, _)| cost));
+            verdict::record((trial, primary), outcome, rest, route, &paced);
+            (self.trial, self.routine) = (None, (cx.now, delivered(route)));
         }
-    }
-
-    fn end_trial(
-        &mut self,
-        (id, primary): (PathId, PathId),
-        mut outcome: Outcome,
-        route: &mut Route,
-        cx: &SteeringContext<'_>,
-    ) {
-        route.iter_mut().for_each(|path| _ = count_losses(path, cx));
-        let others_lose = route.lossy() & !(1 << id) != 0;
-        // A port that is slower by its make is not sick, and nor is one in a congested network.
-        let is_slow_port = 2 * route[id].speed() < route[primary].speed();
-        let is_far_slower = matches!(outcome, Outcome::Sick(Sickness::Slow(rate))
-            if rate < route[primary].gauge().rate() / 5);
-        let is_congested = others_lose && !is_far_slower;
-        if matches!(outcome, Outcome::Sick(_)) && (is_slow_port || is_congested) {
-            outcome = Outcome::Congested;
-        }
-        let rest = match self.has_had_traffic(route) {
-            true => Duration::ZERO,
-            false => idle_period(self.peers[0], self.peers[1]) / 4,
-        };
-        // Padding can overflow the queue of so slow a path, so its losses may be our own doing.
-        let cost = route[primary]
-            .gauge()
-            .rationed_cost()
-            .max(self.pace.map(|(cost, _)| cost));
-        let overflows = cost.is_some_and(|it| it > 3 * cx.tolerance.stall());
-        if outcome == Outcome::Stalled && overflows {
-            outcome = Outcome::Unclear;
-        }
-        if outcome != Outcome::Stalled && self.trial.as_ref().is_some_and(Trial::has_crawled) {
-            route[id].record_mut().explain_stall();
-        }
-        let stalled = route.select(|it| it.record().has_stalled(cx.now));
-        let alone = stalled & !(1 << id) == 0 && !others_lose;
-        let resent = count_losses(&mut route[id], cx).map(|(_, resent)| resent);
-        (route[id].record_mut()).handle_outcome((cx.now, rest), outcome, alone, resent);
-        (self.trial, self.routine) = (None, (cx.now, delivered(route)));
     }
 }
 
@@ -452,11 +436,4 @@ fn yardstick(route: &Route, id: PathId) -> Option<PathId> {
     let primary = route.primary().map(|(id, _)| id);
     let sound = bits(peers & !route.avoided()).min_by_key(|id| route[*id].rank());
     primary.filter(|id| peers & 1 << id != 0).or(sound)
-}
-
-/// Updates the path's estimate, and says whether it has sent packets again since the last time, and
-/// how many in all.
-fn count_losses(path: &mut Path, cx: &SteeringContext<'_>) -> Option<(bool, u64)> {
-    let totals = cx.losses(path)?;
-    Some((path.gauge_mut().count_losses(cx.now, totals), totals.resent))
 }

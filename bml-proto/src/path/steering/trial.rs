@@ -43,13 +43,14 @@ pub(super) struct Trial {
     reference: Option<Duration>,
     /// The primary, and what it had delivered when it was first raced here.
     traffic: Option<(PathId, Mark)>,
-    /// An echo was held up. It was a stall if another follows by then, since a low rate would hold that up too.
+    /// An echo was held up. That was a stall if another is back by then, which a low rate rules out.
     stall_if_by: Option<Time>,
     has_crawled: bool,
-    /// What the last echo took, if the path's rate was the cause, and whether the primary is no better.
+    /// What the last echo took, if that was long and the peer was running.
     crawl: Option<Duration>,
+    /// The longest of those that the primary did not beat.
     pace: Option<Duration>,
-    /// What the path had delivered at the last good echo.
+    /// What the path had delivered before the late echoes.
     delivered: u64,
     /// The path seems slow, and it is the primary's turn.
     control: Option<Control>,

@@ -185,6 +185,59 @@ fn two_equal_slow_rails_do_about_as_well_as_one_and_neither_is_degraded() {
 }
 
 #[test]
+fn a_spare_rail_that_goes_silent_is_named_within_three_seconds() {
+    use crate::simulator::network::{
+        Blockage,
+        Flavour::{Rdma, Stream},
+    };
+
+    let with_two_standbys = |scenario: &mut Scenario| {
+        scenario.make_two_rails();
+        scenario.kit = &[(Rdma, 0), (Rdma, 1), (Stream, 2), (Stream, 3)];
+    };
+    let cases: [(fn(&mut Scenario), _); 3] = [
+        (Scenario::make_two_rails, false),
+        (with_two_standbys, false),
+        (with_two_standbys, true),
+    ];
+    for (rails, is_busy) in cases {
+        for onset in (0..8).map(|step| SECOND + step * 300 * MILLISECOND) {
+            let mut sim = Simulation::new(onset, false, rails);
+            sim.world.excuses.disturb(0, None);
+            (0..2).for_each(|node| sim.act(node, Action::Drain));
+            // Whether the best rail and the worst work then, at each end.
+            let working_at = |sim: &mut Simulation, time| {
+                while sim.world.now() < time {
+                    if is_busy || sim.world.now() == 0 {
+                        sim.act(
+                            0,
+                            Action::Send {
+                                to: 1,
+                                tag: 0,
+                                len: 3000,
+                            },
+                        );
+                    }
+                    sim.run_until(sim.world.now() + 50 * MILLISECOND);
+                }
+                [0, 1].map(|n| {
+                    let node = &mut sim.world.nodes[n];
+                    let peer = node.peer_of(1 - n).expect("they have met");
+                    let rails = node.worker().status(peer).expect("it is known").rails;
+                    let ends = [&rails[0], &rails[rails.len() - 1]];
+                    ends.map(|it| matches!(it.state, RailState::Active | RailState::Standby))
+                })
+            };
+            assert_eq!(working_at(&mut sim, onset), [[true, true]; 2]);
+            let last = sim.world.nodes[1].ports().end - 1;
+            (sim.world.network.lock()).block(Blockage::total(last, true, 60 * SECOND));
+            let left = working_at(&mut sim, onset + 3 * SECOND);
+            assert_eq!(left, [[true, false]; 2], "from {onset}, busy: {is_busy}");
+        }
+    }
+}
+
+#[test]
 fn a_full_rail_is_not_degraded_beside_an_equal_one_whose_burst_is_unspent() {
     for (seed, (shape, len, pause)) in (0..).zip(shapers()) {
         let (mut sim, send) = two_rails(seed, shape, len);
