@@ -12,7 +12,7 @@ source "$TESTS/roaming.sh"
 # These cases expect no warning at all, so a busy machine must not pass for a sick rail.
 be_patient() { export BML_MCA_bml_suspect_timeout=2s; }
 
-has_no_connection() { [[ -z $(on a ss -Htn state established "( src 198.18.$1.1 )" | grep -v :7400) ]]; }
+has_no_connection() { [[ -z $(on a ss -Htn state established src "198.18.$1.1") ]]; }
 is_stopped() { [[ $(ps -o state= -p "$1") == T ]]; }
 
 # stop NAME: returns once the process has stopped.

@@ -97,9 +97,11 @@ impl Drain {
 
     /// Puts the modules with these labels back into use.
     pub fn undo(labels: Vec<String>, (peers, io, shared): Borrowed<'_>) -> Self {
+        let mut drained = labels.clone();
+        drained.retain(|it| shared.drains.service_of(it) != Service::Normal);
         shared.drains.remove(&labels);
         publish((peers, io, shared));
-        log(&labels, "is back in use", shared);
+        log(&drained, "is back in use", shared);
         Self::new(labels, Step::Returning, peers.now(shared))
     }
 
@@ -253,6 +255,7 @@ impl Drain {
 
     fn error(&mut self, hindrance: Hindrance, peer: u32, peers: &Peers, shared: &Shared) -> Error {
         let (what, who) = (self.labels.join(" and "), shared.names.name(peer));
+        let is = if self.labels.len() == 1 { "is" } else { "are" };
         let route = peers.table().get(peer).map(Channel::route);
         let modules = self.modules(shared);
         let others = route.map(|route| {
@@ -263,11 +266,11 @@ impl Drain {
         let relies = route.is_some_and(|it| !it.has_primary_in_service());
         let text = match (self.step, hindrance) {
             (Step::Returning, Hindrance::Unproved) => format!(
-                "{what} is undrained, but has not reached {who} again; it keeps dialling, so check its link"
+                "{what} {is} undrained, but {who} does not answer there; bml keeps dialling, so check that link"
             ),
             (Step::Returning, _) => {
                 format!(
-                    "{what} is undrained, but {who} has not answered; it will hear once it runs"
+                    "{what} {is} undrained, but {who} has not answered; it will hear once it runs"
                 )
             }
             (_, Hindrance::Untold) => {
@@ -277,7 +280,7 @@ impl Drain {
                 "{who} has not let go of {what}, so it may be stopped or in a slow transfer; try again"
             ),
             _ if others.is_empty() && hindrance != Hindrance::Unproved => format!(
-                "{what} is the only path to {who}; give both ends another network, or wait for the job to end"
+                "{what} {is} the last path to {who}; give both ends another network, or wait for the job to end"
             ),
             (_, Hindrance::Unproved) if others.is_empty() => format!(
                 "{who} has not answered, and no other path to it is known; try again once it runs"
@@ -286,7 +289,7 @@ impl Drain {
                 "{what} may be the last path to {who}: {others}; check that rail, and that the peer is not stopped"
             ),
             _ => format!(
-                "{what} is the last path to {who}: {others}; repair or undrain another rail first"
+                "{what} {is} the last path to {who}: {others}; repair or undrain another rail first"
             ),
         };
         Error::about(Peer(peer), ErrorKind::Transport, text)

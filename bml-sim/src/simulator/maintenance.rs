@@ -1,7 +1,7 @@
 //! An operator who drains a port, takes it down, brings it back and undrains it. None of that excuses
 //! an event.
 
-use bml_proto::{DrainProgress, RailState};
+use bml_proto::{DrainProgress, RailState, RailStatus};
 use btl_core::{Event, Fault};
 
 use super::agenda::{Action, Injection, Maintenance};
@@ -174,9 +174,13 @@ fn check(world: &mut World, n: usize, before: Option<(u64, u32)>) -> Option<(u64
             !(pair.disturbed || pair.may_end || pair.may_miss_connect)
         };
         if let Some(other) = other.filter(is_counted).filter(is_calm) {
+            // What the peer has read counts as sent only when its receive ends.
+            let sent = |it: &RailStatus| {
+                it.bytes_sent * u64::from(it.component == Flavour::Stream.component())
+            };
             bytes += out
                 .iter()
-                .map(|it| it.bytes_sent + it.bytes_received)
+                .map(|it| sent(it) + it.bytes_received)
                 .sum::<u64>();
             pairs |= 1 << other;
         }

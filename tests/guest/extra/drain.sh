@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # An RDMA port is drained under reads, and its device is removed and made again.
 # shellcheck source=tests/lib.sh
-source "$(dirname "$0")/../lib.sh"
+source "$(dirname "$0")/../../lib.sh"
 # shellcheck source=tests/rdma.sh
 source "$TESTS/rdma.sh"
 # shellcheck source=tests/faults.sh
@@ -13,8 +13,10 @@ case_a_drained_device_is_removed_and_returns_with_no_warning() {
   local device=${RDMA_DRIVER}0
   local port=openib:$device:1
   use_rdma
-  start_ranks 2 "$BML_BIN/stream" --sizes 8,300k --window 2 --alloc-mem --period 200
+  # The guest may have one processor, which this script needs too.
+  start_ranks 2 nice -n 10 "$BML_BIN/stream" --sizes 8,300k --window 2 --alloc-mem --period 200
   until_rank 1 ".rails[\"$port\"].read > 0"
+  echo "reads are under way after $SECONDS s"
   run drain "$BML" drain --timeout 100 "$device"
   expect_text drain.out "^$port is drained in 2 processes"
   rdma link delete "$device"
