@@ -87,6 +87,15 @@ pub(crate) fn uses(channel: &Channel, modules: u32) -> bool {
     through(channel.route(), modules) & channel.route().connected() != 0
 }
 
+/// Whether a first connection is wanted, and only the modules, which are drained, could make it.
+pub(crate) fn is_stranded(channel: &Channel, modules: u32) -> bool {
+    let route = channel.route();
+    channel.is_unmet()
+        && channel.connection().paths().is_engaged()
+        && route.ranked().all(|(_, it)| it.is_drained())
+        && bits(through(route, modules)).any(|id| !has_failed(&route[id]))
+}
+
 /// Whether the peer is in use, and a path through the modules has yet to come back from its drain.
 pub(crate) fn awaits_return(channel: &Channel, modules: u32) -> bool {
     let route = channel.route();

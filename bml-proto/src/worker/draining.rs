@@ -58,6 +58,8 @@ pub(super) struct Drain {
     marks: BTreeMap<u32, Option<(u32, u64)>>,
     /// The added peers that have yet to be looked at.
     unseen: Vec<u32>,
+    /// All that were ever in that list, and how many peers there were when it was last filled.
+    listed: (BTreeSet<u32>, u32),
     /// The unused peers that must prove a path themselves.
     doubtful: BTreeSet<u32>,
     /// The others by host. One answers for its host, so that a drain does not connect every pair.
@@ -73,6 +75,7 @@ impl Drain {
             began,
             marks: BTreeMap::new(),
             unseen: Vec::new(),
+            listed: Default::default(),
             doubtful: BTreeSet::new(),
             by_host: BTreeMap::new(),
             exits: Exits::default(),
@@ -90,9 +93,7 @@ impl Drain {
             Driver::new(peers, io, shared).set_state(0, state);
             peers.announce_modules(shared);
         }
-        let mut drain = Self::new(labels, Step::Vetting, peers.now(shared));
-        drain.unseen = shared.names.added();
-        drain
+        Self::new(labels, Step::Vetting, peers.now(shared))
     }
 
     /// Puts the modules with these labels back into use.
@@ -134,6 +135,13 @@ impl Drain {
         for channel in peers.table().iter().filter(|it| it.route().was_reached()) {
             let found = self.judge(channel, modules, shared);
             worst = worst.max(found.map(|it| (it, channel.peer())));
+        }
+        if self.step == Step::Moving {
+            let mut stranded = peers
+                .table()
+                .iter()
+                .filter(|it| clearance::is_stranded(it, modules));
+            worst = worst.max(stranded.next().map(|it| (Hindrance::InUse, it.peer())));
         }
         let Some((hindrance, peer)) = worst else {
             return match self.unseen.last().copied() {
@@ -182,6 +190,17 @@ impl Drain {
 
     /// Finds out, from cards and the rank table, what the next few unused peers need.
     fn sort_unused(&mut self, modules: u32, cards: &Whereabouts, peers: &Peers, shared: &Shared) {
+        // The program may add peers meanwhile.
+        let (listed, count) = &mut self.listed;
+        if std::mem::replace(count, shared.names.count()) != *count {
+            (self.unseen).extend(
+                shared
+                    .names
+                    .added()
+                    .into_iter()
+                    .filter(|it| listed.insert(*it)),
+            );
+        }
         let rest = self.unseen.len().saturating_sub(PEERS_PER_POLL);
         for peer in self.unseen.drain(rest..) {
             let is_unused = peers.table().get(peer).is_none_or(Channel::is_unmet);
