@@ -78,6 +78,11 @@ impl AddressBook {
         self.ranks.as_ref().map_or(0, |ranks| ranks.size()) + self.outsiders.len() as u32
     }
 
+    /// How many there have been, forgotten ones included.
+    pub fn ever_added(&self) -> u32 {
+        self.next
+    }
+
     /// The job's ranks, and the peers that the application has added and not removed.
     pub fn added(&self) -> Vec<u32> {
         let kept = self

@@ -51,6 +51,7 @@ fn a_rank_that_has_met_nobody_tells_the_others_how_it_ended() {
                 match job.rank() {
                     0 => {
                         ended.wait();
+                        assert_eq!(job.peers_in_use(), []);
                         let ask = |rank| job.recv(job.peer(rank), 1, &mut []).unwrap_err().kind();
                         return vec![ask(1), ask(2)];
                     }

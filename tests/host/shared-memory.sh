@@ -25,7 +25,8 @@ case_ranks_killed_at_any_stage_leave_nothing() {
   # Rank 2 never comes, so the others wait with their transports open.
   start_rank 0 3 - "$RANK" exchange
   start_rank 1 3 - "$RANK" exchange
-  eventually count_is 2 ss -Hxl
+  # Each listens for sm, and for `bml status`.
+  eventually count_is 4 ss -Hxl
   expect_nothing_left "during start-up"
 
   for step in start sent end; do

@@ -108,6 +108,8 @@ case_a_stopped_process_or_a_killed_command_changes_nothing() {
   stop rank2
   run_expecting 1 refused --on a "$BML" drain tcp:rail1
   expect_text refused.err "process ${PID[rank2]} is stopped"
+  # Rank 0 is connected to it, but not through that port.
+  drain a --skip-silent tcp:rail1
   undrain a --skip-silent tcp:rail1
   expect_text undrain.err "process ${PID[rank2]} is stopped, and is left out"
   kill -CONT "${PID[rank2]}"

@@ -103,6 +103,8 @@ case_a_rail_that_is_held_out_returns_when_the_other_crawls() {
   before=$(tc -n a -s -j qdisc show dev rail0 | jq '.[0].bytes')
   until_grown 1 "$SOUND.bytes" 4000000
   (($(tc -n a -s -j qdisc show dev rail0 | jq '.[0].bytes') < before + 15000000)) || fail "the hold ran its course"
+  until_rank 0 "$SOUND.state == \"active\""
+  (($(tc -n a -s -j qdisc show dev rail0 | jq '.[0].bytes') < before + 25000000)) || fail "the sender's hold ran its course"
   expect_return 8mbit
   expect_text job.log 'tcp:rail1 failed .*checksum is wrong'
 }

@@ -223,11 +223,16 @@ impl Tally {
                         }
                     }
                 }
-                Err(Silence::Stopped) => tally
-                    .reasons
-                    .push(format!("{who} is stopped; let it continue and try again, or give --skip-silent")),
-                Err(Silence::Forbidden) => tally.reasons.push(format!("{who} belongs to another user; run this as that user or as root, or give --skip-silent")),
- Err(silence) => tally.reasons.push(format!("{who} {silence}; --skip-silent leaves it out")),
+                Err(silence) => {
+                    let why = match silence {
+                        Silence::Stopped => "is stopped; let it continue and try again".to_owned(),
+                        Silence::Forbidden => {
+                            "belongs to another user; run this as that user or as root".to_owned()
+                        }
+                        other => format!("{other}; try again"),
+                    };
+                    (tally.reasons).push(format!("{who} {why}, or give --skip-silent"));
+                }
                 Ok(_) => tally.reasons.push(format!("{who} {}", Silence::Nonsense)),
             }
         }

@@ -40,6 +40,11 @@ fn has_failed(path: &Path) -> bool {
     path.link().is_none() && health.failures() > 0 && !health.cause().is_some_and(is_harmless)
 }
 
+/// Whether the peer has any path through the modules. If not, the news can reach it when it will.
+pub(crate) fn is_concerned(channel: &Channel, modules: u32) -> bool {
+    channel.refusal().is_none() && through(channel.route(), modules) != 0
+}
+
 /// Whether the peer has a path through the modules that works, or may. If not, it has none to lose.
 pub(crate) fn has_stake(channel: &Channel, modules: u32) -> bool {
     let route = channel.route();

@@ -15,7 +15,9 @@ const ADVANCE: Duration = Duration::from_millis(64);
 #[derive(Debug, Default)]
 pub(super) struct Quota {
     /// What the last padded echoes showed, in bytes a second, the latest first.
-    rates: [Option<u64>; 4],
+    rates: [u64; 4],
+    /// How many of those there have been.
+    known: usize,
     /// The bytes that the path must carry, or have time for, to make up for its padding.
     debt: u64,
     /// When some was last paid off, and what the path had delivered by then.
@@ -26,7 +28,7 @@ impl Quota {
     /// So much padding has crossed the path, which carried this rate meanwhile.
     pub fn charge(&mut self, bytes: u64, rate: u64) {
         self.rates.rotate_right(1);
-        self.rates[0] = Some(rate);
+        (self.rates[0], self.known) = (rate, self.rates.len().min(self.known + 1));
         // What a shaper's burst let through, or a trial sent on an idle path, has delayed nothing.
         let most = self.advance().saturating_add(SHARE * bytes);
         self.debt = most.min(self.debt.saturating_add(SHARE * bytes));
@@ -47,13 +49,13 @@ impl Quota {
     /// process can delay any one, so it is the second worst.
     pub fn rate(&self) -> u64 {
         let mut rates = self.rates;
-        rates.sort_unstable();
-        rates.into_iter().flatten().take(2).last().unwrap_or(0)
+        rates[..self.known].sort_unstable();
+        rates[usize::from(self.known > 1)]
     }
 
     /// The best that the last so many echoes showed.
     pub fn best_of(&self, count: usize) -> Option<u64> {
-        self.rates.into_iter().take(count).flatten().max()
+        self.rates.into_iter().take(count.min(self.known)).max()
     }
 
     fn advance(&self) -> u64 {

@@ -145,6 +145,13 @@ impl Peers {
 
     /// Gives a peer its channel, on first use.
     pub fn open(&mut self, peer: u32, shared: &Shared) -> Result<&Channel> {
+        self.admit(peer, shared);
+        self.table.want(peer);
+        (self.table.get_current(peer)).ok_or_else(|| shared.names.unknown(peer))
+    }
+
+    /// The same, for a peer that the application has not asked for.
+    pub fn admit(&mut self, peer: u32, shared: &Shared) {
         if self.table.get(peer).is_none()
             && let Some(id) = shared.names.id(peer)
         {
@@ -152,13 +159,20 @@ impl Peers {
                 .insert(Channel::new(peer, id == shared.id, shared));
             (shared.names.card(peer).iter()).for_each(|it| self.wireup.admit(id, *it.secret()));
         }
-        (self.table.get_current(peer)).ok_or_else(|| shared.names.unknown(peer))
     }
 
-    /// The same for the peer with this id, which is new if it has dialled us without being added.
+    /// The peers that the application would say it uses. A rank may connect only to say goodbye.
+    pub fn in_use(&mut self, shared: &Shared) -> Vec<u32> {
+        let mut peers = self.table.live().to_vec();
+        peers.retain(|peer| shared.names.job_of(*peer).is_none() || self.table.is_in_use(*peer));
+        peers
+    }
+
+    /// Admits the peer with this id, which is new if it has dialled us without being added.
     pub fn open_by_id(&mut self, id: EndpointId, shared: &mut Shared) -> Result<u32> {
         let peer = shared.names.find_or_add(id)?;
-        self.open(peer, shared).map(|_| peer)
+        self.admit(peer, shared);
+        Ok(peer)
     }
 
     /// Runs a call on a peer's channel, if it has one.

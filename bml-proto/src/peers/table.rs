@@ -10,6 +10,8 @@ use crate::time::{Time, earliest};
 const DENSE: usize = 1 << 16;
 /// Ticks do not look at a peer whose deadline is further off than this.
 const FAR_OFF: Time = Time::from_millis(500);
+/// Slots are aligned, and glibc does not reuse a freed block for another such, so some are kept.
+const MOST_SPARE: usize = 32;
 
 #[repr(C)]
 struct PeerSlot {
@@ -23,6 +25,8 @@ struct PeerSlot {
     in_active: bool,
     in_watched: bool,
     in_dormant: bool,
+    /// Something here has wanted the peer, which did not merely call.
+    is_wanted: bool,
 }
 
 #[derive(Default)]
@@ -38,6 +42,8 @@ pub(crate) struct Table {
     /// Those whose deadlines were far off, as every idle peer's is, and the earliest of these.
     dormant: Vec<u32>,
     dormant_until: Option<Time>,
+    #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
+    spare: Vec<Box<PeerSlot>>,
 }
 
 impl Table {
@@ -72,6 +78,21 @@ impl Table {
         Some(&entry.channel)
     }
 
+    pub(super) fn want(&mut self, peer: u32) {
+        (self.entry(peer).into_iter()).for_each(|entry| entry.is_wanted = true);
+    }
+
+    /// Whether the peer is wanted here or has sent anything. One that only says goodbye is not.
+    pub fn is_in_use(&mut self, peer: u32) -> bool {
+        let has_traffic = |channel: &Channel| {
+            let counters = channel.connection().counters();
+            counters.messages_sent + counters.messages_received > 0
+                || channel.route().iter().any(|it| it.traffic().received > 0)
+        };
+        self.entry(peer).is_some_and(|it| it.is_wanted)
+            || self.get_current(peer).is_some_and(has_traffic)
+    }
+
     pub fn live(&self) -> &[u32] {
         &self.live
     }
@@ -82,7 +103,7 @@ impl Table {
 
     pub(super) fn insert(&mut self, channel: Channel) {
         let peer = channel.peer();
-        let entry = Box::new(PeerSlot {
+        let slot = PeerSlot {
             fast: FastPath::default(),
             channel,
             sampled: false,
@@ -91,7 +112,15 @@ impl Table {
             in_active: false,
             in_watched: false,
             in_dormant: false,
-        });
+            is_wanted: false,
+        };
+        let entry = match self.spare.pop() {
+            Some(mut entry) => {
+                *entry = slot;
+                entry
+            }
+            None => Box::new(slot),
+        };
         self.live.push(peer);
         if (peer as usize) < DENSE {
             (self.dense).resize_with(self.dense.len().max(peer as usize + 1), || None);
@@ -102,10 +131,12 @@ impl Table {
     }
 
     pub(super) fn remove(&mut self, peer: u32) {
-        match self.dense.get_mut(peer as usize) {
-            Some(entry) => *entry = None,
-            None => drop(self.sparse.remove(&peer)),
-        }
+        let entry = match self.dense.get_mut(peer as usize) {
+            Some(entry) => entry.take(),
+            None => self.sparse.remove(&peer),
+        };
+        let has_room = self.spare.len() < MOST_SPARE;
+        self.spare.extend(entry.filter(|_| has_room));
         self.live.retain(|other| *other != peer);
     }
 

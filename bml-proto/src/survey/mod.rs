@@ -236,7 +236,8 @@ impl Survey {
                 true => 0,
                 false => {
                     let [a, b] = ends.map(|it| reference(&self.ports[it].1, rail.nominal_speed));
-                    a.max(b)
+                    // A rail is only as fast as its slower port.
+                    a.min(b)
                 }
             };
             rail.end_pass(

@@ -18,7 +18,7 @@ pub(super) fn begin(peers: &mut Peers, shared: &mut Shared) {
     shared.shutdown.begin(now, &shared.settings);
     let size = shared.names.ranks().map_or(0, |ranks| ranks.size());
     for rank in (0..size).take_while(|_| is_first && size <= MOST_FAREWELLS) {
-        peers.open(rank, shared).ok();
+        peers.admit(rank, shared);
         peers.visit(rank, shared, meeting::bid_farewell);
     }
     if now < shared.shutdown.deadline() {

@@ -174,7 +174,7 @@ impl Drain {
 
     fn judge(&mut self, channel: &Channel, modules: u32, shared: &Shared) -> Option<Hindrance> {
         let mark = self.marks.entry(channel.peer()).or_default();
-        let untold = !has_been_told(channel, mark) && channel.refusal().is_none();
+        let untold = !has_been_told(channel, mark) && clearance::is_concerned(channel, modules);
         let found = match self.step {
             Step::Vetting => match self.exits.misrouted(channel.route(), modules, shared) {
                 Some(misrouted) => clearance::vet(channel, (modules, misrouted), &shared.local),
@@ -192,7 +192,7 @@ impl Drain {
     fn sort_unused(&mut self, modules: u32, cards: &Whereabouts, peers: &Peers, shared: &Shared) {
         // The program may add peers meanwhile.
         let (listed, count) = &mut self.listed;
-        if std::mem::replace(count, shared.names.count()) != *count {
+        if std::mem::replace(count, shared.names.ever_added()) != *count {
             (self.unseen).extend(
                 shared
                     .names

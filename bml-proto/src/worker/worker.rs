@@ -818,6 +818,11 @@ impl Worker {
         self.peers.table().live().to_vec()
     }
 
+    /// Those, less the ranks that have only connected, as one does to say goodbye.
+    pub fn peers_in_use(&mut self) -> Vec<u32> {
+        self.peers.in_use(&self.shared)
+    }
+
     /// A peer's state, paths and counters.
     ///
     /// # Errors

@@ -221,7 +221,10 @@ impl Endpoint {
 
     /// The peers that have been sent to, received from or asked about.
     pub fn peers_in_use(&self) -> Vec<Peer> {
-        let peers = self.runtime.inspect().map(|worker| worker.live_peers());
+        let peers = self
+            .runtime
+            .inspect()
+            .map(|mut worker| worker.peers_in_use());
         peers.into_iter().flatten().map(Peer::from_index).collect()
     }
 

@@ -161,7 +161,7 @@ fn a_receive_from_any_member_fails_when_they_are_dead_though_other_ranks_live() 
         a.recv_vec_async(Source::Any, 2),
     );
     // The wait itself connects to the member.
-    wait_until(|| c.peers_in_use().contains(&c.peer(0)));
+    wait_until(|| c.status(c.peer(0)).unwrap().state == bml::PeerState::Connected);
     wait_until(|| a.status(a.peer(2)).unwrap().state == bml::PeerState::Connected);
     c.abort();
     let error = block_on(orphan).0.unwrap_err();

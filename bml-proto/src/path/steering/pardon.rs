@@ -27,8 +27,8 @@ pub(super) struct Pardon {
 impl Pardon {
     pub fn review(&mut self, route: &mut Route, primary: PathId, cx: &SteeringContext<'_>) {
         let held = route.select(|path| path.health().is_held(cx.now));
-        if route[primary].record().is_reported() {
-            // It is degraded, and serves only for want of another.
+        if route[primary].record().is_reported() || route.far_view().bypassed & 1 << primary != 0 {
+            // It is degraded, or the peer has left it, so it serves only for want of another.
             return pardon(route, held, cx);
         }
         let last = self.last.filter(|(id, ..)| held != 0 && *id == primary);

@@ -36,6 +36,8 @@ const OVERDUE_WITHIN_HOST: u32 = 25;
 const SHORT_BACKLOG: Duration = Duration::from_millis(50);
 /// A pace holds for so many times what padding takes at it.
 const PACE_MEMORY: u32 = 128;
+/// The rails may be repaired meanwhile, and nothing else ends a pace.
+const LONGEST_PACE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub(crate) struct Steering {
@@ -378,7 +380,7 @@ impl Steering {
         };
         let outcome = trial.poll(route, primary, cx);
         if let Some(cost) = trial.pace() {
-            self.pace = Some((cost, cx.now + PACE_MEMORY * cost));
+            self.pace = Some((cost, cx.now + LONGEST_PACE.min(PACE_MEMORY * cost)));
         }
         let next = outcome.map_or_else(|| trial.poll_timeout(cx), |_| cx.now);
         self.due = earliest([self.due, Some(next)]);
