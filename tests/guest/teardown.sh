@@ -13,7 +13,7 @@ case_a_goodbye_is_silent_and_a_death_is_not() {
   JOB_SIZE=3 end_ranks
   [[ $(head -n 2 rank0.err) == $'rank 1 has gone\nrank 2 has gone' ]] ||
     fail "a goodbye was logged"
-  expect_text rank0.err 'warning: rank 0.* to rank 3.*: openib.* failed'
+  expect_no_text rank0.err 'openib[^ ]* failed'
   [[ ! -s rank1.err && ! -s rank2.err ]] || fail "a rank that closed logged something"
 }
 

@@ -44,14 +44,7 @@ pub fn leave(job: &Job) -> Result<()> {
             ensure!(kinds == [EventKind::PeerClosed], "{events:#?}");
         } else {
             ensure!(error.kind() == ErrorKind::PeerFailed, "{error:?}");
-            let is_openib = |rail: &String| rail.starts_with("openib");
-            let blamed = events
-                .iter()
-                .any(|e| e.from.as_ref().is_some_and(is_openib));
-            ensure!(
-                blamed && kinds.ends_with(&[EventKind::PeerFailed]),
-                "{events:#?}"
-            );
+            ensure!(kinds == [EventKind::PeerFailed], "{events:#?}");
         }
         eprintln!("rank {rank} has gone");
     }
