@@ -206,11 +206,8 @@ impl Tester {
         if run.test.is_some() {
             run.waiting_since = now;
         }
-        let summoned = if run.effort >= Effort::Connect {
-            left & !run.done
-        } else {
-            0
-        };
+        // Even a run that only watches waits for these, so their first dials should not be late.
+        let summoned = left & !run.done;
         self.run = Some(run);
         (summoned, Some(now + LOOK_PERIOD))
     }
