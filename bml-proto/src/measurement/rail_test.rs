@@ -23,6 +23,13 @@ const DRAIN: Duration = Duration::from_millis(1500);
 /// The same for the first reply of all.
 const FIRST_ANSWER: Duration = Duration::from_secs(5);
 
+/// A few later trips are bare too, at no fixed period. Equal trips would keep step with a port that
+/// drops every nth packet, which could then hit only acknowledgements and show no loss.
+fn is_bare(trip: u32) -> bool {
+    const GOLDEN_RATIO: u32 = 0x9E37_79B9;
+    trip < BARE_TRIPS || trip.wrapping_mul(GOLDEN_RATIO) < u32::MAX / 8
+}
+
 /// When each stage stops sending.
 struct Lengths {
     trips: u32,
@@ -131,7 +138,7 @@ impl RailTest {
         let is_quiet = self.unanswered.is_empty();
         (self.goes_on(now) && self.unanswered.len() < MOST_UNANSWERED).then_some(())?;
         let (payloads, counts) = match &self.stage {
-            Stage::Trips(BARE_TRIPS..) if is_quiet => ([TRIP_PAYLOAD; 2], true),
+            Stage::Trips(trip) if is_quiet && !is_bare(*trip) => ([TRIP_PAYLOAD; 2], true),
             Stage::Trips(_) | Stage::Tally(_) if is_quiet => ([0; 2], true),
             Stage::Transfer(0, ramp) => ([ramp.room(self.longest_payload)?, 0], false),
             Stage::Transfer(_, ramp) => ([0, ramp.room(self.longest_payload)?], false),

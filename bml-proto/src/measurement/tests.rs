@@ -160,3 +160,23 @@ fn a_test_that_stalls_after_one_answer_has_no_figures() {
     test.advance(test.poll_timeout());
     assert!(test.is_over() && test.figures().is_none());
 }
+
+#[test]
+fn a_port_that_drops_every_nth_packet_cannot_hit_only_acknowledgements() {
+    let mut test = RailTest::new(Time::ZERO, Effort::Normal, 0, 4000);
+    // With offload a frame is one packet, and a long one is also acknowledged at once.
+    let mut is_data = Vec::new();
+    for _ in 0..256 {
+        let request = test.next_request(Time::ZERO).unwrap();
+        test.note_sent(Time::ZERO, request);
+        test.handle_reply(Time::ZERO, request, || None);
+        is_data.extend((request.len > 0).then_some(false));
+        is_data.push(true);
+    }
+    for period in 2..=16 {
+        for first in 8..8 + period {
+            let mut dropped = is_data[first..].iter().step_by(period);
+            assert!(dropped.any(|it| *it), "{period} {first}");
+        }
+    }
+}
