@@ -19,16 +19,19 @@ start() {
   start_ranks 2 "$BML_BIN/stream" --sizes 3000,200k --period 200
 }
 
-until_blamed() {
-  until_rank 1 "any(.events[]; .from == \"openib:${RDMA_DRIVER}0:1\" and (.cause // \"\" | test(\"$1\")))"
+has_blamed() {
+  holds "$1" "any(.events[]; .from == \"openib:${RDMA_DRIVER}0:1\" and (.cause // \"\" | test(\"$2\")))"
 }
+
+# Rank 1 sends long frames too, as probes. The first to be altered ends the connection.
+either_has_blamed() { has_blamed 1 "$1" || has_blamed 0 "$1"; }
 
 until_rdma_reads() { until_grown 1 "$RAIL.read"; }
 
 # altered_for_a_while WHAT MATCH: WHAT is the part that the cause must name.
 altered_for_a_while() {
   alter - 200 "$ON_THE_DEVICE $2"
-  until_blamed "$1 was altered on the way"
+  eventually either_has_blamed "$1 was altered on the way"
   expect_altered -
   stop_altering -
   until_rank 1 "$RAIL.state == \"active\""
@@ -44,7 +47,7 @@ case_altered_frames_and_reads_are_caught_and_the_rail_returns() {
     altered_for_a_while 'an RDMA read' "$READ_RESPONSE"
   else
     start bml_inject=openib:corrupt=2%@1
-    until_blamed 'wrong checksum injected'
+    eventually has_blamed 1 'wrong checksum injected'
     # It soon fails again, perhaps before the sender trusts it with a key.
     until_grown 1 "$RAIL.received"
   fi

@@ -102,7 +102,8 @@ case_a_killed_rank_is_one_message_for_the_job() {
 case_separate_ranks_outlive_a_killed_one_and_fail() {
   local victim rank
   for victim in 2 0; do
-    start_job - - - -- "$BML" check --seconds 100 --sizes 8,1M --json --mca btl tcp,self
+    start_job - - - -- "$BML" check --seconds 100 --sizes 8,1M --json --mca btl tcp,self \
+      --mca bml_refusal_timeout 2s
     eventually has_traffic
     kill -KILL "${PID[rank$victim]}"
     for rank in 1 $((2 - victim)); do
