@@ -5,48 +5,35 @@ use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
 
 use bml::EventKind;
+use tracing::Level;
 use tracing::field::Field;
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Level, Metadata, Subscriber};
 
+use crate::subscribers::OnEvent;
 use crate::*;
 
 type Fields = BTreeMap<&'static str, String>;
 
-#[derive(Clone, Default)]
-struct Recorder(Arc<Mutex<Vec<Fields>>>);
-
-impl Subscriber for Recorder {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() <= Level::INFO
-    }
-    fn event(&self, event: &tracing::Event<'_>) {
-        let mut fields = Fields::new();
-        event.record(&mut |field: &Field, value: &dyn Debug| {
-            fields.insert(field.name(), format!("{value:?}").replace('"', ""));
-        });
-        self.0.lock().unwrap().push(fields);
-    }
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
+fn fields_of(event: &tracing::Event<'_>) -> Fields {
+    let mut fields = Fields::new();
+    event.record(&mut |field: &Field, value: &dyn Debug| {
+        fields.insert(field.name(), format!("{value:?}").replace('"', ""));
+    });
+    fields
 }
 
 #[test]
 fn a_subscriber_gets_a_failover_as_fields() {
-    let recorder = Recorder::default();
-    let _subscribed = tracing::subscriber::set_default(recorder.clone());
+    let lines = Arc::new(Mutex::new(Vec::new()));
+    let kept = Arc::clone(&lines);
+    let keep = move |event: &tracing::Event<'_>| kept.lock().unwrap().push(fields_of(event));
+    let _subscribed = tracing::subscriber::set_default(OnEvent(Level::INFO, keep));
     let failing = [NO_PROGRESS_THREAD, ("bml_inject", "sm:reset+500ms")];
     let pair = Pair::new("sm,tcp", &[], &failing);
     pair.drive_until(|| pair.b.status(pair.to_a).unwrap().failovers > 0);
 
     let event =
         std::iter::from_fn(|| pair.b.next_event()).find(|it| it.kind == EventKind::Failover);
-    let (event, lines) = (event.unwrap(), recorder.0.lock().unwrap().clone());
+    let (event, lines) = (event.unwrap(), lines.lock().unwrap().clone());
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     assert_eq!(event.host.as_deref(), Some(host.trim()));
     let is_failover = |it: &&Fields| it.get("kind").is_some_and(|kind| kind == "failover");

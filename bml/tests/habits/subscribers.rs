@@ -9,15 +9,15 @@ use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::*;
 
-/// Runs a function for each warning.
-struct OnWarning<F>(F);
+/// Runs a function for each event that is at least this severe.
+pub struct OnEvent<F>(pub Level, pub F);
 
-impl<F: Fn() + Send + Sync + 'static> Subscriber for OnWarning<F> {
+impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Subscriber for OnEvent<F> {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() == Level::WARN
+        *metadata.level() <= self.0
     }
-    fn event(&self, _: &Event<'_>) {
-        self.0();
+    fn event(&self, event: &Event<'_>) {
+        self.1(event);
     }
     fn new_span(&self, _: &Attributes<'_>) -> Id {
         Id::from_u64(1)
@@ -43,7 +43,7 @@ fn fail_over_under(subscriber: fn(&Pair)) {
     let pair = Arc::new(before_a_reset());
     let warnings = Arc::new(AtomicU32::new(0));
     let (seen, counted) = (Arc::clone(&pair), Arc::clone(&warnings));
-    let on_warning = OnWarning(move || {
+    let on_warning = OnEvent(Level::WARN, move |_: &Event<'_>| {
         counted.fetch_add(1, SeqCst);
         subscriber(&seen);
     });
