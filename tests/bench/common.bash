@@ -33,6 +33,8 @@ enable_mptcp() {
   MPTCP_LIBRARY=$(find /usr/lib -name 'libmptcpwrap.so*' -type f -print -quit)
   [[ -n $MPTCP_LIBRARY && -e /proc/sys/net/mptcp/enabled ]] || skip "MPTCP or mptcpize is missing"
   for host in a b; do
+    # Some kernels start each namespace with it off.
+    on $host sysctl -qw net.mptcp.enabled=1
     ip -n $host mptcp limits set subflows 4 add_addr_accepted 4
     ip -n $host mptcp endpoint add "198.18.1.$((++end))" dev rail1 signal
   done
