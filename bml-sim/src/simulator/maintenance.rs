@@ -1,12 +1,13 @@
 //! An operator who drains a port, takes it down, brings it back and undrains it. None of that excuses
 //! an event.
 
-use bml_proto::{DrainProgress, RailState, RailStatus};
+use bml_proto::{DrainProgress, PeerState, RailState, RailStatus};
 use btl_core::{Event, Fault};
 
 use super::agenda::{Action, Injection, Maintenance};
 use super::clock::{MILLISECOND, Micros, SECOND};
 use super::network::{Blockage, Flavour};
+use super::node::Node;
 use super::random::{one_in, pick};
 use super::tally::Count;
 use super::world::World;
@@ -129,14 +130,19 @@ fn take_down(world: &mut World, n: usize, port: usize, until: Micros) -> Micros 
     trace!(world.clock, "port {port} is serviced until {until}");
     net.block(Blockage::total(port, true, until));
     world.tally.note(Count::Serviced);
-    // A peer that was unknown to the drain may have had no other way here.
+    // A peer that was unknown to the drain may have had no other way here, or be in mid-handshake.
     for other in (0..world.nodes.len()).filter(|it| *it != n) {
-        let is_known = world.nodes[n].peer_of(other).is_some();
-        if !is_known || world.scenario.uneven {
+        if !knows(&mut world.nodes[n], other) || world.scenario.uneven {
             world.excuses.disturb(n, Some(other));
         }
     }
     SECOND
+}
+
+/// Whether the node has the other as a peer, and has not removed it.
+fn knows(node: &mut Node, other: usize) -> bool {
+    let status = (node.peer_of(other)).and_then(|peer| node.worker().status(peer).ok());
+    status.is_some_and(|it| it.state != PeerState::Closed)
 }
 
 /// A drained rail carries nothing while another works. Returns what the drained rails have carried

@@ -13,7 +13,7 @@ use crate::simulator::world::World;
 
 /// How long anything may take on a healed network: more than the peer timeout and every back-off.
 pub const TIMEOUT: Micros = 120 * SECOND;
-/// In this time an idle endpoint may wake so often, however many peers it has.
+/// In this time an idle endpoint may wake so often, with one rail from each port to each peer.
 const WATCHED: Micros = 4 * SECOND;
 const MOST_IDLE_WAKE_UPS: u64 = 48;
 
@@ -54,9 +54,12 @@ fn only_probes(sim: &mut Simulation) -> bool {
     };
     let (chatter, wake_ups) = counts(sim);
     sim.run_until(sim.world.now() + WATCHED);
-    // Each peer's echoes come and return one by one, so a spare port adds two for each peer.
-    let spare_rails = sim.world.scenario.roaming.unwrap_or(0) * (sim.world.nodes.len() - 1);
-    let each = MOST_IDLE_WAKE_UPS + 2 * spare_rails as u64;
+    // Each peer's echoes come and return one by one, so a further rail adds two for each peer.
+    // A spare port makes one, and each port makes one to every other on its subnet.
+    let kit = &sim.world.scenario.kit;
+    let alike = |port| kit.iter().filter(|it| *it == port).count() - 1;
+    let further = sim.world.scenario.roaming.unwrap_or(0) + kit.iter().map(alike).sum::<usize>();
+    let each = MOST_IDLE_WAKE_UPS + (2 * further * (sim.world.nodes.len() - 1)) as u64;
     let allowed = wake_ups + each * sim.world.nodes.len() as u64;
     counts(sim).0 == chatter && counts(sim).1 <= allowed
 }
