@@ -13,9 +13,12 @@ use crate::simulator::world::World;
 
 /// How long anything may take on a healed network: more than the peer timeout and every back-off.
 pub const TIMEOUT: Micros = 120 * SECOND;
-/// In this time an idle endpoint may wake so often, with one rail from each port to each peer.
+/// Idle endpoints are watched for two rounds of echoes.
 const WATCHED: Micros = 4 * SECOND;
-const MOST_IDLE_WAKE_UPS: u64 = 48;
+/// In that time an endpoint may wake so often for its own timers.
+const WAKE_UPS_OF_A_NODE: u64 = 16;
+/// Each end of a connection adds the two echoes that arrive, and its share of the timers for them.
+const WAKE_UPS_OF_AN_END: u64 = 3;
 
 /// `pairs` are the nodes that must be connected.
 pub fn run(sim: &mut Simulation, pairs: &[(usize, usize)]) {
@@ -54,13 +57,9 @@ fn only_probes(sim: &mut Simulation) -> bool {
     };
     let (chatter, wake_ups) = counts(sim);
     sim.run_until(sim.world.now() + WATCHED);
-    // Each peer's echoes come and return one by one, so a further rail adds two for each peer.
-    // A spare port makes one, and each port makes one to every other on its subnet.
-    let kit = &sim.world.scenario.kit;
-    let alike = |port| kit.iter().filter(|it| *it == port).count() - 1;
-    let further = sim.world.scenario.roaming.unwrap_or(0) + kit.iter().map(alike).sum::<usize>();
-    let each = MOST_IDLE_WAKE_UPS + (2 * further * (sim.world.nodes.len() - 1)) as u64;
-    let allowed = wake_ups + each * sim.world.nodes.len() as u64;
+    let ends = sim.world.network.lock().open_ends().count() as u64;
+    let nodes = sim.world.nodes.len() as u64;
+    let allowed = wake_ups + WAKE_UPS_OF_A_NODE * nodes + WAKE_UPS_OF_AN_END * ends;
     counts(sim).0 == chatter && counts(sim).1 <= allowed
 }
 
