@@ -13,6 +13,8 @@ use model::{Model, Name, RAILS};
 
 /// One dial may only learn that the epoch has ended, and the next only a higher bid.
 const MOST_REDIALS: usize = 3;
+/// The first request to dial back after an epoch has ended is ignored, in case it is stale.
+const DOUBTED_REQUESTS: usize = 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Bounds {
@@ -33,6 +35,7 @@ enum Move {
 
 struct Search {
     bounds: Bounds,
+    most_redials: usize,
     seen: HashSet<u64>,
     path: Vec<Move>,
     /// States with nothing on the way.
@@ -98,7 +101,7 @@ impl Search {
         // Either side must be able to mend every rail alone.
         for side in 0..2 {
             let mut mended = settled.clone();
-            for _ in 0..MOST_REDIALS {
+            for _ in 0..self.most_redials {
                 for rail in 0..left.rails {
                     if !mended.is_wired(rail) {
                         mended.dial(side, rail);
@@ -146,6 +149,7 @@ fn explore(rails: usize, dials: u8, faults: u8, epoch_ends: u8) {
     for one_sided in [false, true] {
         let mut search = Search {
             bounds,
+            most_redials: MOST_REDIALS + DOUBTED_REQUESTS * usize::from(one_sided),
             seen: HashSet::new(),
             path: Vec::new(),
             rests: 0,
