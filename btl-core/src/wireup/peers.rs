@@ -126,7 +126,8 @@ impl Peer {
     /// Judges a dialler that gives its own number for the epoch, and ours if it knows that.
     pub(super) fn compare_proof(&self, theirs: u32, ours: u32) -> EpochOrder {
         let we_ended_it = ours != 0 && ours != self.our_epoch();
-        let seen_and_ended = self.their_epoch == 0 && theirs <= self.their_last_ended;
+        // One that names our current epoch has joined it on another rail, where we will accept it.
+        let seen_and_ended = ours == 0 && self.their_epoch == 0 && theirs <= self.their_last_ended;
         if self.barred || we_ended_it || seen_and_ended {
             return EpochOrder::Ended;
         }
@@ -191,5 +192,21 @@ impl Peers {
     /// This adds no peer, so it is safe to ask about a caller that has proved nothing.
     pub(super) fn their_epoch(&self, id: EndpointId) -> u32 {
         self.known.get(&id).map_or(0, Peer::their_epoch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dialler_that_has_joined_our_new_epoch_is_not_refused_for_the_old_one() {
+        let mut peer = Peer::default();
+        peer.set_their_epoch(1);
+        peer.end_epoch(false);
+        assert!(peer.compare_proof(1, 0) == EpochOrder::Ended);
+        assert!(peer.compare_proof(1, 1) == EpochOrder::Ended);
+        assert!(peer.compare(1) == EpochOrder::Current, "its welcome");
+        assert!(peer.compare_proof(1, 2) == EpochOrder::Current);
     }
 }
