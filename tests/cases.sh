@@ -35,19 +35,24 @@ choose_isolation() {
 }
 
 supervise_case() {
-  local name=$1 limit=${TIME_LIMITS[$1]:-$TIME_LIMIT} start=$SECONDS status=0 leader
+  local name=$1 limit=${TIME_LIMITS[$1]:-$TIME_LIMIT} start=$SECONDS status=0 leader timer
   local label=${SCENARIO#"$TESTS"/}
   label="${label%.sh}${RDMA_DRIVER:+[$RDMA_DRIVER]} $name"
   CASE_DIR=$(mktemp -d -t bml-case.XXXXXX)
   export CASE_DIR
 
   # `timeout` leads a process group, which holds the case even where there is no namespace.
-  timeout --signal KILL "$limit" "${isolate[@]}" bash "$SCENARIO" --inside "$name" \
+  # It ends the case only if the timer is gone.
+  timeout --signal KILL $((limit + 30)) "${isolate[@]}" bash "$SCENARIO" --inside "$name" \
     </dev/null >"$CASE_DIR/.log" 2>&1 &
   leader=$!
-  trap 'kill -KILL -- "-$leader"; rm -rf "$CASE_DIR"; exit 130' INT TERM HUP
+  end_when_late "$limit" $leader </dev/null >"$CASE_DIR/.late" 2>&1 &
+  timer=$!
+  disown $timer
+  trap 'kill -KILL -- "-$leader" $timer; rm -rf "$CASE_DIR"; exit 130' INT TERM HUP
   wait $leader 2>/dev/null || status=$?
-  kill -KILL -- "-$leader" 2>/dev/null || true
+  kill -KILL -- "-$leader" $timer 2>/dev/null || true
+  [[ ! -s $CASE_DIR/.late ]] || status=1
   trap - INT TERM HUP
 
   local seconds=$((SECONDS - start))
@@ -57,12 +62,22 @@ supervise_case() {
   elif [[ $status == "$SKIPPED" && -e $CASE_DIR/.skip ]]; then
     cannot_run "$label" "$(<"$CASE_DIR/.skip")" && status=0
   else
-    ((seconds < limit)) || echo "failed: out of time after ${limit}s" >>"$CASE_DIR/.log"
     echo "FAIL $label (${seconds}s)"
     show_output
   fi
   rm -rf "$CASE_DIR"
   ((status == 0))
+}
+
+# end_when_late SECONDS LEADER: a rare hang can be explained only if it says what was still running.
+end_when_late() {
+  local found=$2 all=$2
+  # Unlike `sleep`, this leaves no process behind when the timer is killed.
+  read -rt "$1" <> <(:) || true
+  echo "failed: out of time after $1s, with these processes:"
+  while found=$(pgrep -d, -P "$found"); do all+=,$found; done
+  ps -ww --forest -o stat,etimes,times,wchan:20,args -p "$all" | cut -c 1-240 || true
+  kill -KILL -- "-$2"
 }
 
 # cannot_run LABEL REASON
@@ -76,6 +91,7 @@ cannot_run() {
 
 show_output() {
   local file shown=0
+  head -n 80 "$CASE_DIR/.late" | awk '{ print "    " $0 }'
   for file in "$CASE_DIR"/.log "$CASE_DIR"/*.{err,out}; do
     [[ -s $file ]] || continue
     ((shown++ < 16)) || break

@@ -49,10 +49,13 @@ case_a_case_has_the_settings_of_its_file_and_not_the_callers() {
   run runner BML_MCA_callers=1 "$TESTS/run" scenario.sh
 }
 
-case_a_slow_case_is_stopped() {
-  LIMIT=1 scenario 'sleep 600'
+case_a_slow_case_is_stopped_and_its_processes_are_shown() {
+  LIMIT=3 scenario 'setsid sleep 601 & sleep 600'
   run_expecting 1 runner "$TESTS/run" scenario.sh
   expect_text runner.out 'out of time'
+  expect_text runner.out ' sleep 600$'
+  expect_text runner.out ' sleep 601$'
+  ! pgrep -x sleep || fail "the case's processes outlived it"
 }
 
 case_a_skip_fails_only_in_ci() {
