@@ -36,6 +36,9 @@ use_runtime() {
 open_mpi_5() {
   use_runtime openmpi "$PEERS"
   LAUNCH=("$PEERS/bin/mpirun" --oversubscribe --bind-to none)
+  # When its daemon forks from other threads, it can miss the end of a program that exits at once,
+  # and waits for ever. On a busy machine `mpirun true` does that once in 400 times, without bml too.
+  export PRTE_MCA_odls_base_max_threads=0
   (($#)) || return 0
   two_mpi_hosts
   LAUNCH+=(--host "a:$1,b:$1" --prtemca plm_ssh_agent "$PWD/agent" --prtemca prte_if_include rail2)
