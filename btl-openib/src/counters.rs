@@ -1,11 +1,12 @@
 //! Figures that tests read from outside a module.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use btl_core::EndpointId;
 
-/// One module's figures. `work_requests` is always current; the rest are as of its last full poll.
+/// One module's figures. `work_requests` and `regions` are always current; the rest are as of its last
+/// full poll.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
@@ -53,6 +54,7 @@ pub(crate) struct LiveCounters {
     endpoint: EndpointId,
     module: String,
     work_requests: AtomicU64,
+    regions: AtomicUsize,
     gauges: Mutex<Counters>,
 }
 
@@ -62,6 +64,7 @@ impl LiveCounters {
             endpoint,
             module: module.to_owned(),
             work_requests: AtomicU64::new(0),
+            regions: AtomicUsize::new(0),
             gauges: Mutex::default(),
         });
         let mut registry = lock(&REGISTRY);
@@ -76,9 +79,14 @@ impl LiveCounters {
         self.work_requests.store(total, Relaxed);
     }
 
+    pub(crate) fn set_regions(&self, in_use: usize) {
+        self.regions.store(in_use, Relaxed);
+    }
+
     fn read(&self) -> Counters {
         Counters {
             work_requests: self.work_requests.load(Relaxed),
+            regions: self.regions.load(Relaxed),
             ..lock(&self.gauges).clone()
         }
     }

@@ -195,7 +195,6 @@ impl PortModule {
     fn publish_counters(&self) {
         self.counters.publish(Counters {
             queue_pairs: self.table.queue_pairs(),
-            regions: self.regions.len(),
             cached_bytes: self.regions.cached_bytes(),
             ..self.data.counters()
         });
@@ -327,6 +326,7 @@ impl Module for PortModule {
             if outcome.is_err() {
                 // Its reads cannot land without their registrations.
                 self.regions.clear();
+                self.counters.set_regions(0);
             }
             self.check(outcome);
         }
@@ -426,12 +426,15 @@ impl Module for PortModule {
 
     fn register(&mut self, region: Region<'_>) -> Result<(RegionId, RemoteKey), Fault> {
         let watch = |unmaps: BorrowedFd<'_>| self.watch.add_unmaps(unmaps);
-        (self.regions).register(&self.port, self.data.pd()?, region, &watch)
+        let registered = (self.regions).register(&self.port, self.data.pd()?, region, &watch);
+        self.counters.set_regions(self.regions.len());
+        registered
     }
 
     fn deregister(&mut self, region: RegionId) {
         // Nothing could fence the peers' reads once the module has gone.
         self.regions.deregister(region, !self.is_doomed());
+        self.counters.set_regions(self.regions.len());
     }
 
     fn uncache(&mut self, group: u64) {
