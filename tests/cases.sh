@@ -49,7 +49,7 @@ supervise_case() {
   end_when_late "$limit" $leader </dev/null >"$CASE_DIR/.late" 2>&1 &
   timer=$!
   disown $timer
-  trap 'kill -KILL -- "-$leader" $timer; rm -rf "$CASE_DIR"; exit 130' INT TERM HUP
+  trap 'kill -KILL -- "-$leader" $timer 2>/dev/null || true; rm -rf "$CASE_DIR"; exit 130' INT TERM HUP
   wait $leader 2>/dev/null || status=$?
   kill -KILL -- "-$leader" $timer 2>/dev/null || true
   [[ ! -s $CASE_DIR/.late ]] || status=1
