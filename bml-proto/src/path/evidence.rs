@@ -9,6 +9,9 @@ use super::route::Route;
 use crate::io::Io;
 use crate::route::module_list::{ModuleList, ModuleState};
 
+/// A closing end dials so often, which takes about a second, while its handshakes are broken off.
+const GOODBYE_DIALS: u32 = 8;
+
 /// Weighs one failed dial.
 pub(super) fn of_dial(route: &Route, id: PathId, kind: FaultKind) -> Evidence {
     let path = &route[id];
@@ -62,7 +65,13 @@ pub(super) fn left_unmet(route: &Route) -> bool {
 /// Whether a path that has worked is worth dialling again, only to say goodbye. Once the peer has
 /// refused on one path, each of the others gets a single try.
 pub(super) fn may_reconnect(route: &Route, local: &ModuleList) -> bool {
-    let has_failed = |path: &Path| path.health().failures() > 0;
+    // A live peer breaks one off too, as on a noisy link, and may still need our last acknowledgement.
+    let has_failed = |path: &Path| match path.health().cause().map(|cause| cause.kind()) {
+        Some(FaultKind::Rejected | FaultKind::Interrupted) => {
+            path.health().failures() >= GOODBYE_DIALS
+        }
+        _ => path.health().failures() > 0,
+    };
     let refused = route.iter().enumerate().any(|(id, path)| {
         let cause = path.health().cause().filter(|_| has_failed(path));
         cause.is_some_and(|cause| of_dial(route, id, cause.kind()) != Evidence::Nothing)

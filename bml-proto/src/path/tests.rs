@@ -1,13 +1,13 @@
 use std::time::Duration;
 
-use btl_core::EndpointId;
+use btl_core::{EndpointId, Fault, FaultKind};
 
 use super::{PathContext, PathEvent, Paths, Plan, Waiting};
 use crate::error::ErrorKind;
 use crate::route::{fixtures, pairing};
 use crate::settings::Settings;
 use crate::status::{EventKind, PeerState, RailState};
-use crate::testing::{Pair, Script, Side, link, ms};
+use crate::testing::{Pair, Script, Side, carry, link, ms};
 
 fn states(side: &mut Side) -> Vec<RailState> {
     side.status().rails.iter().map(|rail| rail.state).collect()
@@ -95,6 +95,66 @@ fn notices_are_probed_for_but_only_work_starts_the_peer_timeout() {
         assert_eq!(pair.a.status().state, PeerState::Connected);
         pair.run_for(Duration::from_secs(10));
         assert_eq!(pair.a.status().state, PeerState::Failed);
+    }
+}
+
+/// B has A's message and closes. Both connections break before A has heard of either.
+fn close_with_an_acknowledgement_owed() -> Pair {
+    let mut pair = Pair::new();
+    pair.a.send(1, b"x");
+    carry(&mut pair.a, &mut pair.b);
+    for side in [&mut pair.a, &mut pair.b] {
+        for path in 0..2 {
+            let fault = Fault::failed("reset");
+            side.call(|it, shared| {
+                it.with_paths(shared, |paths, cx| paths.lose(path, fault.into(), cx));
+            });
+        }
+        (0..2).for_each(|path| side.wire(path).frames.clear());
+    }
+    (pair.b).call(|channel, shared| channel.begin_close(ms(10_000), shared));
+    assert!(pair.a.channel.connection().has_unconfirmed_messages());
+    pair
+}
+
+fn fail_dials(side: &mut Side, kinds: [FaultKind; 2]) {
+    for (path, kind) in kinds.into_iter().enumerate() {
+        let cause = Fault::new(kind, "scripted").into();
+        side.call(|it, shared| {
+            it.with_paths(shared, |paths, cx| {
+                paths.handle_dial_failed(path, cause, cx)
+            });
+        });
+    }
+}
+
+#[test]
+fn a_closing_end_outlasts_handshakes_that_are_broken_off() {
+    use FaultKind::{Interrupted, NoListener, Rejected};
+    for kinds in [
+        [Rejected; 2],
+        [NoListener, Rejected],
+        [NoListener, Interrupted],
+    ] {
+        let mut pair = close_with_an_acknowledgement_owed();
+        (0..3).for_each(|_| fail_dials(&mut pair.b, kinds));
+        assert!(!pair.b.channel.has_ended(), "{kinds:?}");
+        for side in [&mut pair.a, &mut pair.b] {
+            side.call(|channel, shared| channel.attach(1, link(1), shared));
+        }
+        pair.run_for(ms(100));
+        assert!(pair.b.channel.has_ended());
+        assert!(!pair.a.channel.connection().has_unconfirmed_messages());
+        assert_eq!(pair.a.status().state, PeerState::Closed);
+    }
+}
+
+#[test]
+fn a_closing_end_stops_dialling_a_peer_that_has_gone() {
+    for (kind, dials) in [(FaultKind::NoListener, 1), (FaultKind::Rejected, 8)] {
+        let mut pair = close_with_an_acknowledgement_owed();
+        (0..dials).for_each(|_| fail_dials(&mut pair.b, [kind; 2]));
+        assert!(pair.b.channel.has_ended(), "{kind:?}");
     }
 }
 

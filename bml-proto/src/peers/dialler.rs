@@ -224,7 +224,7 @@ impl<'a> Dialler<'a> {
         };
         if !self.transports.send_now(link, frame) {
             let text = "the connection would not take the handshake";
-            (self.peers.wireup_mut()).handle_broken(link, Fault::new(FaultKind::Rejected, text));
+            (self.peers.wireup_mut()).handle_broken(link, Fault::new(FaultKind::Failed, text));
         }
     }
 
