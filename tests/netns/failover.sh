@@ -159,6 +159,38 @@ case_with_every_rail_silent_the_error_lists_them() {
   expect_text rank0.err 'Error: rank 1 on b made no progress for 3s \(bml_peer_timeout\); tried tcp:rail0 to .*, tcp:rail1 to'
 }
 
+TIME_LIMITS[two_hundred_random_faults]=600
+case_two_hundred_random_faults() {
+  two_hosts 2
+  export BML_MCA_bml_failback_delay=0s BML_MCA_bml_suspect_timeout=20ms
+  start_stream --sizes 8,1000,70k,0,1M --window 10
+  local faults=(down drop oneway reset) count fault rail rank
+  RANDOM=${SEED:-1}
+  for ((count = 1; count <= 200; count++)); do
+    fault=${faults[RANDOM % 4]} rail=$((RANDOM % 2))
+    local events
+    events=$(reading 1 .event_count)
+    break_rail "$fault" $rail
+    until_rank 1 ".event_count > $events"
+    until_grown 1 .messages
+    mend_rail "$fault" $rail
+    until_all_rails_active
+    if ((count == 50 || count == 200)); then
+      # Dials that were under way have ended by now.
+      sleep 1.5
+      for rank in 0 1; do cp "rank$rank.json" "rank$rank.at$count"; done
+    fi
+  done
+  finish_stream
+  for rank in 0 1; do
+    expect_json "rank$rank.json" '.failovers >= 200 and .replayed > 0'
+    # shellcheck disable=SC2016
+    expect_json "rank$rank.at200" --slurpfile early "rank$rank.at50" \
+      '.descriptors <= $early[0].descriptors + 1 and .resident_pages < $early[0].resident_pages + 1024'
+    jq -c '{messages, failovers, replayed, duplicates, descriptors, resident_pages}' "rank$rank.at50" "rank$rank.at200"
+  done
+}
+
 case_tasks_on_tokio_go_on_when_a_rail_drops() {
   need "$BML_BIN/examples/farm"
   two_hosts 2
