@@ -6,12 +6,22 @@ source "$(dirname "$0")/../habits.sh"
 
 # exchange HOST HOST [VARIABLE=VALUE...]: a rail of rank 1's is reset on the way.
 exchange() {
-  local transport=tcp
+  local transport=tcp start
   [[ $1 != "$2" ]] || transport=sm
-  start_job "$1" "$2" -- "BML_MCA_bml_inject=$transport:reset@1+1s..1300ms" "${@:3}" ./habits leave_all_as_it_was 80
-  wait_job 0
-  jq -s . rank?.json >job.json
-  expect_json job.json 'length == 2 and all(.handled == 0 and .blocks == 0 and .exceptions == 0)'
+  # On a busy machine the reset can be over before the rails have connected. It then comes later.
+  for start in 1 3 9; do
+    start_job "$1" "$2" -- "BML_MCA_bml_inject=$transport:reset@1+${start}s..$((start * 1300))ms" "${@:3}" \
+      ./habits leave_all_as_it_was $((start * 80))
+    wait_job 0
+    jq -s . rank?.json >job.json
+    expect_json job.json 'length == 2 and all(.handled == 0 and .blocks == 0 and .exceptions == 0)'
+    case $transport in
+      sm) [[ $(jq .failovers rank1.json) == 0 ]] || return 0 ;;
+      # With CHATTER there is no standard error to tell.
+      tcp) [[ $* != *CHATTER* ]] && ! grep -q 'tcp:rail. failed' rank1.err || return 0 ;;
+    esac
+  done
+  fail "no reset met a connection"
 }
 
 case_no_floating_point_exception_is_raised_and_errno_is_kept() {
