@@ -155,7 +155,9 @@ to_tcp_and_back() {
 
 # Probes are small, and would pass. With the device's own retries off, only bml can find these faults.
 off_a_wire_that_drops_some_packets() {
-  local rdma=openib:rxe0:1 last sizes
+  local rdma=openib:rxe0:1 last sizes before
+  # A rail that was left as degraded has no traffic to move, so its failure is no failover.
+  local failures='.failovers + ([.events[] | select(.kind == "rail_down")] | length)'
   SETTINGS=BML_MCA_btl_openib_ib_timeout=0
   # The first has only frames, and the second only reads.
   for sizes in 8,5000 8,300k; do
@@ -170,8 +172,9 @@ off_a_wire_that_drops_some_packets() {
     # Small frames and probes take the first of the three queue pairs, which is spared.
     tell b 'rdma --json resource show qp link rxe0/1 >pairs'
     last=$(jq '[.[] | select(.type == "RC" and .state == "RTS").lqpn] | sort[-2:] | join(", ")' -r pairs)
+    before=$(reading 0 "$failures")
     drop_some "udp dport 4791 @th,104,24 { $last }"
-    until_rank 0 '.failovers > 1'
+    until_rank 0 "$failures > $before"
     stop_dropping
     stop_ranks
   done
